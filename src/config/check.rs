@@ -1,0 +1,98 @@
+//! Ranges, and settings that cannot go together.
+
+use std::time::Duration;
+
+use super::{Config, ConfigError};
+use crate::identity::{Role, Tier};
+
+const MAX_ADVERTISED: usize = 16;
+
+fn require(holds: bool, message: &str) -> Result<(), ConfigError> {
+    holds.then_some(()).ok_or_else(|| ConfigError::new(message))
+}
+
+impl Config {
+    /// Call it once the remembered role and region are filled in.
+    pub fn check(&self) -> Result<(), ConfigError> {
+        self.check_ranges()?;
+        self.check_role()?;
+        self.check_secrets()
+    }
+
+    fn check_ranges(&self) -> Result<(), ConfigError> {
+        let (second, tenth) = (Duration::from_secs(1), Duration::from_millis(100));
+        require(
+            self.certificate_lifetime >= 5 * second,
+            "certificate_lifetime must be 5s or more",
+        )?;
+        require(
+            self.ca_lifetime / 4 >= self.certificate_lifetime,
+            "ca_lifetime must be at least four times certificate_lifetime; raise it or lower the other",
+        )?;
+        require(
+            (tenth..=3600 * second).contains(&self.heartbeat),
+            "heartbeat must be from 100ms to 1h",
+        )?;
+        require(
+            self.forget_after.is_none_or(|it| it >= second),
+            "forget_after must be 1s or more, or never",
+        )?;
+        require(
+            self.sources.roster_poll.is_none_or(|it| it >= tenth / 10),
+            "roster_poll must be 10ms or more",
+        )?;
+        require(self.discovery_port != 0, "discovery_port must be from 1 to 65535")?;
+        require(self.advertise.len() <= MAX_ADVERTISED, "advertise takes 16 addresses at most")?;
+        require(
+            self.on_change.first().is_none_or(|it| !it.is_empty()),
+            "on_change starts with an empty program name",
+        )?;
+        require(
+            self.sources.roster_dns.is_some() || self.sources.roster_dns_server.is_empty(),
+            "roster_dns_server has nothing to look up; also set roster_dns",
+        )
+    }
+
+    fn check_role(&self) -> Result<(), ConfigError> {
+        if self.role().is_controller() {
+            require(self.region.is_some(), "a controller needs a region; pass --region NAME")?;
+            return require(!self.roam, "only an agent can roam; remove roam");
+        }
+        // On an agent, `listen` only gives Tailscale peers their port.
+        let listens = self.listen.is_some() && self.sources.tailscale.is_none();
+        require(
+            !listens && self.advertise.is_empty(),
+            "an agent listens on no port; remove listen and advertise, or pass --role region for a controller",
+        )?;
+        require(
+            !(self.roam && self.region.is_some()),
+            "region holds this agent to one region and roam lets it leave; remove one of them",
+        )
+    }
+
+    fn check_secrets(&self) -> Result<(), ConfigError> {
+        let role = self.role();
+        let given = Tier::WITH_SECRET.map(|tier| Some((tier, self.secrets.get(tier)?)));
+        let given: Vec<_> = given.into_iter().flatten().collect();
+        for (at, (tier, secret)) in given.iter().enumerate() {
+            if let Some((other, _)) = given[..at].iter().find(|(_, it)| it.key.same_as(&secret.key))
+            {
+                return Err(ConfigError::new(format!(
+                    "the {other} and {tier} tiers have the same secret; make one for each with `meshjoin secret new`"
+                )));
+            }
+        }
+        match given
+            .iter()
+            .find(|(tier, _)| *tier != role.joins_on() && !role.admits().contains(tier))
+        {
+            Some((tier, _)) => {
+                let needs = if *tier == Tier::Region { Role::Region } else { Role::Global };
+                Err(ConfigError::new(format!(
+                    "discovery_secret_{tier} is set, but the role {role} has no use for it; remove it, or pass --role {needs}"
+                )))
+            }
+            None => Ok(()),
+        }
+    }
+}

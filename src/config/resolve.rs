@@ -1,0 +1,254 @@
+//! From settings as text to typed values.
+
+use std::{
+    fmt::Display,
+    fs::File,
+    io::{self, Read},
+    net::{IpAddr, Ipv6Addr, SocketAddr},
+    num::NonZeroU16,
+    path::{Path, PathBuf},
+    str::FromStr,
+    time::Duration,
+};
+
+use regex::RegexBuilder;
+use reqwest::Url;
+use zeroize::Zeroizing;
+
+use super::{
+    Config, ConfigError, Origin, Secrets, Setting, Settings, Sources, Tailscale, settings::Given,
+};
+use crate::identity::{DEFAULT_PORT, Secret, Tier};
+
+type Parsed<T> = Result<T, String>;
+
+impl Settings {
+    /// `default_state_dir` is asked only if `state_dir` is not set.
+    pub fn state_dir(
+        &self,
+        default_state_dir: impl FnOnce() -> Option<PathBuf>,
+    ) -> Result<PathBuf, ConfigError> {
+        let state_dir = self.path("state_dir")?.or_else(default_state_dir);
+        state_dir
+            .ok_or_else(|| ConfigError::new("this user has no home directory; pass --state-dir"))
+    }
+
+    /// Parses each setting and reads the secret files. [`Config::check`] compares them.
+    pub fn resolve(&self, state_dir: PathBuf) -> Result<Config, ConfigError> {
+        let defaults = Config::new(state_dir);
+        let listen = self.one("listen", listen_address)?;
+        Ok(Config {
+            role: self.one("role", parse)?,
+            name: self.one("name", parse)?,
+            region: self.one("region", parse)?,
+            domain: self.one("domain", parse)?,
+            trust: self.one("trust", parse)?,
+            secrets: Secrets {
+                agent: self.secret(Tier::Agent)?,
+                region: self.secret(Tier::Region)?,
+                global: self.secret(Tier::Global)?,
+            },
+            certs_dir: self.path("certs_dir")?,
+            certs_group: self.one("certs_group", parse)?,
+            on_change: self.list("on_change", parse)?,
+            listen,
+            advertise: self.words("advertise", parse)?,
+            parent: self.words("parent", parse)?,
+            sources: self.sources(listen)?,
+            multicast: self.one("multicast", switch)?,
+            interface: self.words("interface", parse)?,
+            discovery_port: self.one("discovery_port", port)?.unwrap_or(defaults.discovery_port),
+            certificate_lifetime: self
+                .one("certificate_lifetime", duration)?
+                .unwrap_or(defaults.certificate_lifetime),
+            ca_lifetime: self.one("ca_lifetime", duration)?.unwrap_or(defaults.ca_lifetime),
+            heartbeat: self.one("heartbeat", duration)?.unwrap_or(defaults.heartbeat),
+            forget_after: self.one("forget_after", duration_or_never)?.flatten(),
+            roam: self.one("roam", switch)?.unwrap_or(defaults.roam),
+            ..defaults
+        })
+    }
+
+    pub fn one<T>(
+        &self,
+        key: &str,
+        parse: impl Fn(&str) -> Parsed<T>,
+    ) -> Result<Option<T>, ConfigError> {
+        Ok(self.list(key, parse)?.pop())
+    }
+
+    fn list<T>(&self, key: &str, parse: impl Fn(&str) -> Parsed<T>) -> Result<Vec<T>, ConfigError> {
+        let Some(given) = self.0.get(key) else { return Ok(Vec::new()) };
+        given.values.iter().map(|value| parse(value).map_err(|fault| given.error(fault))).collect()
+    }
+
+    /// A list whose items have no commas of their own, so that one may always separate them.
+    fn words<T>(
+        &self,
+        key: &str,
+        parse: impl Fn(&str) -> Parsed<T>,
+    ) -> Result<Vec<T>, ConfigError> {
+        let split = |text: &str| {
+            text.split(',')
+                .map(str::trim)
+                .filter(|it| !it.is_empty())
+                .map(&parse)
+                .collect::<Parsed<Vec<T>>>()
+        };
+        Ok(self.list(key, split)?.into_iter().flatten().collect())
+    }
+
+    /// In a file, a relative path starts at that file's folder.
+    fn path(&self, key: &str) -> Result<Option<PathBuf>, ConfigError> {
+        let base = match self.0.get(key).map(|given| &given.origin) {
+            Some(Origin::File { path, .. }) => path.parent().unwrap_or(Path::new("")),
+            _ => Path::new(""),
+        };
+        self.one(key, |text| match text {
+            "" => Err("the path is empty".into()),
+            "-" => Ok(text.into()),
+            _ => Ok(base.join(text)),
+        })
+    }
+
+    pub fn secret(&self, tier: Tier) -> Result<Option<Secret>, ConfigError> {
+        let (key, file_key) =
+            (format!("discovery_secret_{tier}"), format!("discovery_secret_{tier}_file"));
+        let strength = |given: &Given| match given.origin {
+            Origin::File { .. } => 0,
+            Origin::Environment => 1,
+            Origin::Flag => 2,
+        };
+        let (direct, file) = (self.0.get(&*key), self.0.get(&*file_key));
+        match (file, self.path(&file_key)?) {
+            (Some(file), _) if direct.map(strength) == Some(strength(file)) => {
+                Err(file.error(format!("{key} is set as well; keep one of the two")))
+            }
+            (Some(file), Some(path)) if direct.map(strength) < Some(strength(file)) => {
+                read_secret(&path).map(Some).map_err(|fault| file.error(fault))
+            }
+            _ => self.one(&key, parse),
+        }
+    }
+
+    fn sources(&self, listen: Option<SocketAddr>) -> Result<Sources, ConfigError> {
+        let with_prefix =
+            |tag: &str| Ok(format!("tag:{}", tag.strip_prefix("tag:").unwrap_or(tag)));
+        let tag = self.one("tailscale_tag", with_prefix)?;
+        let host_pattern = self.one("tailscale_host_pattern", whole_name_pattern)?;
+        let default_socket = Setting::find("tailscale_socket").map_or("", |it| it.default);
+        let listen_port = listen.map(|it| it.port()).filter(|port| *port != 0);
+        let tailscale = Tailscale {
+            socket: self.path("tailscale_socket")?.unwrap_or_else(|| default_socket.into()),
+            port: self.one("tailscale_port", port)?.or(listen_port).unwrap_or(DEFAULT_PORT),
+            tag,
+            host_pattern,
+        };
+        let selects = tailscale.tag.is_some() || tailscale.host_pattern.is_some();
+        if !selects
+            && let Some(idle) = self.0.get("tailscale_socket").or(self.0.get("tailscale_port"))
+        {
+            return Err(idle
+                .error("this selects no peer; also set tailscale_tag or tailscale_host_pattern"));
+        }
+        Ok(Sources {
+            roster_file: self.path("roster_file")?,
+            roster_url: self.one("roster_url", http_url)?,
+            roster_dns: self.one("roster_dns", dns_name)?,
+            roster_dns_server: self.words("roster_dns_server", |text| socket_address(text, 53))?,
+            tailscale: selects.then_some(tailscale),
+            roster_poll: self.one("roster_poll", duration)?,
+        })
+    }
+}
+
+/// Reads a secret from a file, or from standard input for `-`.
+pub fn read_secret(path: &Path) -> Parsed<Secret> {
+    let mut text = Zeroizing::new(String::with_capacity(8192));
+    let mut read = |source: &mut dyn Read| source.take(8192).read_to_string(&mut text);
+    let result = match path.to_str() {
+        Some("-") => read(&mut io::stdin()),
+        _ => File::open(path).and_then(|mut file| read(&mut file)),
+    };
+    let could_be_secret = path.file_name().is_some_and(|name| name.len() >= 32) && !path.exists();
+    match result {
+        Ok(_) => text.parse().map_err(|error| format!("{}: {error}", path.display())),
+        Err(_) if could_be_secret => {
+            Err("there is no such file; this takes a path, not the secret".into())
+        }
+        Err(error) => Err(format!(
+            "cannot read {}: {error}; it must be a readable UTF-8 text file",
+            path.display()
+        )),
+    }
+}
+
+fn parse<T: FromStr<Err: Display>>(text: &str) -> Parsed<T> {
+    text.parse().map_err(|error: T::Err| error.to_string())
+}
+
+fn switch(text: &str) -> Parsed<bool> {
+    match text.to_ascii_lowercase().as_str() {
+        "true" | "on" | "yes" | "1" => Ok(true),
+        "false" | "off" | "no" | "0" => Ok(false),
+        _ => Err("use true or false".into()),
+    }
+}
+
+fn port(text: &str) -> Parsed<u16> {
+    text.parse().map(NonZeroU16::get).map_err(|_| "a port is a number from 1 to 65535".into())
+}
+
+pub fn duration(text: &str) -> Parsed<Duration> {
+    // `M` is months to the parser and minutes to most people.
+    if text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M") {
+        return Err("M could be minutes or months; write `m` or `months`".into());
+    }
+    let duration = humantime::parse_duration(&text.to_ascii_lowercase()).ok();
+    let duration = duration.filter(|it| it.as_secs() <= 100 * 366 * 24 * 3600);
+    duration.ok_or_else(|| {
+        "write a duration with its unit, like 90s, 24h or 365d, up to 100 years".into()
+    })
+}
+
+fn duration_or_never(text: &str) -> Parsed<Option<Duration>> {
+    if text.eq_ignore_ascii_case("never") { Ok(None) } else { duration(text).map(Some) }
+}
+
+fn socket_address(text: &str, default_port: u16) -> Parsed<SocketAddr> {
+    let text = text.to_ascii_lowercase().replacen("localhost", "127.0.0.1", 1);
+    let bare = || text.trim_matches(['[', ']']).parse().map(|ip: IpAddr| (ip, default_port).into());
+    text.parse().or_else(|_| bare()).map_err(|_| {
+        "write an IP address with an optional port, like 0.0.0.0:32005 or [::1]:32005".into()
+    })
+}
+
+fn listen_address(text: &str) -> Parsed<SocketAddr> {
+    match text.strip_prefix(':').unwrap_or(text).parse() {
+        Ok(port) => Ok((Ipv6Addr::UNSPECIFIED, port).into()),
+        Err(_) => socket_address(text, DEFAULT_PORT),
+    }
+}
+
+fn http_url(text: &str) -> Parsed<Url> {
+    let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    let url = url.ok_or("write a URL that starts with http:// or https://")?;
+    match url.password() {
+        Some(_) => Err("a roster is public advice and is fetched without credentials; take them out of the URL".into()),
+        None => Ok(url),
+    }
+}
+
+fn dns_name(text: &str) -> Parsed<String> {
+    let is_valid = !text.is_empty() && hickory_resolver::proto::rr::Name::from_ascii(text).is_ok();
+    is_valid
+        .then(|| text.to_ascii_lowercase())
+        .ok_or_else(|| "write a DNS name, like _meshjoin._tcp.example.com".into())
+}
+
+fn whole_name_pattern(text: &str) -> Parsed<regex::Regex> {
+    let build = |pattern: &str| RegexBuilder::new(pattern).case_insensitive(true).build();
+    // Checked alone first, or `a)|(b` would escape the anchors.
+    let pattern = build(text).and_then(|_| build(&format!("^(?:{text})$")));
+    pattern.map_err(|error| format!("this is not a regular expression, like `ctl-.*`: {error}"))
+}

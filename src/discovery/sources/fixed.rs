@@ -1,0 +1,25 @@
+//! The `parent` setting, reported once.
+
+use futures_util::future::BoxFuture;
+
+use crate::{
+    discovery::{Candidate, Source, SourceError, hub::Publisher},
+    identity::HostPort,
+};
+
+pub struct Fixed(pub Vec<HostPort>);
+
+impl Source for Fixed {
+    fn name(&self) -> &str {
+        "static"
+    }
+
+    fn run<'a>(
+        &'a mut self,
+        publisher: &'a Publisher<Candidate>,
+    ) -> BoxFuture<'a, Result<(), SourceError>> {
+        let entry = |address: &HostPort| (address.to_string(), address.clone().into());
+        publisher.replace(self.0.iter().map(entry).collect());
+        Box::pin(async { Ok(()) })
+    }
+}

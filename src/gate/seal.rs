@@ -1,0 +1,125 @@
+//! One question and its answer, under AES-256-GCM.
+
+use aes_gcm::{
+    Aes256Gcm, KeyInit,
+    aead::{Aead, Payload},
+};
+use serde::{Serialize, de::DeserializeOwned};
+
+use crate::{
+    identity::{SecretId, SecretKey, Tier},
+    wire::{self, CHALLENGE, Sealed},
+};
+
+/// A connection carries at most one exchange of each purpose.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    Probe,
+    Query,
+    Join,
+}
+
+#[derive(Clone, Copy)]
+enum Direction {
+    Request,
+    Reply,
+}
+
+/// A secret, ready to seal on one tier.
+#[derive(Clone, Debug)]
+pub struct Seal {
+    key: SecretKey,
+    tier: Tier,
+    id: SecretId,
+}
+
+impl Seal {
+    pub fn new(key: SecretKey, tier: Tier) -> Self {
+        Self { id: key.id(tier), key, tier }
+    }
+
+    pub fn tier(&self) -> Tier {
+        self.tier
+    }
+
+    pub fn id(&self) -> SecretId {
+        self.id
+    }
+
+    pub fn key(&self) -> &SecretKey {
+        &self.key
+    }
+
+    /// Seals the known challenge with `value`. `salt` must be new for each purpose.
+    pub fn request<T: Serialize>(&self, purpose: Purpose, salt: &[u8], value: &T) -> Sealed {
+        self.seal(Direction::Request, purpose, salt, &(CHALLENGE, value))
+    }
+
+    pub fn open_reply<T: DeserializeOwned>(
+        &self,
+        purpose: Purpose,
+        salt: &[u8],
+        sealed: &Sealed,
+    ) -> Option<T> {
+        self.open(Direction::Reply, purpose, salt, sealed)
+    }
+
+    pub(super) fn open_request<T: DeserializeOwned>(
+        &self,
+        purpose: Purpose,
+        salt: &[u8],
+        sealed: &Sealed,
+    ) -> Option<T> {
+        let (challenge, value): ([u8; 16], T) =
+            self.open(Direction::Request, purpose, salt, sealed)?;
+        (challenge == CHALLENGE).then_some(value)
+    }
+
+    pub(super) fn reply<T: Serialize>(&self, purpose: Purpose, salt: &[u8], value: &T) -> Sealed {
+        self.seal(Direction::Reply, purpose, salt, value)
+    }
+
+    fn cipher(&self, direction: Direction, purpose: Purpose, salt: &[u8]) -> Aes256Gcm {
+        let direction = match direction {
+            Direction::Request => "request",
+            Direction::Reply => "reply",
+        };
+        let purpose = match purpose {
+            Purpose::Probe => "probe",
+            Purpose::Query => "query",
+            Purpose::Join => "join",
+        };
+        let key =
+            self.key.derive::<32>(salt, &format!("meshjoin/1 {} {direction} {purpose}", self.tier));
+        Aes256Gcm::new((&*key).into())
+    }
+
+    // Both directions use the zero nonce, which is safe because each key seals one message.
+    fn seal<T: Serialize>(
+        &self,
+        direction: Direction,
+        purpose: Purpose,
+        salt: &[u8],
+        value: &T,
+    ) -> Sealed {
+        let payload =
+            Payload { msg: &wire::encode(value), aad: &wire::encode(&(self.tier, self.id)) };
+        let ciphertext =
+            self.cipher(direction, purpose, salt).encrypt(&Default::default(), payload);
+        let ciphertext = ciphertext.expect("a frame is far below GCM's limit").into();
+        Sealed { tier: self.tier, secret: self.id, ciphertext }
+    }
+
+    fn open<T: DeserializeOwned>(
+        &self,
+        direction: Direction,
+        purpose: Purpose,
+        salt: &[u8],
+        sealed: &Sealed,
+    ) -> Option<T> {
+        let payload =
+            Payload { msg: &sealed.ciphertext, aad: &wire::encode(&(sealed.tier, sealed.secret)) };
+        let plain = self.cipher(direction, purpose, salt).decrypt(&Default::default(), payload);
+        wire::decode(&plain.ok()?).ok()
+    }
+}

@@ -1,0 +1,151 @@
+//! P-256 keys of nodes and CAs.
+
+use std::{fmt, sync::Arc};
+
+use aws_lc_rs::signature::{ECDSA_P256_SHA256_ASN1, UnparsedPublicKey};
+use rcgen::{KeyPair, PKCS_ECDSA_P256_SHA256, PublicKeyData, SigningKey};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use sha2::{Digest, Sha256};
+use zeroize::Zeroizing;
+
+use super::{Blob, byte_id};
+
+byte_id! {
+    /// The first 160 bits of the SHA-256 of a key's SubjectPublicKeyInfo: a node's id, or a pin.
+    KeyId, 20
+}
+
+/// What precedes the point in the DER SubjectPublicKeyInfo of every P-256 key.
+const SPKI_PREFIX: &[u8] = b"\x30\x59\x30\x13\x06\x07\x2a\x86\x48\xce\x3d\x02\x01\
+                             \x06\x08\x2a\x86\x48\xce\x3d\x03\x01\x07\x03\x42\x00";
+
+#[derive(Debug, thiserror::Error)]
+pub enum KeyError {
+    #[error("it is not a P-256 key")]
+    NotP256,
+    #[error("the cryptographic library failed: {0}")]
+    Library(#[from] rcgen::Error),
+}
+
+/// An uncompressed P-256 point.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct PublicKey([u8; 65]);
+
+impl PublicKey {
+    pub fn from_point(point: &[u8]) -> Result<Self, KeyError> {
+        match point {
+            [4, ..] => point.try_into().map(Self).map_err(|_| KeyError::NotP256),
+            _ => Err(KeyError::NotP256),
+        }
+    }
+
+    pub fn from_spki(der: &[u8]) -> Result<Self, KeyError> {
+        Self::from_point(der.strip_prefix(SPKI_PREFIX).ok_or(KeyError::NotP256)?)
+    }
+
+    pub fn point(&self) -> &[u8] {
+        &self.0
+    }
+
+    pub fn id(&self) -> KeyId {
+        let hash = Sha256::new().chain_update(SPKI_PREFIX).chain_update(self.0).finalize();
+        KeyId(std::array::from_fn(|i| hash[i]))
+    }
+
+    #[must_use]
+    pub fn signed(&self, message: &[u8], signature: &[u8]) -> bool {
+        let key = UnparsedPublicKey::new(&ECDSA_P256_SHA256_ASN1, &self.0);
+        key.verify(message, signature).is_ok()
+    }
+}
+
+impl PublicKeyData for PublicKey {
+    fn der_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    fn algorithm(&self) -> &'static rcgen::SignatureAlgorithm {
+        &PKCS_ECDSA_P256_SHA256
+    }
+}
+
+impl fmt::Debug for PublicKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "PublicKey({})", self.id())
+    }
+}
+
+impl Serialize for PublicKey {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        Blob::from(self.point()).serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for PublicKey {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::from_point(&Blob::deserialize(deserializer)?).map_err(de::Error::custom)
+    }
+}
+
+/// A signing key. Clones share one copy, which is wiped with the last of them.
+#[derive(Clone)]
+pub struct PrivateKey {
+    pair: Arc<Zeroizing<KeyPair>>,
+    public: PublicKey,
+}
+
+impl PrivateKey {
+    pub fn generate() -> Result<Self, KeyError> {
+        Self::from_pair(KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?)
+    }
+
+    pub fn from_pem(pem: &str) -> Result<Self, KeyError> {
+        let pair = KeyPair::from_pkcs8_pem_and_sign_algo(pem, &PKCS_ECDSA_P256_SHA256);
+        Self::from_pair(pair.map_err(|_| KeyError::NotP256)?)
+    }
+
+    fn from_pair(pair: KeyPair) -> Result<Self, KeyError> {
+        let public = PublicKey::from_point(pair.public_key_raw())?;
+        Ok(Self { pair: Arc::new(Zeroizing::new(pair)), public })
+    }
+
+    /// PKCS#8.
+    pub fn expose_pem(&self) -> Zeroizing<String> {
+        Zeroizing::new(self.pair.serialize_pem())
+    }
+
+    pub fn public(&self) -> PublicKey {
+        self.public
+    }
+
+    pub fn id(&self) -> KeyId {
+        self.public.id()
+    }
+
+    pub fn sign(&self, message: &[u8]) -> Result<Blob, KeyError> {
+        Ok(self.pair.sign(message)?.into())
+    }
+
+    pub fn pair(&self) -> &KeyPair {
+        &self.pair
+    }
+}
+
+impl fmt::Debug for PrivateKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "PrivateKey({})", self.id())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_id_hashes_the_standard_key_encoding() {
+        let key = PrivateKey::generate().unwrap();
+        let spki = key.pair().subject_public_key_info();
+        assert_eq!(PublicKey::from_spki(&spki).unwrap(), key.public());
+        assert_eq!(key.id().0, Sha256::digest(&spki)[..20]);
+    }
+}

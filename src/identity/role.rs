@@ -1,0 +1,85 @@
+//! Roles, tiers and trust modes.
+
+/// A word that is not one of the allowed ones.
+#[derive(Debug, thiserror::Error)]
+#[error("use one of: {}", .0.join(", "))]
+pub struct UnknownWord(pub &'static [&'static str]);
+
+/// Defines an enum that is spelled as a word in settings, JSON and the ledger.
+macro_rules! word_enum {
+    ($(#[$doc:meta])* $name:ident { $($(#[$each:meta])* $variant:ident = $word:literal),+ $(,)? }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(serde::Serialize, serde::Deserialize)]
+        pub enum $name {
+            $($(#[$each])* #[serde(rename = $word)] $variant),+
+        }
+
+        impl $name {
+            pub fn as_str(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $word),+
+                }
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(self.as_str())
+            }
+        }
+
+        impl std::str::FromStr for $name {
+            type Err = $crate::identity::UnknownWord;
+
+            fn from_str(text: &str) -> Result<Self, Self::Err> {
+                match text.to_ascii_lowercase().as_str() {
+                    $($word => Ok(Self::$variant),)+
+                    _ => Err($crate::identity::UnknownWord(&[$($word),+])),
+                }
+            }
+        }
+    };
+}
+pub(crate) use word_enum;
+
+word_enum! {
+    /// What a node does in the mesh.
+    Role { Agent = "agent", Region = "region", Global = "global" }
+}
+
+word_enum! {
+    /// The level on which a node joins or asks. Each but `Network` has its own secret.
+    Tier { Agent = "agent", Region = "region", Global = "global", Network = "network" }
+}
+
+word_enum! {
+    /// How members come to trust each other.
+    TrustMode { RegionalCa = "regional-ca", Direct = "direct" }
+}
+
+impl Role {
+    pub fn is_controller(self) -> bool {
+        self != Self::Agent
+    }
+
+    pub fn joins_on(self) -> Tier {
+        match self {
+            Self::Agent => Tier::Agent,
+            Self::Region => Tier::Region,
+            Self::Global => Tier::Global,
+        }
+    }
+
+    pub fn admits(self) -> &'static [Tier] {
+        match self {
+            Self::Agent => &[],
+            Self::Region => &[Tier::Agent],
+            Self::Global => &Tier::WITH_SECRET,
+        }
+    }
+}
+
+impl Tier {
+    pub const WITH_SECRET: [Self; 3] = [Self::Agent, Self::Region, Self::Global];
+}

@@ -1,0 +1,170 @@
+//! The PEM files that other programs read. Every function that touches the disk blocks.
+
+use std::{
+    collections::BTreeMap,
+    fs::{self, DirBuilder, Permissions},
+    io,
+    os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt},
+    path::{Path, PathBuf},
+};
+
+use pem::{EncodeConfig, LineEnding, Pem};
+use zeroize::Zeroizing;
+
+use super::{Holdings, StoreError, files};
+use crate::identity::{Blob, Label};
+
+const KEY: &str = "key.pem";
+const CERT: &str = "cert.pem";
+const BUNDLE: &str = "bundle.pem";
+const CRL: &str = "crl.pem";
+const REGIONS: &str = "regions";
+
+/// What the files should hold.
+pub struct CertFiles {
+    key: Zeroizing<String>,
+    cert: String,
+    regions: BTreeMap<Label, String>,
+    crl: String,
+}
+
+fn pem(label: &str, der: &[u8]) -> String {
+    pem::encode_config(&Pem::new(label, der), EncodeConfig::new().set_line_ending(LineEnding::LF))
+}
+
+impl CertFiles {
+    /// `None` until the node has a certificate.
+    pub fn of(holdings: &Holdings) -> Option<Self> {
+        let record = holdings.record();
+        let (bundle, leaf) = record.bundle.as_ref().zip(record.leaf.as_ref())?;
+        let (mut anchors, mut crl) = (BTreeMap::<Label, Vec<Blob>>::new(), String::new());
+        for statement in bundle.trusted().map(|held| &held.statement) {
+            let certificates = statement.anchors.iter().map(|it| it.certificate.clone());
+            anchors.insert(statement.region.clone(), certificates.collect());
+            crl.extend(
+                statement.anchors.iter().filter_map(|it| Some(pem("X509 CRL", it.crl.as_ref()?))),
+            );
+        }
+        let home = anchors.entry(bundle.home().statement.region.clone()).or_default();
+        if leaf.issuer == crate::trust::Issuer::Itself && !home.contains(&leaf.der) {
+            home.push(leaf.der.clone());
+        }
+        let pins = holdings.pins();
+        let live = pins.iter().filter(|(key, _)| !bundle.home().has_revoked(*key));
+        home.extend(live.flat_map(|(_, leaves)| leaves).cloned());
+        drop(pins);
+
+        let joined = |ders: Vec<Blob>| ders.iter().map(|der| pem("CERTIFICATE", der)).collect();
+        let regions = anchors.into_iter().map(|(region, ders)| (region, joined(ders))).collect();
+        Some(Self {
+            key: holdings.key.expose_pem(),
+            cert: pem("CERTIFICATE", &leaf.der),
+            regions,
+            crl,
+        })
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct CertsDir {
+    pub path: PathBuf,
+    /// May read the key.
+    pub group: Option<u32>,
+}
+
+impl CertsDir {
+    /// Brings the files up to date, and returns whether any changed. `before_change` runs once
+    /// all new files are safely on disk and before the first takes its place.
+    pub fn write(
+        &self,
+        wanted: &CertFiles,
+        before_change: impl FnOnce() -> Result<(), StoreError>,
+    ) -> Result<bool, StoreError> {
+        let regions = self.path.join(REGIONS);
+        for folder in [&self.path, &regions] {
+            create_readable(folder).map_err(StoreError::io("create", folder))?;
+            files::sweep(folder)?;
+        }
+        let bundle: String = wanted.regions.values().map(String::as_str).collect();
+        let region_file = |region: &Label| regions.join(format!("{region}.pem"));
+        // In this order a reader never meets a CA without its CRL, or a leaf without its CA.
+        let mut contents = vec![(self.path.join(CRL), &wanted.crl)];
+        contents.extend(wanted.regions.iter().map(|(region, text)| (region_file(region), text)));
+        contents.extend(
+            [(BUNDLE, &bundle), (KEY, &*wanted.key), (CERT, &wanted.cert)]
+                .map(|(name, text)| (self.path.join(name), text)),
+        );
+
+        let mut staged = Vec::new();
+        for (path, text) in &contents {
+            let (mode, group) = match self.group {
+                _ if *path != self.path.join(KEY) => (0o644, None),
+                Some(group) => (0o640, Some(group)),
+                None => (0o600, None),
+            };
+            if !is_current(path, text, mode, group) {
+                let file = files::stage(path, text.as_bytes(), mode, group);
+                staged.push((file.map_err(StoreError::io("write", path))?.into_temp_path(), path));
+            }
+        }
+        let mut gone = region_files(&regions);
+        gone.retain(|path| contents.iter().all(|(wanted, _)| wanted != path));
+        if staged.is_empty() && gone.is_empty() {
+            return Ok(false);
+        }
+        before_change()?;
+        for (file, path) in staged {
+            file.persist(path).map_err(|error| StoreError::io("replace", path)(error.error))?;
+        }
+        gone.iter().try_for_each(|path| files::remove_if_present(path))?;
+        for folder in [&regions, &self.path] {
+            files::sync_folder(folder).map_err(StoreError::io("sync", folder))?;
+        }
+        Ok(true)
+    }
+
+    /// Refuses a directory whose `key.pem` is someone else's, which a write would destroy.
+    pub fn claim(&self, key_pem: &str) -> Result<(), StoreError> {
+        let path = self.path.join(KEY);
+        let is_foreign = |held: Vec<u8>| {
+            let held = Zeroizing::new(held);
+            pem::parse(&*held).is_ok() && *held != key_pem.as_bytes()
+        };
+        match files::read_if_present(&path)?.is_some_and(is_foreign) {
+            true => Err(StoreError::ForeignKey(path)),
+            false => Ok(()),
+        }
+    }
+
+    /// Removes meshjoin's files, and leaves any others.
+    pub fn clear(&self) -> Result<(), StoreError> {
+        let regions = self.path.join(REGIONS);
+        let top = [KEY, CERT, BUNDLE, CRL].map(|name| self.path.join(name));
+        top.iter()
+            .chain(&region_files(&regions))
+            .try_for_each(|path| files::remove_if_present(path))?;
+        let _ = fs::remove_dir(regions);
+        Ok(())
+    }
+}
+
+fn region_files(folder: &Path) -> Vec<PathBuf> {
+    let paths = fs::read_dir(folder).into_iter().flatten().flatten().map(|it| it.path());
+    paths.filter(|path| path.extension().is_some_and(|it| it == "pem")).collect()
+}
+
+fn is_current(path: &Path, text: &str, mode: u32, group: Option<u32>) -> bool {
+    let has_access =
+        |it: fs::Metadata| it.mode() & 0o777 == mode && group.is_none_or(|gid| gid == it.gid());
+    fs::metadata(path).is_ok_and(has_access)
+        && fs::read(path).map(Zeroizing::new).is_ok_and(|held| *held == text.as_bytes())
+}
+
+/// Whatever the umask: other programs must get in, and nobody else may write.
+fn create_readable(folder: &Path) -> io::Result<()> {
+    if !folder.exists() {
+        DirBuilder::new().recursive(true).mode(0o755).create(folder)?;
+        fs::set_permissions(folder, Permissions::from_mode(0o755))?;
+    }
+    Ok(())
+}

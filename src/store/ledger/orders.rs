@@ -1,0 +1,52 @@
+//! Revocations that a global holds for a region until that has carried them out.
+
+use super::{LedgerError, Txn, params};
+use crate::identity::{Label, Time};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Order {
+    pub seq: u64,
+    pub region: Label,
+    pub name: Label,
+    pub free_name: bool,
+    pub at: Time,
+}
+
+impl Txn<'_> {
+    pub fn add_order(
+        &mut self,
+        region: &Label,
+        name: &Label,
+        free_name: bool,
+        at: Time,
+    ) -> Result<Order, LedgerError> {
+        // Never a number that was used before, which a late answer could be taken for.
+        let seq = self.document::<u64>("last_order")?.unwrap_or(0) + 1;
+        self.put_document("last_order", &seq)?;
+        self.execute(
+            "INSERT INTO orders VALUES (?1, ?2, ?3, ?4, ?5)",
+            params![seq, region, name, free_name, at],
+        )?;
+        Ok(Order { seq, region: region.clone(), name: name.clone(), free_name, at })
+    }
+
+    pub fn orders(&mut self) -> Result<Vec<Order>, LedgerError> {
+        self.select("SELECT * FROM orders ORDER BY seq", &[], |row| {
+            Ok(Order {
+                seq: row.number()?,
+                region: row.parse()?,
+                name: row.parse()?,
+                free_name: row.flag()?,
+                at: row.time()?,
+            })
+        })
+    }
+
+    pub fn remove_order(&mut self, seq: u64) -> Result<(), LedgerError> {
+        self.execute("DELETE FROM orders WHERE seq = ?1", params![seq])
+    }
+
+    pub fn remove_orders_for(&mut self, region: &Label) -> Result<(), LedgerError> {
+        self.execute("DELETE FROM orders WHERE region = ?1", params![region])
+    }
+}

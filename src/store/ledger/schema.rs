@@ -1,0 +1,39 @@
+//! The ledger's tables.
+
+pub const VERSION: u64 = 1;
+
+pub struct Table {
+    pub name: &'static str,
+    pub create: &'static str,
+    pub select_all: &'static str,
+    pub insert: &'static str,
+}
+
+macro_rules! tables {
+    ($($name:literal ($values:literal) $columns:literal;)+) => {
+        pub const TABLES: &[Table] = &[$(Table {
+            name: $name,
+            create: concat!("CREATE TABLE ", $name, " (", $columns, ")"),
+            select_all: concat!("SELECT * FROM ", $name),
+            insert: concat!("INSERT INTO ", $name, " VALUES (", $values, ")"),
+        }),+];
+    };
+}
+
+// Times are milliseconds since 1970. A member's `claim` is its name while it holds that.
+tables! {
+    "documents" ("?1, ?2") "name TEXT PRIMARY KEY, body BLOB NOT NULL";
+    "members" ("?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11")
+        "id BLOB PRIMARY KEY, name TEXT NOT NULL, claim TEXT UNIQUE, tier TEXT NOT NULL, root BLOB,
+         standing TEXT NOT NULL, secret BLOB, address TEXT NOT NULL, joined_at INTEGER NOT NULL,
+         last_seen INTEGER NOT NULL, leaves BLOB NOT NULL";
+    "token_uses" ("?1, ?2") "id BLOB PRIMARY KEY, used INTEGER NOT NULL";
+    "audit" ("?1, ?2, ?3, ?4, ?5, ?6, ?7")
+        "seq INTEGER PRIMARY KEY, at INTEGER NOT NULL, event TEXT NOT NULL, name TEXT, id BLOB,
+         address TEXT, detail TEXT NOT NULL";
+    "orders" ("?1, ?2, ?3, ?4, ?5")
+        "seq INTEGER PRIMARY KEY, region TEXT NOT NULL, name TEXT NOT NULL,
+         free_name INTEGER NOT NULL, at INTEGER NOT NULL";
+}
+
+pub const INDEXES: &[&str] = &[];

@@ -1,0 +1,68 @@
+//! What a node remembers about itself: the contents of `node.json`.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    identity::{HostPort, KeyId, Label, Role, SecretId},
+    trust::{Bundle, Leaf, Statement},
+};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    /// Set once the key is on disk. From then on a missing key is an error.
+    pub id: Option<KeyId>,
+    /// These are set together: at an agent's first join, or when a controller's ledger exists.
+    pub role: Option<Role>,
+    pub name: Option<Label>,
+    pub bundle: Option<Bundle>,
+    /// The leaf in `cert.pem`.
+    pub leaf: Option<Leaf>,
+    /// One at most, except on a global, where they are the peers that it dials.
+    pub parents: Vec<Parent>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Parent {
+    pub region: Label,
+    pub root: KeyId,
+    pub name: Label,
+    /// The address that last worked.
+    pub address: HostPort,
+    pub advertised: Vec<HostPort>,
+    pub joined_with: Option<SecretId>,
+    /// A controller's leaf as a member of this parent. An agent's is [`Record::leaf`].
+    pub membership: Option<Leaf>,
+    pub has_revoked_us: bool,
+}
+
+impl Record {
+    /// The statement of this node's own region.
+    pub fn home(&self) -> Option<&Statement> {
+        self.bundle.as_ref().map(|bundle| &bundle.home().statement)
+    }
+
+    pub fn parent(&self, region: &Label) -> Option<&Parent> {
+        self.parents.iter().find(|parent| parent.region == *region)
+    }
+
+    pub fn parent_mut(&mut self, region: &Label) -> Option<&mut Parent> {
+        self.parents.iter_mut().find(|parent| parent.region == *region)
+    }
+
+    /// The leaf that a parent has issued or pinned.
+    pub fn leaf_from(&self, region: &Label) -> Option<&Leaf> {
+        let parent = self.parent(region)?;
+        match self.role? {
+            Role::Agent => self.leaf.as_ref(),
+            Role::Region | Role::Global => parent.membership.as_ref(),
+        }
+    }
+
+    pub fn set_leaf_from(&mut self, region: &Label, leaf: Leaf) {
+        if self.role == Some(Role::Agent) {
+            self.leaf = Some(leaf);
+        } else if let Some(parent) = self.parent_mut(region) {
+            parent.membership = Some(leaf);
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! The private, locked directory that holds one node. Every function here blocks.
+
+use std::{
+    fs::{self, DirBuilder, File, OpenOptions, Permissions, TryLockError},
+    os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt},
+    path::{Path, PathBuf},
+};
+
+use zeroize::Zeroizing;
+
+use super::{Record, StoreError, files};
+use crate::identity::PrivateKey;
+
+const RECORD_VERSION: u64 = 1;
+
+const LOCK: &str = "lock";
+const RECORD: &str = "node.json";
+const KEY: &str = "node.key";
+const LEDGER: &str = "ledger.sqlite";
+const ROSTERS: &str = "rosters";
+const HOOK_MARKER: &str = "on-change.pending";
+const SOCKET: &str = "control.sock";
+/// What `reset` removes. The record comes last, so that an interrupted reset is still noticed.
+const CONTENTS: [&str; 8] =
+    [ROSTERS, HOOK_MARKER, SOCKET, "nats", "ledger.sqlite-wal", LEDGER, KEY, RECORD];
+
+#[derive(Debug)]
+pub struct StateDir {
+    path: PathBuf,
+    _lock: File,
+}
+
+impl StateDir {
+    /// Creates the directory if need be, and keeps every other process out until dropped.
+    pub fn lock(path: &Path) -> Result<Self, StoreError> {
+        let path = std::path::absolute(path).map_err(StoreError::io("find", path))?;
+        create_private(&path)?;
+        let lock_path = path.join(LOCK);
+        let mut options = OpenOptions::new();
+        let lock = options.write(true).create(true).truncate(false).mode(0o600).open(&lock_path);
+        let lock = lock.map_err(StoreError::io("open", &lock_path))?;
+        match lock.try_lock() {
+            Ok(()) => files::sweep(&path).map(|()| Self { path, _lock: lock }),
+            Err(TryLockError::WouldBlock) => Err(StoreError::Locked(path)),
+            Err(TryLockError::Error(error)) => Err(StoreError::io("lock", &lock_path)(error)),
+        }
+    }
+
+    /// Reads the record without the lock, for commands that only look.
+    pub fn peek(path: &Path) -> Result<Option<Record>, StoreError> {
+        files::read_versioned(&path.join(RECORD), RECORD_VERSION)
+    }
+
+    pub fn socket_in(path: &Path) -> PathBuf {
+        path.join(SOCKET)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn ledger_path(&self) -> PathBuf {
+        self.path.join(LEDGER)
+    }
+
+    pub fn rosters_path(&self) -> PathBuf {
+        self.path.join(ROSTERS)
+    }
+
+    /// The record, which is empty for a new node. Lost state never passes for a new node.
+    pub fn record(&self) -> Result<Record, StoreError> {
+        match Self::peek(&self.path)? {
+            Some(record) => Ok(record),
+            None if self.is_used() => Err(StoreError::Missing(self.path.join(RECORD))),
+            None => Ok(Record::default()),
+        }
+    }
+
+    pub fn is_used(&self) -> bool {
+        [RECORD, KEY, LEDGER].iter().any(|name| self.path.join(name).exists())
+    }
+
+    /// The node's key. A new node's is made here, and is on disk before anyone sees it.
+    pub fn key(&self, record: &mut Record) -> Result<PrivateKey, StoreError> {
+        let path = self.path.join(KEY);
+        let key = match files::read_if_present(&path)?.map(Zeroizing::new) {
+            Some(pem) => PrivateKey::from_pem(&String::from_utf8_lossy(&pem)),
+            None if record.id.is_some() => return Err(StoreError::Missing(path)),
+            None => {
+                let key =
+                    PrivateKey::generate().map_err(|fault| StoreError::damaged(&path, fault))?;
+                self.save(record)?;
+                self.save_key(&key)?;
+                Ok(key)
+            }
+        };
+        let key = key.map_err(|fault| StoreError::damaged(&path, fault))?;
+        if *record.id.get_or_insert(key.id()) != key.id() {
+            return Err(StoreError::damaged(
+                &path,
+                format!("it is not the key that {RECORD} names"),
+            ));
+        }
+        Ok(key)
+    }
+
+    pub fn save_key(&self, key: &PrivateKey) -> Result<(), StoreError> {
+        files::write_private(&self.path.join(KEY), key.expose_pem().as_bytes())
+    }
+
+    pub fn save(&self, record: &Record) -> Result<(), StoreError> {
+        files::write_versioned(&self.path.join(RECORD), RECORD_VERSION, record)
+    }
+
+    /// Whether `on_change` has yet to succeed for the files that are in place.
+    pub fn hook_is_due(&self) -> bool {
+        self.path.join(HOOK_MARKER).exists()
+    }
+
+    pub fn set_hook_due(&self, is_due: bool) -> Result<(), StoreError> {
+        let path = self.path.join(HOOK_MARKER);
+        if is_due { files::write_private(&path, b"") } else { files::remove_if_present(&path) }
+    }
+
+    /// Lets a group reach the certificates inside, and nothing else.
+    pub fn let_through(&self, group: u32) -> Result<(), StoreError> {
+        let open = || {
+            std::os::unix::fs::chown(&self.path, None, Some(group))?;
+            let mode = fs::metadata(&self.path)?.mode();
+            fs::set_permissions(&self.path, Permissions::from_mode(mode | 0o010))
+        };
+        open().map_err(StoreError::io("give certs_group access to", &self.path))
+    }
+
+    /// Removes the node, and leaves any file that is not meshjoin's.
+    pub fn wipe(&self) -> Result<(), StoreError> {
+        CONTENTS.iter().try_for_each(|name| files::remove_if_present(&self.path.join(name)))?;
+        files::sync_folder(&self.path).map_err(StoreError::io("sync", &self.path))
+    }
+}
+
+fn create_private(path: &Path) -> Result<(), StoreError> {
+    if !path.exists() {
+        let parent = files::folder_of(path);
+        let create = || {
+            DirBuilder::new().recursive(true).mode(0o755).create(parent)?;
+            DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+            files::sync_folder(parent)
+        };
+        return create().map_err(StoreError::io("create", path));
+    }
+    let mode = fs::metadata(path).map_err(StoreError::io("read", path))?.mode() & 0o7777;
+    let is_ours = |name: &str| {
+        CONTENTS.contains(&name)
+            || [LOCK, "certs", "lost+found"].contains(&name)
+            || name.starts_with(".meshjoin-")
+    };
+    let mut entries = fs::read_dir(path).map_err(StoreError::io("read", path))?.flatten();
+    // Others may need to read a directory that holds their files too. Each of ours is private.
+    let private = match entries.all(|entry| is_ours(&entry.file_name().to_string_lossy())) {
+        true => mode & 0o710,
+        false if mode & 0o1000 != 0 => return Err(StoreError::Shared(path.into())),
+        false => mode & !0o022,
+    };
+    // A volume that belongs to root and is opened to a group cannot be changed by that group.
+    let is_owner = fs::metadata(path).is_ok_and(|it| it.uid() == nix::unistd::geteuid().as_raw());
+    if private != mode && (is_owner || mode & 0o002 != 0) {
+        fs::set_permissions(path, Permissions::from_mode(private))
+            .map_err(StoreError::io("make private", path))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,332 @@
+//! A region's signing state, and the rules by which it changes.
+
+mod ca;
+mod rollover;
+
+use std::{net::IpAddr, time::Duration};
+
+use ca::Ca;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Issuer, Leaf, Serial, Statement, TrustError, bundle::held::lasting_introductions, lineage,
+    profile, statement::order,
+};
+use crate::{
+    identity::{Blob, Identity, KeyId, Label, PrivateKey, PublicKey, Time, TrustMode},
+    wire::{Anchor, Introduction, Relation, StatementBody, Succession},
+};
+
+/// What a controller is, and how long what it signs lasts.
+#[derive(Clone, Debug)]
+pub struct Charter {
+    pub identity: Identity,
+    pub key: PrivateKey,
+    pub trust: TrustMode,
+    pub addresses: Vec<IpAddr>,
+    pub certificate_lifetime: Duration,
+    pub ca_lifetime: Duration,
+}
+
+/// What is fixed about a leaf before it is signed, and must be kept to revoke it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Terms {
+    pub serial: Serial,
+    pub ca: u32,
+    pub issued_at: Time,
+    pub not_after: Time,
+}
+
+impl Terms {
+    pub fn new(ca: u32, now: Time, lifetime: Duration) -> Self {
+        let issued_at = now.whole_seconds();
+        Self {
+            serial: Serial::random(),
+            ca,
+            issued_at,
+            not_after: (issued_at + lifetime).whole_seconds(),
+        }
+    }
+
+    pub fn of(leaf: &Leaf) -> Self {
+        let ca = match leaf.issuer {
+            Issuer::Ca(number) => number,
+            Issuer::Itself => 0,
+        };
+        Self { serial: leaf.serial, ca, issued_at: leaf.issued_at(), not_after: leaf.not_after }
+    }
+
+    /// Whether these are in the first third of their life, so that asking again gains nothing.
+    pub fn is_fresh(&self, now: Time) -> bool {
+        (self.issued_at..self.issued_at + self.not_after.since(self.issued_at) / 3).contains(&now)
+    }
+}
+
+/// A region's statement with the keys behind it. Each change returns a new value.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Authority {
+    statement: Statement,
+    /// Oldest first. Empty in direct trust.
+    cas: Vec<Ca>,
+    /// After a restore: the CAs whose leaves prove a membership that the ledger has lost.
+    readmits: Option<(u32, u32)>,
+}
+
+/// An authority in the middle of a change.
+struct Draft {
+    body: StatementBody,
+    cas: Vec<Ca>,
+    readmits: Option<(u32, u32)>,
+}
+
+impl Draft {
+    fn sign(mut self, charter: &Charter, now: Time) -> Result<Authority, TrustError> {
+        if !now.is_plausible() {
+            return Err(TrustError::ClockNotSet(now));
+        }
+        self.body.generation += 1;
+        self.body.issued_at = now;
+        if self.body.trust == TrustMode::RegionalCa {
+            let anchors = self.cas.iter().map(|ca| ca.anchor(&self.body, now));
+            self.body.anchors = anchors.collect::<Result<_, _>>()?;
+        }
+        let key = self.cas.last().map_or(&charter.key, |ca| &ca.key);
+        Ok(Authority {
+            statement: Statement::sign(self.body, key)?,
+            cas: self.cas,
+            readmits: self.readmits,
+        })
+    }
+
+    fn revoke(&mut self, key: KeyId, leaves: &[Terms], now: Time) {
+        self.body.revoked.insert(key);
+        for ca in &mut self.cas {
+            ca.revoke(leaves, now);
+        }
+    }
+}
+
+impl Authority {
+    /// Starts a new region.
+    pub fn found(charter: &Charter, now: Time) -> Result<Self, TrustError> {
+        let Identity { region, domain, .. } = charter.identity.clone();
+        let (key, cas, anchors) = match charter.trust {
+            TrustMode::RegionalCa => {
+                let ca = Ca::create(charter, 0, now, now)?;
+                (ca.key.public(), vec![ca], Vec::new())
+            }
+            TrustMode::Direct => {
+                (charter.key.public(), Vec::new(), vec![direct_anchor(charter, now)?])
+            }
+        };
+        let body = StatementBody {
+            domain,
+            region,
+            trust: charter.trust,
+            generation: 0,
+            issued_at: now,
+            lineage: vec![Succession { key, endorsement: Blob::default() }],
+            anchors,
+            renew_below: 0,
+            revoked: Default::default(),
+            introductions: Default::default(),
+        };
+        Draft { body, cas, readmits: None }.sign(charter, now)
+    }
+
+    fn draft(&self) -> Draft {
+        Draft { body: (*self.statement).clone(), cas: self.cas.clone(), readmits: self.readmits }
+    }
+
+    pub fn statement(&self) -> &Statement {
+        &self.statement
+    }
+
+    /// When the newest CA expires.
+    pub fn ca_not_after(&self) -> Option<Time> {
+        self.cas.last().map(|ca| ca.not_after)
+    }
+
+    fn issuing_ca(&self, now: Time) -> Option<&Ca> {
+        self.cas.iter().rev().find(|ca| ca.issues_from <= now && ca.is_usable(now))
+    }
+
+    /// The terms of a leaf issued now. None in direct trust, or until a clock jump is mended.
+    pub fn terms(&self, charter: &Charter, now: Time) -> Option<Terms> {
+        self.issuing_ca(now).map(|ca| ca.terms(charter, now))
+    }
+
+    pub(crate) fn sign_leaf(
+        &self,
+        identity: &Identity,
+        key: PublicKey,
+        addresses: &[IpAddr],
+        terms: &Terms,
+    ) -> Result<Blob, TrustError> {
+        let ca = self.cas.iter().find(|ca| ca.number == terms.ca);
+        let ca = ca.ok_or_else(|| TrustError::UnknownIssuer(identity.region.clone()))?;
+        ca.signer(&self.statement).sign_leaf(identity, key, addresses, terms)
+    }
+
+    /// What the controller's listener presents. It is from the newest CA even before that signs
+    /// for members, because a node that has heard of that CA accepts no older one.
+    pub fn listener_chain(&self, charter: &Charter, now: Time) -> Result<Vec<Blob>, TrustError> {
+        let Some(ca) = self.cas.last() else {
+            return Ok(self
+                .statement
+                .anchors
+                .last()
+                .map(|it| it.certificate.clone())
+                .into_iter()
+                .collect());
+        };
+        let leaf = self.own_leaf_under(ca, charter, now)?;
+        Ok(vec![leaf.der, ca.certificate.clone()])
+    }
+
+    /// The controller's leaf for other programs: `current` for as long as that will do.
+    pub fn own_leaf(
+        &self,
+        charter: &Charter,
+        current: Option<&Leaf>,
+        now: Time,
+    ) -> Result<Leaf, TrustError> {
+        let no_issuer = || TrustError::UnknownIssuer(self.statement.region.clone());
+        if charter.trust == TrustMode::Direct {
+            // Peers need time to pin a new leaf, so it waits a sixth of its life.
+            let leaves = self.direct_leaves()?;
+            let is_known = |leaf: &&Leaf| now >= leaf.issued_at() + leaf.lifetime() / 6;
+            return leaves.iter().rfind(is_known).or(leaves.first()).cloned().ok_or_else(no_issuer);
+        }
+        let will_do = |leaf: &&Leaf| {
+            !leaf.is_due(now)
+                && !self.statement.disowns(leaf)
+                && leaf.addresses == charter.addresses
+        };
+        match current.filter(will_do) {
+            Some(leaf) => Ok(leaf.clone()),
+            None => self.own_leaf_under(self.issuing_ca(now).ok_or_else(no_issuer)?, charter, now),
+        }
+    }
+
+    fn own_leaf_under(&self, ca: &Ca, charter: &Charter, now: Time) -> Result<Leaf, TrustError> {
+        if !now.is_plausible() {
+            return Err(TrustError::ClockNotSet(now));
+        }
+        let terms = ca.terms(charter, now);
+        Leaf::read(self.sign_leaf(
+            &charter.identity,
+            charter.key.public(),
+            &charter.addresses,
+            &terms,
+        )?)
+    }
+
+    fn direct_leaves(&self) -> Result<Vec<Leaf>, TrustError> {
+        self.statement.anchors.iter().map(|it| Leaf::read(it.certificate.clone())).collect()
+    }
+
+    /// Bars these keys for good, and lists their unexpired leaves in the CRLs.
+    pub fn revoke(
+        &self,
+        charter: &Charter,
+        keys: &[(KeyId, &[Terms])],
+        now: Time,
+    ) -> Result<Self, TrustError> {
+        let mut draft = self.draft();
+        for (key, leaves) in keys {
+            draft.revoke(*key, leaves, now);
+        }
+        draft.sign(charter, now)
+    }
+
+    /// Binds a region's name to a lineage, or with `None` frees it.
+    pub fn introduce(
+        &self,
+        charter: &Charter,
+        name: &Label,
+        introduction: Option<Introduction>,
+        now: Time,
+    ) -> Result<Self, TrustError> {
+        let mut draft = self.draft();
+        match introduction {
+            Some(introduction) => draft.body.introductions.insert(name.clone(), introduction),
+            None => draft.body.introductions.remove(name),
+        };
+        draft.sign(charter, now)
+    }
+
+    /// Notes that this state came from a backup.
+    pub fn restored(mut self) -> Self {
+        self.readmits = self.cas.first().zip(self.cas.last()).map(|(a, b)| (a.number, b.number));
+        self
+    }
+
+    /// Whether a leaf proves a membership that was granted after the restored backup was taken.
+    pub fn readmits(&self, leaf: &Leaf) -> bool {
+        let in_range = |(first, last)| matches!(leaf.issuer, Issuer::Ca(number) if (first..=last).contains(&number));
+        self.readmits.is_some_and(in_range) && self.statement.has_signed(leaf)
+    }
+
+    /// Takes in a statement that this region signed but has no memory of, as after a restore.
+    /// `leaves` gives what the ledger has issued to a key. Returns `None` if nothing is new.
+    pub fn absorb(
+        &self,
+        charter: &Charter,
+        shown: &Statement,
+        leaves: impl Fn(KeyId) -> Vec<Terms>,
+        now: Time,
+    ) -> Result<Option<Self>, TrustError> {
+        let own = &self.statement;
+        if !lineage::agree(&shown.lineage, &own.lineage) || shown.lineage.len() > own.lineage.len()
+        {
+            return Err(TrustError::Fork);
+        }
+        if !self.hears(shown) {
+            return Ok(None);
+        }
+        let mut draft = self.draft();
+        for key in shown.revoked.difference(&own.revoked) {
+            draft.revoke(*key, &leaves(*key), now);
+        }
+        for (name, lost) in lasting_introductions(shown) {
+            let holder = draft.body.introductions.get(name).map(|it| it.root);
+            if holder == Some(lost.root) || draft.body.revoked.contains(&lost.root) {
+                continue;
+            }
+            // The first binding of a name stands, so one made since the restore gives way.
+            draft.body.revoked.extend(holder);
+            draft.body.introductions.insert(name.clone(), *lost);
+        }
+        let is_unchanged = draft.body == **own;
+        if is_unchanged && (order(shown) < order(own) || shown == own) {
+            return Ok(None);
+        }
+        for ca in &mut draft.cas {
+            ca.adopt_crl(shown, now);
+        }
+        if shown.lineage.len() == own.lineage.len() {
+            draft.body.generation = own.generation.max(shown.generation).min(u64::MAX / 2);
+        }
+        draft.sign(charter, now).map(Some)
+    }
+
+    /// An older CA may be in a thief's hands. It is heard only if it was the newest at a restore.
+    fn hears(&self, shown: &Statement) -> bool {
+        let signer = shown.lineage.len() - 1;
+        signer + 1 == self.statement.lineage.len()
+            || self.readmits.is_some_and(|(_, last)| last as usize == signer)
+    }
+
+    /// The regions that this one has admitted or peers with, withdrawn ones included.
+    pub fn introduction(&self, name: &Label) -> Option<Introduction> {
+        self.statement.introductions.get(name).copied().filter(|it| it.relation != Relation::Parent)
+    }
+}
+
+fn direct_anchor(charter: &Charter, now: Time) -> Result<Anchor, TrustError> {
+    let terms = Terms::new(0, now, charter.certificate_lifetime);
+    let certificate =
+        profile::direct_leaf(&charter.identity, &charter.key, &charter.addresses, &terms)?;
+    Ok(Anchor { certificate, crl: None })
+}

@@ -1,0 +1,192 @@
+//! Strict reading of X.509: what leaves, CAs and CRLs have in common, and the CA profile.
+
+use x509_parser::{
+    certificate::X509Certificate,
+    extensions::{GeneralName, ParsedExtension, X509Extension},
+    oid_registry::{
+        OID_SIG_ECDSA_WITH_SHA256, OID_X509_COMMON_NAME, OID_X509_ORGANIZATION_NAME,
+        OID_X509_ORGANIZATIONAL_UNIT,
+    },
+    prelude::{ASN1Time, CertificateRevocationList, FromDer, X509Name, X509Version},
+};
+
+use super::{TrustError, profile::CA_NAME_PREFIX};
+use crate::identity::{Domain, Label, PublicKey, Time};
+
+const MAX_CERTIFICATE_LEN: usize = 4096;
+const KEY_CERT_SIGN_AND_CRL_SIGN: u16 = 0b110_0000;
+
+pub(super) fn require(holds: bool, fault: &'static str) -> Result<(), TrustError> {
+    holds.then_some(()).ok_or(TrustError::Profile(fault))
+}
+
+pub(super) fn parse(der: &[u8]) -> Result<X509Certificate<'_>, TrustError> {
+    require(der.len() <= MAX_CERTIFICATE_LEN, "it is too large")?;
+    match X509Certificate::from_der(der) {
+        Ok(([], certificate)) => Ok(certificate),
+        _ => Err(TrustError::Profile("it is not X.509")),
+    }
+}
+
+pub(super) fn key_of(certificate: &X509Certificate) -> Result<PublicKey, TrustError> {
+    let key = PublicKey::from_spki(certificate.public_key().raw);
+    key.map_err(|_| TrustError::Profile("its key is not P-256"))
+}
+
+/// The key in a certificate of which nothing else is believed.
+pub fn presented_key(der: &[u8]) -> Result<PublicKey, TrustError> {
+    key_of(&parse(der)?)
+}
+
+pub(super) fn time_of(time: ASN1Time) -> Time {
+    Time::from_seconds(time.timestamp().try_into().unwrap_or(0))
+}
+
+/// A name that is exactly O, OU and CN.
+#[derive(PartialEq)]
+pub(super) struct Subject<'a> {
+    pub domain: &'a str,
+    pub unit: &'a str,
+    pub name: &'a str,
+}
+
+impl<'a> Subject<'a> {
+    pub fn read(name: &'a X509Name<'a>) -> Result<Self, TrustError> {
+        let mut attributes = name.iter_attributes();
+        let mut next = |oid| {
+            let attribute = attributes.next().filter(|it| *it.attr_type() == oid)?;
+            attribute.as_str().ok()
+        };
+        let parts =
+            [OID_X509_ORGANIZATION_NAME, OID_X509_ORGANIZATIONAL_UNIT, OID_X509_COMMON_NAME];
+        match (parts.map(&mut next), attributes.next()) {
+            ([Some(domain), Some(unit), Some(name)], None) => Ok(Self { domain, unit, name }),
+            _ => Err(TrustError::Profile("a subject or issuer is not exactly O, OU and CN")),
+        }
+    }
+
+    /// The CA number, if this is the name of one of that region's CAs.
+    pub fn ca_number(&self, domain: &Domain, region: &Label) -> Option<u32> {
+        let number = self.name.strip_prefix(CA_NAME_PREFIX)?.parse().ok()?;
+        (self.domain == domain.as_str() && self.unit == region.as_str()).then_some(number)
+    }
+}
+
+/// The extensions that the profile allows. Any other, or any twice, is refused.
+#[derive(Default)]
+pub(super) struct Extensions<'a> {
+    pub names: &'a [GeneralName<'a>],
+    /// Whether it is a CA, and its path length.
+    pub basic: Option<(bool, Option<u32>)>,
+    pub key_usage: Option<u16>,
+    pub is_for_tls: Option<bool>,
+    pub constrained_to: Option<&'a str>,
+}
+
+impl<'a> Extensions<'a> {
+    pub fn read(certificate: &'a X509Certificate<'a>) -> Result<Self, TrustError> {
+        require(certificate.version() == X509Version::V3, "it is not version 3")?;
+        let algorithms = [&certificate.signature_algorithm, &certificate.signature];
+        let is_ecdsa = algorithms.iter().all(|it| it.algorithm == OID_SIG_ECDSA_WITH_SHA256);
+        require(is_ecdsa, "it is not signed with ECDSA and SHA-256")?;
+        require(certificate.extensions_map().is_ok(), "an extension appears twice")?;
+        let mut found = Self::default();
+        for extension in certificate.extensions() {
+            found.add(extension)?;
+        }
+        Ok(found)
+    }
+
+    fn add(&mut self, extension: &'a X509Extension<'a>) -> Result<(), TrustError> {
+        match extension.parsed_extension() {
+            ParsedExtension::SubjectKeyIdentifier(_)
+            | ParsedExtension::AuthorityKeyIdentifier(_) => {}
+            ParsedExtension::SubjectAlternativeName(san) => self.names = &san.general_names,
+            ParsedExtension::BasicConstraints(it) => {
+                self.basic = Some((it.ca, it.path_len_constraint))
+            }
+            ParsedExtension::KeyUsage(usage) => self.key_usage = Some(usage.flags),
+            ParsedExtension::ExtendedKeyUsage(it) => {
+                let more = [
+                    it.any,
+                    it.code_signing,
+                    it.email_protection,
+                    it.time_stamping,
+                    it.ocsp_signing,
+                ];
+                let only_tls = !more.contains(&true) && it.other.is_empty();
+                self.is_for_tls = Some(it.server_auth && it.client_auth && only_tls);
+            }
+            ParsedExtension::NameConstraints(it) => {
+                let permitted = it.permitted_subtrees.as_deref().unwrap_or_default();
+                self.constrained_to = match permitted.first().map(|subtree| &subtree.base) {
+                    Some(GeneralName::DNSName(name)) if permitted.len() == 1 => Some(name),
+                    _ => None,
+                };
+                let is_plain = extension.critical && it.excluded_subtrees.is_none();
+                require(
+                    is_plain && self.constrained_to.is_some(),
+                    "its name constraint is not one critical DNS name",
+                )?;
+            }
+            _ => return Err(TrustError::Profile("it has an extension outside the profile")),
+        }
+        Ok(())
+    }
+}
+
+/// A self-signed CA that can speak only for its own region.
+#[derive(Clone, Debug)]
+pub(super) struct CaCertificate {
+    pub number: u32,
+    pub key: PublicKey,
+}
+
+impl CaCertificate {
+    /// Also checks that `crl`, if given, is this CA's.
+    pub fn read(
+        der: &[u8],
+        crl: Option<&[u8]>,
+        domain: &Domain,
+        region: &Label,
+    ) -> Result<Self, TrustError> {
+        let certificate = parse(der)?;
+        let key = key_of(&certificate)?;
+        let number = Subject::read(certificate.subject())?.ca_number(domain, region);
+        let number = number.ok_or(TrustError::Profile("the CA is named for another region"))?;
+        let is_self_signed = certificate.issuer().as_raw() == certificate.subject().as_raw()
+            && key.signed(certificate.tbs_certificate.as_ref(), &certificate.signature_value.data);
+        require(is_self_signed, "the CA is not self-signed")?;
+
+        let trust_domain = format!("{region}.{domain}");
+        let extensions = Extensions::read(&certificate)?;
+        let signs_only_leaves = extensions.basic == Some((true, Some(0)))
+            && extensions.key_usage == Some(KEY_CERT_SIGN_AND_CRL_SIGN)
+            && extensions.is_for_tls.is_none();
+        require(signs_only_leaves, "the CA's usages are not those of the profile")?;
+        let is_confined = extensions.constrained_to == Some(&trust_domain)
+            && extensions.names == [GeneralName::URI(&format!("spiffe://{trust_domain}"))];
+        require(is_confined, "the CA is not confined to its region's names")?;
+
+        if let Some(crl) = crl {
+            require(is_crl_of(crl, certificate.subject(), key), "the CRL is not its CA's")?;
+        }
+        Ok(Self { number, key })
+    }
+}
+
+fn is_crl_of(der: &[u8], issuer: &X509Name, key: PublicKey) -> bool {
+    let Ok(([], crl)) = CertificateRevocationList::from_der(der) else {
+        return false;
+    };
+    let is_plain = |extension: &X509Extension| {
+        matches!(
+            extension.parsed_extension(),
+            ParsedExtension::AuthorityKeyIdentifier(_) | ParsedExtension::CRLNumber(_)
+        )
+    };
+    crl.issuer().as_raw() == issuer.as_raw()
+        && crl.extensions().iter().all(is_plain)
+        && crl.iter_revoked_certificates().all(|entry| entry.extensions().is_empty())
+        && key.signed(crl.tbs_cert_list.as_ref(), &crl.signature_value.data)
+}

@@ -1,0 +1,140 @@
+//! The frames between the TLS handshake and the link.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{DiscoveryNode, Fingerprint, Sealed, SignedStatement, Succession};
+use crate::identity::{Blob, Domain, HostPort, Label, Text, Time, TrustMode};
+
+/// The known text that starts every sealed request.
+pub const CHALLENGE: [u8; 16] = *b"meshjoin/1 proof";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Request {
+    /// Asks for the lineage that leads to the CA in the parent's chain.
+    Succession,
+    /// Directed discovery on the NETWORK tier.
+    NetworkQuery,
+    /// Directed discovery: the sealed challenge.
+    Query(Sealed),
+    /// The sealed challenge and an [`Application`].
+    Join(Sealed),
+    /// A member returns, with no secret.
+    Resume {
+        application: Application,
+        /// Its last leaf from this parent, for a ledger restored from before its join.
+        leaf: Option<Blob>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Response {
+    Succession(Vec<Succession>),
+    Node(DiscoveryNode),
+    /// A [`DiscoveryNode`] for a query, a [`Verdict`] for a join.
+    Sealed(Sealed),
+    /// The challenge did not open. It does not say why.
+    Denied,
+    /// The answer to `Resume`.
+    Verdict(Verdict),
+}
+
+/// What a joiner says about itself. The parent decides what of it counts.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Application {
+    pub name: Label,
+    /// False for a name from the host name, which the parent may vary.
+    pub name_is_explicit: bool,
+    /// Random for each process, to tell a reconnect from a clone.
+    pub instance: u64,
+    pub heartbeat_ms: u32,
+    /// Whether [`Credentials`] follow in the next frame, as they must from a controller.
+    pub is_controller: bool,
+}
+
+/// Shows which region a joining controller runs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Credentials {
+    pub statement: Arc<SignedStatement>,
+}
+
+pub type Verdict = Result<Admission, Refusal>;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Admission {
+    pub name: Label,
+    /// A new leaf: on a join with a regional CA.
+    pub leaf: Option<Blob>,
+    /// The parent's own statement.
+    pub statement: Arc<SignedStatement>,
+    /// What else the parent holds, so that neither side sends what the other has.
+    pub holds: Vec<(Label, Fingerprint)>,
+    pub advertised: Vec<HostPort>,
+    pub clock: Time,
+    pub heartbeat_ms: u32,
+    /// For the leaves that a member makes itself in direct trust.
+    pub certificate_lifetime_s: u64,
+    /// Where the member's channels are: none for the link itself, else the NATS port.
+    pub broker_port: Option<u16>,
+}
+
+/// Why a parent turns a node away. The text is for the operator of that node.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
+#[non_exhaustive]
+pub enum Refusal {
+    #[error("the token has expired; make another with `meshjoin token create`")]
+    TokenExpired,
+    #[error("the token is spent; make another with `meshjoin token create`")]
+    TokenSpent,
+    #[error("the token is only for the name {0}; use that name or another token")]
+    TokenBound(Label),
+    #[error(
+        "the name {0} is taken; choose another, or if this machine replaces it run `meshjoin forget {0}` on the controller"
+    )]
+    NameTaken(Label),
+    #[error("the name {0} is reserved by the controller; choose another")]
+    NameReserved(Label),
+    #[error(
+        "the region name {0} has another owner; choose another, or if this region replaces it run `meshjoin forget --region {0}` on its global"
+    )]
+    RegionTaken(Label),
+    #[error("this node is revoked; to join as a new node run `meshjoin reset --yes`")]
+    Revoked,
+    #[error("{0} is waiting for approval; run `meshjoin approve {0}` on the controller")]
+    Pending(Label),
+    #[error("the controller has no record of this node; give it a join secret to enroll again")]
+    UnknownMember,
+    #[error(
+        "another machine is online with this node's key, as from a cloned disk; run `meshjoin reset --yes` on the copy"
+    )]
+    Duplicate,
+    #[error(
+        "that mesh has the domain {domain} and {trust} trust; every controller of a mesh needs the same"
+    )]
+    OtherKindOfMesh { domain: Domain, trust: TrustMode },
+    #[error("the controller does not accept this node: {0}")]
+    Invalid(Text),
+    #[error("the controller asks to try later: {0}")]
+    TryLater(Text),
+}
+
+impl Refusal {
+    /// A fixed word for audit entries and metrics.
+    pub fn reason(&self) -> &'static str {
+        match self {
+            Self::TokenExpired => "token_expired",
+            Self::TokenSpent => "token_spent",
+            Self::TokenBound(_) => "token_bound",
+            Self::NameTaken(_) | Self::NameReserved(_) => "name_taken",
+            Self::RegionTaken(_) => "region_taken",
+            Self::Revoked => "revoked",
+            Self::Pending(_) => "pending",
+            Self::UnknownMember => "unknown_member",
+            Self::Duplicate => "duplicate",
+            Self::OtherKindOfMesh { .. } => "other_mesh",
+            Self::Invalid(_) => "invalid",
+            Self::TryLater(_) => "try_later",
+        }
+    }
+}

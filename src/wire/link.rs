@@ -1,0 +1,90 @@
+//! The frames of an established link.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Fingerprint, Refusal, SignedStatement};
+use crate::identity::{Blob, KeyId, Label, Text, Tier, Time, word_enum};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Frame {
+    /// The child's heartbeat, or the parent's check for a clone.
+    Ping {
+        latency_us: u32,
+    },
+    Pong {
+        clock: Time,
+    },
+    /// What the sender holds. The answer is one `Trust` with what differs, even if empty.
+    Holds(Vec<(Label, Fingerprint)>),
+    Trust {
+        statements: Vec<Arc<SignedStatement>>,
+        is_answer: bool,
+    },
+    /// Asks for a new leaf. In direct trust it carries the leaf that the child made.
+    Renew(Option<Blob>),
+    Renewed(Result<Blob, Refusal>),
+    /// The parent ends the link.
+    Dismissed(Refusal),
+    /// From a global to one of its regions.
+    Ask {
+        id: u64,
+        question: Question,
+    },
+    Answer {
+        id: u64,
+        answer: Answer,
+    },
+    /// A piece of a message for the broker, small enough that other frames can pass it.
+    Mail {
+        piece: Blob,
+        is_last: bool,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Question {
+    Members,
+    Revoke {
+        name: Label,
+        free_name: bool,
+        /// How long ago the operator asked. A node that took the name since is spared.
+        age_ms: u64,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Answer {
+    Members(Vec<Member>),
+    Revoked(Revocation),
+    /// Asking again would not help.
+    Refused(Text),
+    TryLater(Text),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Revocation {
+    pub id: KeyId,
+    /// Whether the secret that it joined with still admits new nodes.
+    pub secret_is_live: bool,
+}
+
+word_enum! {
+    MemberState { Online = "online", Offline = "offline", Pending = "pending", Revoked = "revoked" }
+}
+
+/// One line of `meshjoin members`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Member {
+    pub name: Label,
+    pub region: Label,
+    pub tier: Tier,
+    pub id: KeyId,
+    pub state: MemberState,
+    pub address: Text,
+    pub last_seen: Time,
+    /// When its newest certificate expires.
+    pub not_after: Option<Time>,
+    pub latency_ms: Option<f32>,
+}
