@@ -117,6 +117,10 @@ impl Config {
         self.certs_dir.clone().unwrap_or_else(|| self.state_dir.join("certs"))
     }
 
+    pub fn listen_address(&self) -> SocketAddr {
+        self.listen.unwrap_or((std::net::Ipv6Addr::UNSPECIFIED, DEFAULT_PORT).into())
+    }
+
     /// The secret that this node joins its parent with.
     pub fn join_secret(&self) -> Option<&Secret> {
         self.secrets.get(self.role().joins_on())

@@ -158,6 +158,7 @@ impl Settings {
             roster_dns_server: self.words("roster_dns_server", |text| socket_address(text, 53))?,
             tailscale: selects.then_some(tailscale),
             roster_poll: self.one("roster_poll", duration)?,
+            has_custom: false,
         })
     }
 }

@@ -18,6 +18,7 @@ pub enum Origin {
     Flag,
 }
 
+#[derive(Clone)]
 pub(super) struct Given {
     pub setting: &'static Setting,
     pub values: Zeroizing<Vec<String>>,
@@ -38,12 +39,18 @@ impl Given {
 }
 
 /// Add the file, then the environment, then the flags: what comes later wins.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Settings(pub(super) BTreeMap<&'static str, Given>);
 
 impl Settings {
     pub fn set(&mut self, setting: &'static Setting, values: Vec<String>, origin: Origin) {
         self.0.insert(setting.key, Given { setting, values: values.into(), origin });
+    }
+
+    pub fn without_secrets(&self) -> Self {
+        let mut rest = self.clone();
+        rest.0.retain(|key, _| !key.starts_with("discovery_secret"));
+        rest
     }
 
     /// The text of a setting and where it came from. Never a secret's.

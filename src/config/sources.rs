@@ -15,11 +15,14 @@ pub struct Sources {
     pub tailscale: Option<Tailscale>,
     /// Overrides each source's own interval.
     pub roster_poll: Option<Duration>,
+    /// Whether the program that embeds the node has added a source of its own.
+    pub has_custom: bool,
 }
 
 impl Sources {
     pub fn any(&self) -> bool {
-        self.roster_file.is_some()
+        self.has_custom
+            || self.roster_file.is_some()
             || self.roster_url.is_some()
             || self.roster_dns.is_some()
             || self.tailscale.is_some()

@@ -35,6 +35,17 @@ pub struct Sighting {
     pub latency_ms: f32,
 }
 
+impl Sighting {
+    pub fn new(node: DiscoveryNode, latency: std::time::Duration) -> Self {
+        Self { node, latency_ms: latency.as_micros() as f32 / 1000.0 }
+    }
+
+    /// Whether it answered under a secret, and not merely on the NETWORK tier.
+    pub fn is_sealed(&self) -> bool {
+        self.node.members.is_some()
+    }
+}
+
 pub type SourceError = Box<dyn std::error::Error + Send + Sync>;
 
 /// Somewhere that candidates come from.

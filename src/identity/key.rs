@@ -137,6 +137,23 @@ impl fmt::Debug for PrivateKey {
     }
 }
 
+/// `PrivateKey` has no serde of its own, so that writing one out is always deliberate.
+pub(crate) mod key_as_pem {
+    use serde::{Deserialize, Deserializer, Serializer, de};
+    use zeroize::Zeroizing;
+
+    use super::PrivateKey;
+
+    pub fn serialize<S: Serializer>(key: &PrivateKey, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&key.expose_pem())
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<PrivateKey, D::Error> {
+        let pem = Zeroizing::new(String::deserialize(deserializer)?);
+        PrivateKey::from_pem(&pem).map_err(de::Error::custom)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -14,6 +14,7 @@ pub use address::{AddressError, DEFAULT_PORT, HostPort};
 pub use bytes::Blob;
 pub(crate) use bytes::byte_id;
 pub use holder::{ExpectedIdentity, Holder, Identity};
+pub(crate) use key::key_as_pem;
 pub use key::{KeyError, KeyId, PrivateKey, PublicKey};
 pub use name::{Domain, FullName, Label, NameError, Target};
 pub(crate) use role::word_enum;

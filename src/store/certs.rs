@@ -11,8 +11,11 @@ use std::{
 use pem::{EncodeConfig, LineEnding, Pem};
 use zeroize::Zeroizing;
 
-use super::{Holdings, StoreError, files};
-use crate::identity::{Blob, Label};
+use super::{Holdings, Record, StoreError, files};
+use crate::{
+    identity::{Blob, Label},
+    trust::{Issuer, Leaf},
+};
 
 const KEY: &str = "key.pem";
 const CERT: &str = "cert.pem";
@@ -34,8 +37,7 @@ fn pem(label: &str, der: &[u8]) -> String {
 
 impl CertFiles {
     /// `None` until the node has a certificate.
-    pub fn of(holdings: &Holdings) -> Option<Self> {
-        let record = holdings.record();
+    pub fn of(record: &Record, holdings: &Holdings) -> Option<Self> {
         let (bundle, leaf) = record.bundle.as_ref().zip(record.leaf.as_ref())?;
         let (mut anchors, mut crl) = (BTreeMap::<Label, Vec<Blob>>::new(), String::new());
         for statement in bundle.trusted().map(|held| &held.statement) {
@@ -46,7 +48,7 @@ impl CertFiles {
             );
         }
         let home = anchors.entry(bundle.home().statement.region.clone()).or_default();
-        if leaf.issuer == crate::trust::Issuer::Itself && !home.contains(&leaf.der) {
+        if leaf.issuer == Issuer::Itself && !home.contains(&leaf.der) {
             home.push(leaf.der.clone());
         }
         let pins = holdings.pins();
@@ -78,7 +80,7 @@ impl CertsDir {
     pub fn write(
         &self,
         wanted: &CertFiles,
-        before_change: impl FnOnce() -> Result<(), StoreError>,
+        before_change: impl FnOnce(),
     ) -> Result<bool, StoreError> {
         let regions = self.path.join(REGIONS);
         for folder in [&self.path, &regions] {
@@ -112,7 +114,7 @@ impl CertsDir {
         if staged.is_empty() && gone.is_empty() {
             return Ok(false);
         }
-        before_change()?;
+        before_change();
         for (file, path) in staged {
             file.persist(path).map_err(|error| StoreError::io("replace", path)(error.error))?;
         }
@@ -123,16 +125,17 @@ impl CertsDir {
         Ok(true)
     }
 
-    /// Refuses a directory whose `key.pem` is someone else's, which a write would destroy.
+    /// Refuses a directory that holds another program's key or certificate under our names.
     pub fn claim(&self, key_pem: &str) -> Result<(), StoreError> {
-        let path = self.path.join(KEY);
-        let is_foreign = |held: Vec<u8>| {
-            let held = Zeroizing::new(held);
-            pem::parse(&*held).is_ok() && *held != key_pem.as_bytes()
-        };
-        match files::read_if_present(&path)?.is_some_and(is_foreign) {
-            true => Err(StoreError::ForeignKey(path)),
-            false => Ok(()),
+        let read = |name| fs::read(self.path.join(name)).ok().map(Zeroizing::new);
+        let has_our_key = read(KEY).is_some_and(|held| *held == key_pem.as_bytes());
+        let block = |name| pem::parse(&*read(name)?).ok();
+        let has_our_leaf = block(CERT).is_some_and(|it| Leaf::read(it.contents().into()).is_ok());
+        match [KEY, CERT].into_iter().find(|name| block(name).is_some()) {
+            Some(name) if !has_our_key && !has_our_leaf => {
+                Err(StoreError::Foreign(self.path.join(name)))
+            }
+            _ => Ok(()),
         }
     }
 

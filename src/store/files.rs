@@ -21,8 +21,9 @@ pub(super) fn stage(
     mode: u32,
     group: Option<u32>,
 ) -> io::Result<NamedTempFile> {
-    let mut file =
-        tempfile::Builder::new().prefix(TEMPORARY_PREFIX).tempfile_in(folder_of(path))?;
+    // Without the temporary name, the same fault gives the same message every time.
+    let file = tempfile::Builder::new().prefix(TEMPORARY_PREFIX).tempfile_in(folder_of(path));
+    let mut file = file.map_err(|error| error.kind())?;
     if group.is_some() {
         fchown(file.as_file(), None, group)?;
     }

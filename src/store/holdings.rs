@@ -65,11 +65,20 @@ impl Holdings {
 
     pub fn pin(&self, key: KeyId, leaves: Vec<Blob>) {
         self.pins.write().set(key, leaves);
+        self.touch();
+    }
+
+    /// Has the files checked again.
+    pub fn touch(&self) {
         self.revision.send_modify(|revision| *revision += 1);
     }
 
     pub fn revisions(&self) -> watch::Receiver<u64> {
         self.revision.subscribe()
+    }
+
+    pub fn is_saved(&self, revision: u64) -> bool {
+        *self.saved.borrow() >= revision
     }
 
     pub fn mark_saved(&self, revision: u64) {

@@ -1,5 +1,6 @@
 //! What a node keeps: its state directory, the files for other programs, and a controller's ledger.
 
+mod backup;
 mod certs;
 mod files;
 mod holdings;
@@ -12,6 +13,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+pub use backup::{Backup, BackupError};
 pub use certs::{CertFiles, CertsDir};
 pub use files::{read_versioned, write_private, write_versioned};
 pub use holdings::Holdings;
@@ -34,8 +36,10 @@ pub enum StoreError {
     Damaged { path: PathBuf, fault: String },
     #[error("{path} has format {found}, and this meshjoin reads up to {known}; upgrade meshjoin")]
     Newer { path: PathBuf, found: u64, known: u64 },
-    #[error("{0} holds a key that is not this node's; move it away, or choose another certs_dir")]
-    ForeignKey(PathBuf),
+    #[error(
+        "{0} belongs to another program and would be overwritten; move it away, or choose another certs_dir"
+    )]
+    Foreign(PathBuf),
     #[error("{0} is shared with other users; give meshjoin a directory of its own")]
     Shared(PathBuf),
 }

@@ -19,6 +19,9 @@ pub struct Record {
     pub leaf: Option<Leaf>,
     /// One at most, except on a global, where they are the peers that it dials.
     pub parents: Vec<Parent>,
+    /// Where copies of the key are, for `reset`, if that is outside the state directory.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub certs_dir: Option<std::path::PathBuf>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

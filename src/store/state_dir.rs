@@ -40,7 +40,10 @@ impl StateDir {
         let lock = options.write(true).create(true).truncate(false).mode(0o600).open(&lock_path);
         let lock = lock.map_err(StoreError::io("open", &lock_path))?;
         match lock.try_lock() {
-            Ok(()) => files::sweep(&path).map(|()| Self { path, _lock: lock }),
+            Ok(()) => {
+                [&path, &path.join(ROSTERS)].into_iter().try_for_each(|it| files::sweep(it))?;
+                Ok(Self { path, _lock: lock })
+            }
             Err(TryLockError::WouldBlock) => Err(StoreError::Locked(path)),
             Err(TryLockError::Error(error)) => Err(StoreError::io("lock", &lock_path)(error)),
         }

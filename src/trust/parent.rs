@@ -11,7 +11,9 @@ use crate::{
 /// How a parent's certificates fail what a node knows.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ParentMismatch {
-    #[error("{0}; check that the address is a meshjoin controller's")]
+    #[error(
+        "{0}; check that the address is a meshjoin controller's, and that any relay on the way uses TCP pass-through and does not end TLS"
+    )]
     Invalid(#[from] TrustError),
     #[error("it presented a member's certificate, not a controller's; check the address")]
     NotController,
@@ -27,6 +29,10 @@ pub enum ParentMismatch {
         "its CA is older than one that this node has seen, or forks from it; restore the controller from a backup taken after its last CA rollover"
     )]
     SteppedBack,
+    #[error("it did not prove the secret in return; find out who answers at that address")]
+    NoProof,
+    #[error("it is a second claimant to the region {0}; give one of the two another name")]
+    SecondClaimant(crate::identity::Label),
     #[error("its key is revoked; find out who runs it")]
     Revoked,
 }
@@ -61,6 +67,10 @@ impl ParentChain {
             return Err(unsigned().into());
         }
         Ok(Self { leaf, signer, number })
+    }
+
+    pub fn signer(&self) -> PublicKey {
+        self.signer
     }
 
     pub fn trust(&self) -> TrustMode {

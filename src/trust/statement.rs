@@ -20,6 +20,7 @@ const MAX_BYTES: usize = 8 * 1024 * 1024;
 pub struct Statement {
     signed: Arc<SignedStatement>,
     digest: [u8; 32],
+    size: usize,
     root: KeyId,
     newest: PublicKey,
     /// The number of the CA in each anchor.
@@ -60,7 +61,14 @@ impl Statement {
                 .map(|()| Vec::new())?,
         };
         let (root, newest) = (first.key.id(), last.key);
-        Ok(Self { digest: Sha256::digest(transcript).into(), root, newest, ca_numbers, signed })
+        Ok(Self {
+            size: transcript.len(),
+            digest: Sha256::digest(transcript).into(),
+            root,
+            newest,
+            ca_numbers,
+            signed,
+        })
     }
 
     pub fn signed(&self) -> &Arc<SignedStatement> {
@@ -69,6 +77,11 @@ impl Statement {
 
     pub fn digest(&self) -> &[u8] {
         &self.digest
+    }
+
+    /// About as many bytes as it takes on the wire.
+    pub fn size(&self) -> usize {
+        self.size
     }
 
     /// The first key of the lineage. With the name, it says which region this is.

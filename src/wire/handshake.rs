@@ -66,9 +66,9 @@ pub struct Admission {
     pub name: Label,
     /// A new leaf: on a join with a regional CA.
     pub leaf: Option<Blob>,
-    /// The parent's own statement.
-    pub statement: Arc<SignedStatement>,
-    /// What else the parent holds, so that neither side sends what the other has.
+    /// The parent's own statement: on a join.
+    pub statement: Option<Arc<SignedStatement>>,
+    /// What the parent holds, so that neither side sends what the other has.
     pub holds: Vec<(Label, Fingerprint)>,
     pub advertised: Vec<HostPort>,
     pub clock: Time,

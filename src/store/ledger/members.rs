@@ -19,6 +19,9 @@ word_enum! {
 pub struct IssuedLeaf {
     #[serde(flatten)]
     pub terms: Terms,
+    /// Its key, if that is not the row's: another controller of the same region.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub holder: Option<KeyId>,
     /// In direct trust, the leaf itself.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pinned: Option<Blob>,
@@ -46,6 +49,31 @@ pub struct MemberRow {
 }
 
 impl MemberRow {
+    /// An approved member that holds its name and has no leaf yet.
+    pub fn new(
+        id: KeyId,
+        name: Label,
+        tier: Tier,
+        root: Option<KeyId>,
+        address: Text,
+        now: Time,
+    ) -> Self {
+        let (standing, leaves) = (Standing::Approved, Vec::new());
+        Self {
+            id,
+            name,
+            holds_name: true,
+            tier,
+            root,
+            standing,
+            secret: None,
+            address,
+            joined_at: now,
+            last_seen: now,
+            leaves,
+        }
+    }
+
     fn read(row: &mut Row) -> Result<Self, LedgerError> {
         Ok(Self {
             id: row.key()?,
@@ -144,6 +172,7 @@ impl Txn<'_> {
             to_json(&row.leaves),
         ];
         self.execute(sql, values)?;
+        self.effects.members_changed = true;
         let counted = u32::from(before.is_some_and(MemberRow::counts));
         self.books.members = (self.books.members + u32::from(row.counts())).saturating_sub(counted);
         if row.pins() != before.map(MemberRow::pins).unwrap_or_default() {

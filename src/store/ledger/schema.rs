@@ -36,4 +36,4 @@ tables! {
          free_name INTEGER NOT NULL, at INTEGER NOT NULL";
 }
 
-pub const INDEXES: &[&str] = &[];
+pub const INDEXES: &[&str] = &["CREATE INDEX lapsed_members ON members (name) WHERE claim IS NULL"];

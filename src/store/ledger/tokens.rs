@@ -63,6 +63,15 @@ impl Txn<'_> {
         self.number("SELECT used FROM token_uses WHERE id = ?1", super::params![id])
     }
 
+    pub fn all_token_uses(
+        &mut self,
+    ) -> Result<std::collections::HashMap<SecretId, u64>, LedgerError> {
+        let uses = self.select("SELECT * FROM token_uses", &[], |row| {
+            Ok((SecretId(row.array()?), row.number()?))
+        })?;
+        Ok(uses.into_iter().collect())
+    }
+
     pub fn spend_token(&mut self, id: SecretId) -> Result<(), LedgerError> {
         let sql = "INSERT INTO token_uses VALUES (?1, 1) ON CONFLICT (id) DO UPDATE SET used = token_uses.used + 1";
         self.execute(sql, super::params![id])

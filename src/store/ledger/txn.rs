@@ -27,6 +27,7 @@ pub struct Books {
 #[derive(Debug, Default)]
 pub struct Effects {
     pub books_changed: bool,
+    pub members_changed: bool,
     pub(super) erased_key: bool,
     /// In direct trust: the leaves that each of these keys is now pinned with.
     pub pins: Vec<(KeyId, Vec<Blob>)>,

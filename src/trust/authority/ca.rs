@@ -7,7 +7,7 @@ use x509_parser::prelude::{CertificateRevocationList, FromDer};
 
 use super::{Charter, Terms};
 use crate::{
-    identity::{Blob, Identity, PrivateKey, Time},
+    identity::{Blob, Identity, PrivateKey, Time, key_as_pem},
     trust::{
         Serial, Statement, TrustError,
         profile::{BACKDATE, SigningCa},
@@ -108,22 +108,5 @@ impl Ca {
         let revoked = self.revoked.iter().map(|(serial, leaf)| (*serial, leaf.at));
         let crl = self.signer(body).crl(body.generation, revoked, now, self.not_after)?;
         Ok(Anchor { certificate: self.certificate.clone(), crl: Some(crl) })
-    }
-}
-
-/// `PrivateKey` has no serde of its own, so that only the ledger can write one.
-mod key_as_pem {
-    use serde::{Deserialize, Deserializer, Serializer, de};
-    use zeroize::Zeroizing;
-
-    use crate::identity::PrivateKey;
-
-    pub fn serialize<S: Serializer>(key: &PrivateKey, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(&key.expose_pem())
-    }
-
-    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<PrivateKey, D::Error> {
-        let pem = Zeroizing::new(String::deserialize(deserializer)?);
-        PrivateKey::from_pem(&pem).map_err(de::Error::custom)
     }
 }

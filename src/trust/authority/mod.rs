@@ -70,6 +70,8 @@ pub struct Authority {
     cas: Vec<Ca>,
     /// After a restore: the CAs whose leaves prove a membership that the ledger has lost.
     readmits: Option<(u32, u32)>,
+    /// The newest CA in the last backup, and when that was taken.
+    last_backup: Option<(usize, Time)>,
 }
 
 /// An authority in the middle of a change.
@@ -77,6 +79,7 @@ struct Draft {
     body: StatementBody,
     cas: Vec<Ca>,
     readmits: Option<(u32, u32)>,
+    last_backup: Option<(usize, Time)>,
 }
 
 impl Draft {
@@ -91,10 +94,12 @@ impl Draft {
             self.body.anchors = anchors.collect::<Result<_, _>>()?;
         }
         let key = self.cas.last().map_or(&charter.key, |ca| &ca.key);
+        let statement = Statement::sign(self.body, key)?;
         Ok(Authority {
-            statement: Statement::sign(self.body, key)?,
+            statement,
             cas: self.cas,
             readmits: self.readmits,
+            last_backup: self.last_backup,
         })
     }
 
@@ -131,15 +136,24 @@ impl Authority {
             revoked: Default::default(),
             introductions: Default::default(),
         };
-        Draft { body, cas, readmits: None }.sign(charter, now)
+        Draft { body, cas, readmits: None, last_backup: None }.sign(charter, now)
     }
 
     fn draft(&self) -> Draft {
-        Draft { body: (*self.statement).clone(), cas: self.cas.clone(), readmits: self.readmits }
+        Draft {
+            body: (*self.statement).clone(),
+            cas: self.cas.clone(),
+            readmits: self.readmits,
+            last_backup: self.last_backup,
+        }
     }
 
     pub fn statement(&self) -> &Statement {
         &self.statement
+    }
+
+    pub fn newest_ca(&self) -> usize {
+        self.statement.lineage.len() - 1
     }
 
     /// When the newest CA expires.
@@ -256,10 +270,22 @@ impl Authority {
         draft.sign(charter, now)
     }
 
+    pub fn last_backup(&self) -> Option<(usize, Time)> {
+        self.last_backup
+    }
+
+    pub fn backed_up(self, newest_ca: usize, at: Time) -> Self {
+        Self { last_backup: Some((newest_ca, at)), ..self }
+    }
+
     /// Notes that this state came from a backup.
     pub fn restored(mut self) -> Self {
         self.readmits = self.cas.first().zip(self.cas.last()).map(|(a, b)| (a.number, b.number));
         self
+    }
+
+    pub fn was_restored(&self) -> bool {
+        self.readmits.is_some()
     }
 
     /// Whether a leaf proves a membership that was granted after the restored backup was taken.

@@ -1,0 +1,80 @@
+//! A command's end of the control socket.
+
+use std::{
+    io::ErrorKind,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use serde::de::DeserializeOwned;
+use tokio::{
+    net::UnixStream,
+    time::{Instant, sleep, timeout},
+};
+
+use super::{Channel, Failure, Request, socket::SocketPath};
+
+/// A script may run a command right after it has started the node.
+const START_GRACE: Duration = Duration::from_secs(2);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
+
+pub struct Client {
+    state_dir: PathBuf,
+}
+
+impl Client {
+    pub fn new(state_dir: &Path) -> Self {
+        Self { state_dir: state_dir.into() }
+    }
+
+    /// Sends a request, unless no node is running.
+    pub async fn try_open(&self, request: &Request) -> Result<Option<Channel>, Failure> {
+        let connect = async { UnixStream::connect(&SocketPath::new(&self.state_dir)?.path).await };
+        let mut channel = match connect.await {
+            Ok(stream) => Channel::new(stream, usize::MAX),
+            Err(error)
+                if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) =>
+            {
+                return Ok(None);
+            }
+            Err(error) => {
+                let place = self.state_dir.display();
+                return Err(Failure::new(
+                    1,
+                    format!(
+                        "cannot reach the node in {place}: {error}; run this as the node's user, or as root"
+                    ),
+                ));
+            }
+        };
+        channel.send(request).await?;
+        Ok(Some(channel))
+    }
+
+    pub async fn open(&self, request: &Request) -> Result<Channel, Failure> {
+        let deadline = Instant::now() + START_GRACE;
+        while Instant::now() < deadline {
+            if let Some(channel) = self.try_open(request).await? {
+                return Ok(channel);
+            }
+            sleep(Duration::from_millis(50)).await;
+        }
+        Err(Failure::new(1, self.not_running()))
+    }
+
+    pub async fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<T, Failure> {
+        Self::answer(&mut self.open(request).await?).await
+    }
+
+    pub async fn answer<T: DeserializeOwned>(channel: &mut Channel) -> Result<T, Failure> {
+        let silent = |_| Failure::new(1, "the node has not answered for 30s; check its log");
+        timeout(ANSWER_TIMEOUT, channel.recv()).await.map_err(silent)?
+    }
+
+    pub fn not_running(&self) -> String {
+        format!(
+            "no node is running in {}; start it with `meshjoin run`, or pass its --state-dir",
+            self.state_dir.display()
+        )
+    }
+}

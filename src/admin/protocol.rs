@@ -1,0 +1,116 @@
+//! The control socket's messages: one JSON value a line. It is private, and may change freely.
+
+use std::time::Duration;
+
+use futures_util::{SinkExt, StreamExt};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use tokio::net::UnixStream;
+use tokio_util::codec::{Framed, LinesCodec};
+
+use crate::{
+    enroll::operator::TokenRequest,
+    identity::{Blob, Label, SecretId, Target, Tier},
+};
+
+/// No `Debug`: a request can hold a key.
+#[derive(Serialize, Deserialize)]
+pub enum Request {
+    Status,
+    Join {
+        timeout: Duration,
+    },
+    Watch,
+    Members {
+        region: Option<Label>,
+    },
+    TokenShow {
+        tier: Tier,
+    },
+    TokenCreate(TokenRequest),
+    TokenList,
+    TokenRevoke {
+        id: SecretId,
+    },
+    TokenRotate {
+        tier: Tier,
+    },
+    Approve {
+        name: Target,
+    },
+    Revoke {
+        name: Target,
+        free_name: bool,
+    },
+    RevokeRegion {
+        region: Label,
+        free_name: bool,
+    },
+    CaRotate {
+        at_once: bool,
+    },
+    Audit {
+        name: Option<Target>,
+        limit: u64,
+    },
+    /// The node sends the file, and records the backup once the client says that it is stored.
+    Backup {
+        key: Blob,
+    },
+}
+
+/// A command's error, with its exit code.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct Failure {
+    pub code: u8,
+    pub message: String,
+}
+
+impl Failure {
+    pub fn new(code: u8, message: impl ToString) -> Self {
+        Self { code, message: message.to_string() }
+    }
+}
+
+/// One end of a control connection. Each line holds a value or a [`Failure`].
+pub struct Channel(Framed<UnixStream, LinesCodec>);
+
+impl Channel {
+    pub(super) fn new(stream: UnixStream, line_limit: usize) -> Self {
+        Self(Framed::new(stream, LinesCodec::new_with_max_length(line_limit)))
+    }
+
+    pub async fn send<T: Serialize>(&mut self, value: &T) -> Result<(), Failure> {
+        self.write(Ok(value)).await
+    }
+
+    pub(super) async fn write<T: Serialize>(
+        &mut self,
+        line: Result<&T, &Failure>,
+    ) -> Result<(), Failure> {
+        let json = serde_json::to_string(&line).map_err(broken)?;
+        self.0.send(json).await.map_err(broken)
+    }
+
+    /// Cancelling loses nothing.
+    pub async fn recv<T: DeserializeOwned>(&mut self) -> Result<T, Failure> {
+        self.try_recv().await.unwrap_or_else(|| Err(broken("the connection closed")))
+    }
+
+    /// `None` if the other end has gone.
+    pub async fn try_recv<T: DeserializeOwned>(&mut self) -> Option<Result<T, Failure>> {
+        let line = self.0.next().await?.ok()?;
+        let other_version =
+            |_| Failure::new(1, "the running node is another version of meshjoin; restart it");
+        Some(serde_json::from_str(&line).map_err(other_version).flatten())
+    }
+}
+
+fn broken(error: impl std::fmt::Display) -> Failure {
+    Failure::new(
+        1,
+        format!(
+            "the node did not finish its answer ({error}); check that it still runs, and try again"
+        ),
+    )
+}

@@ -1,0 +1,36 @@
+//! `meshjoin audit`
+
+use super::{
+    Environment, Outcome,
+    output::{self, or_dash},
+};
+use crate::{admin::Request, identity::Target, store::ledger::AuditEntry};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Only the entries about this member
+    #[arg(value_name = "NAME")]
+    member: Option<Target>,
+    /// Only the last so many entries
+    #[arg(long, value_name = "N")]
+    limit: Option<u64>,
+}
+
+pub fn run(environment: &Environment, args: Args) -> Outcome {
+    let entries: Vec<AuditEntry> = environment
+        .ask(&Request::Audit { name: args.member, limit: args.limit.unwrap_or(u64::MAX) })?;
+    let row = |entry: &AuditEntry| {
+        let id = or_dash(entry.id.map(|id| format!("{id:.8}")));
+        [
+            entry.time.to_string(),
+            entry.event.to_string(),
+            or_dash(entry.name.as_ref()),
+            id,
+            or_dash(entry.address.as_ref()),
+            entry.detail.to_string(),
+        ]
+    };
+    environment.report(&entries, |entries| {
+        output::table(["TIME", "EVENT", "NAME", "ID", "FROM", "DETAIL"], entries.iter().map(row))
+    })
+}

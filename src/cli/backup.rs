@@ -1,0 +1,87 @@
+//! `meshjoin backup` and `meshjoin restore`
+
+use std::{
+    io::Read,
+    path::{Path, PathBuf},
+    time::SystemTime,
+};
+
+use serde_json::json;
+
+use super::{Environment, Outcome, process};
+use crate::{
+    admin::{Failure, Request},
+    config::{ConfigError, read_secret},
+    identity::{Blob, SecretKey},
+    node::offline,
+    store::{Backup, StoreError, write_private},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The backup
+    file: PathBuf,
+    /// A file with the secret that encrypts it, as from `meshjoin secret new`; - is standard input
+    #[arg(long, value_name = "FILE")]
+    key_file: PathBuf,
+}
+
+impl Args {
+    fn key(&self) -> Result<SecretKey, ConfigError> {
+        read_secret(&self.key_file)
+            .map(|it| it.key)
+            .map_err(|fault| ConfigError::new(format!("--key-file: {fault}")))
+    }
+}
+
+/// A slip of the arguments must not replace the key file, or anything else, with a backup.
+fn check_replaceable(path: &Path) -> Outcome {
+    let mut start = Vec::new();
+    let is_other = match std::fs::File::open(path) {
+        Ok(file) if path.is_file() => file
+            .take(64)
+            .read_to_end(&mut start)
+            .is_ok_and(|len| len > 0 && !Backup::is_one(&start)),
+        Ok(_) => true,
+        Err(_) => false,
+    };
+    if is_other {
+        Err(Failure::new(
+            2,
+            format!("{} exists and is not a backup; name another file", path.display()),
+        ))
+    } else {
+        Ok(())
+    }
+}
+
+pub fn take(environment: &Environment, args: &Args) -> Outcome {
+    let request = Request::Backup { key: args.key()?.expose().into() };
+    check_replaceable(&args.file)?;
+    let bytes = process::block_on(async {
+        let mut channel = environment.client().open(&request).await?;
+        let sealed: Blob = channel.recv().await?;
+        write_private(&args.file, &sealed)?;
+        channel.send(&()).await?;
+        channel.recv::<()>().await.map(|()| sealed.len())
+    })?;
+    let text = format!(
+        "Wrote {} ({}). Keep the key file apart from it.",
+        args.file.display(),
+        bytesize::ByteSize(bytes as u64)
+    );
+    environment.report(&json!({ "file": args.file.to_string_lossy(), "bytes": bytes }), |_| text)
+}
+
+pub fn restore(environment: &Environment, args: &Args) -> Outcome {
+    let (config, key) = (environment.config_without_secrets()?, args.key()?);
+    let file = std::fs::read(&args.file).map_err(StoreError::io("read", &args.file))?;
+    process::become_owner(&config)?;
+    let (name, taken_at) = offline::restore(&config, &file, &key, SystemTime::now().into())?;
+    environment.report(&json!({ "name": name.node, "region": name.region, "taken_at": taken_at }), |_| {
+        format!(
+            "Restored {name} as of {taken_at}. Start it with `meshjoin run`.\n\
+             Its limited tokens are void. Its standing secrets are those of that time: rotate any that you have replaced since."
+        )
+    })
+}

@@ -1,0 +1,36 @@
+//! `meshjoin members`
+
+use super::{Environment, Outcome, output};
+use crate::{
+    admin::Request,
+    wire::{Member, MemberState},
+};
+
+pub fn run(environment: &Environment) -> Outcome {
+    let members: Vec<Member> =
+        environment.ask(&Request::Members { region: environment.region_flag()? })?;
+    environment.report(&members, |members| describe(members))
+}
+
+pub fn describe(members: &[Member]) -> String {
+    if members.is_empty() {
+        return "No members yet. `meshjoin token show` prints the secret that agents join with."
+            .into();
+    }
+    let row = |member: &Member| {
+        let last_seen = if member.state == MemberState::Online {
+            "now".into()
+        } else {
+            output::relative(member.last_seen)
+        };
+        [
+            member.name.to_string(),
+            member.tier.to_string(),
+            member.state.to_string(),
+            member.address.to_string(),
+            last_seen,
+            member.id.to_string(),
+        ]
+    };
+    output::table(["NAME", "TIER", "STATE", "ADDRESS", "LAST SEEN", "ID"], members.iter().map(row))
+}

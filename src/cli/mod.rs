@@ -1,0 +1,86 @@
+//! The `meshjoin` command. Unlike the library, it reads the environment, handles signals and logs.
+
+mod approve;
+mod args;
+mod audit;
+mod backup;
+mod ca;
+mod config;
+mod demo;
+mod discover;
+mod environment;
+mod join;
+mod members;
+mod output;
+mod process;
+mod reset;
+mod revoke;
+mod run;
+mod status;
+mod token;
+mod watch;
+
+use std::process::ExitCode;
+
+use args::Command;
+use environment::Environment;
+use output::say;
+
+use crate::{
+    admin::Failure,
+    identity::{Secret, redact_tokens},
+};
+
+type Outcome = Result<(), Failure>;
+
+pub fn main() -> ExitCode {
+    let matches = match args::command().try_get_matches() {
+        Ok(matches) => matches,
+        Err(error) => return args::explain(&error),
+    };
+    let Err(failure) =
+        args::parse(&matches).and_then(|(command, json)| dispatch(command, &matches, json))
+    else {
+        return ExitCode::SUCCESS;
+    };
+    if !failure.message.is_empty() {
+        output::note(format_args!("error: {}", redact_tokens(&failure.message)));
+    }
+    failure.code.into()
+}
+
+fn dispatch(command: Command, matches: &clap::ArgMatches, json: bool) -> Outcome {
+    let environment = || Environment::gather(matches, json);
+    match command {
+        Command::Demo => demo::run(&environment()?),
+        Command::Run => run::run(&environment()?),
+        Command::Join(args) => join::run(&environment()?, &args),
+        Command::Status => status::run(&environment()?),
+        Command::Members => members::run(&environment()?),
+        Command::Discover(args) => discover::run(&environment()?, &args),
+        Command::Watch => watch::run(&environment()?),
+        Command::Secret(args::SecretCommand::New) => {
+            token::print(json, "secret", &Secret::generate().expose_token())
+        }
+        Command::Token(command) => token::run(&environment()?, command),
+        Command::Approve(args) => approve::run(&environment()?, args),
+        Command::Revoke(args) => revoke::run(&environment()?, args, false),
+        Command::Forget(args) => revoke::run(&environment()?, args, true),
+        Command::Ca(command) => ca::run(&environment()?, &command),
+        Command::Audit(args) => audit::run(&environment()?, args),
+        Command::Backup(args) => backup::take(&environment()?, &args),
+        Command::Restore(args) => backup::restore(&environment()?, &args),
+        Command::Config(args::ConfigCommand::Check) => config::run(&environment()?),
+        Command::Reset(args) => reset::run(&environment()?, &args),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut args::command(), "meshjoin", &mut script);
+            say(String::from_utf8_lossy(&script))
+        }
+        Command::ManPages { dir } => {
+            let written = std::fs::create_dir_all(&dir)
+                .and_then(|()| clap_mangen::generate_to(args::command(), &dir));
+            Ok(written.map_err(crate::store::StoreError::io("write to", &dir))?)
+        }
+    }
+}

@@ -1,0 +1,49 @@
+//! `meshjoin revoke` and `meshjoin forget`
+
+use super::{Environment, Outcome};
+use crate::{
+    Revoked,
+    admin::{Failure, Request},
+    identity::Target,
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// `web1` in this region, `web1.east` in one of a global's, or a member's id
+    #[arg(value_name = "NAME")]
+    member: Option<Target>,
+}
+
+pub fn run(environment: &Environment, args: Args, free_name: bool) -> Outcome {
+    let (request, rotate) = match (args.member, environment.region_flag()?) {
+        (Some(name), None) => {
+            (Request::Revoke { name, free_name }, "`meshjoin token rotate` on its controller")
+        }
+        (None, Some(region)) => (
+            Request::RevokeRegion { region, free_name },
+            "`meshjoin token rotate --tier region` (or global)",
+        ),
+        (Some(Target { node, .. }), Some(region)) => {
+            return Err(Failure::new(
+                2,
+                format!(
+                    "write `{node}.{region}` for that member, or only `--region {region}` for the whole region"
+                ),
+            ));
+        }
+        (None, None) => {
+            return Err(Failure::new(2, "name a member, or a whole region with --region"));
+        }
+    };
+    environment.report(&environment.ask(&request)?, |revoked: &Revoked| {
+        let (name, freed) = (&revoked.name, if free_name { " Its name is free." } else { "" });
+        let mut text = match revoked.id {
+            Some(id) => format!("Revoked {name} ({id}).{freed}"),
+            None => format!("The region of {name} is away. The revocation is stored, and is carried out as soon as it returns."),
+        };
+        if revoked.secret_is_live {
+            text += &format!("\nThe secret that it joined with is still live, so it could join again as a new node. To stop that, use {rotate}, or `meshjoin token revoke` for a limited token.");
+        }
+        text
+    })
+}

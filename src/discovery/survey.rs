@@ -1,0 +1,75 @@
+//! Asking once who is there, by both engines.
+
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::{Nearness, Sighting, directed, udp::Round};
+use crate::{
+    config::Config,
+    gate::Seal,
+    identity::{HostPort, Text},
+    transport::{DialError, Dialer, Progress},
+};
+
+/// Two rounds, in case a datagram is lost.
+const ROUNDS: u32 = 2;
+const ROUND: Duration = Duration::from_millis(300);
+const DIRECTED_TIMEOUT: Duration = Duration::from_secs(3);
+
+#[derive(Debug, Default)]
+pub struct Survey {
+    /// One for each controller that answered on the tier that was asked, best first.
+    pub answers: Vec<Sighting>,
+    /// Whether any controller is there that does not know the secret.
+    pub was_denied: bool,
+    pub unreachable: Vec<(HostPort, DialError)>,
+}
+
+/// Asks on the tier of `seal`, or on NETWORK, wherever `config` says to look.
+pub async fn survey(config: &Config, dialer: &Dialer, seal: Option<&Seal>) -> Survey {
+    let ask_all = join_all(config.parent.iter().map(|address| ask(dialer, address, seal)));
+    let (mut answers, asked) = tokio::join!(probe(config, seal), ask_all);
+    let heard = answers.len();
+    answers.retain(|it| it.is_sealed() == seal.is_some());
+    let mut survey = Survey { was_denied: answers.len() < heard, answers, ..Survey::default() };
+    for (address, result) in config.parent.iter().zip(asked) {
+        match result {
+            Ok(Some(sighting)) => survey.answers.push(sighting),
+            Ok(None) => survey.was_denied = true,
+            Err(error) => survey.unreachable.push((address.clone(), error)),
+        }
+    }
+    let nearness = Nearness::among(survey.answers.iter());
+    survey.answers.sort_by_key(|it| nearness.rank(it));
+    let mut seen = std::collections::HashSet::new();
+    survey.answers.retain(|it| seen.insert((it.node.root, it.node.name.clone())));
+    survey
+}
+
+async fn probe(config: &Config, seal: Option<&Seal>) -> Vec<Sighting> {
+    let mut answers = Vec::new();
+    for _ in 0..if config.probes() { ROUNDS } else { 0 } {
+        let mut round = Round::start(&config.interface, config.discovery_port, seal).await;
+        let end = Instant::now() + ROUND;
+        while let Ok(sighting) = timeout_at(end, round.next()).await {
+            answers.push(sighting);
+        }
+    }
+    answers
+}
+
+async fn ask(
+    dialer: &Dialer,
+    address: &HostPort,
+    seal: Option<&Seal>,
+) -> Result<Option<Sighting>, DialError> {
+    let progress = Progress::default();
+    let exchange = async {
+        let mut connection = dialer.dial(address, &progress).await?;
+        let answer = directed::query(&mut connection, address, seal).await;
+        answer.map_err(|error| DialError::Handshake(Text::new(error)))
+    };
+    timeout(DIRECTED_TIMEOUT, exchange).await.unwrap_or_else(|_| Err(progress.if_given_up()))
+}

@@ -1,0 +1,13 @@
+//! The joiner's side: finding a parent, checking it, and asking to be admitted.
+
+mod applicant;
+mod approach;
+mod error;
+mod prospects;
+mod search;
+mod stray;
+
+pub use applicant::{Applicant, Linked};
+pub use approach::{Approach, Intent};
+pub use error::{JoinError, Mesh};
+pub use search::{Search, Standing};

@@ -1,0 +1,255 @@
+//! A controller's ledger and signing state, as its other parts use them.
+
+use std::{
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+    time::Duration,
+};
+
+use parking_lot::RwLock;
+use tokio::sync::watch;
+
+use super::Tally;
+use crate::{
+    discovery::udp::Announcer,
+    gate::{Keyring, Seal},
+    identity::{Clock, HostPort, Role, Tier, Time},
+    notices::Notices,
+    store::{
+        Holdings,
+        ledger::{Books, Database, Effects, Ledger, LedgerError, TokenRow, Txn},
+    },
+    transport::{Acceptor, Dialer},
+    trust::{Authority, Bundle, Charter, Leaf, TrustError},
+    wire::DiscoveryNode,
+};
+
+/// How others reach this controller.
+#[derive(Clone, Debug)]
+pub struct Contact {
+    pub listener: SocketAddr,
+    pub advertised: Vec<HostPort>,
+}
+
+pub struct Setup {
+    pub role: Role,
+    pub contact: Contact,
+    /// The standing secrets that come from the settings.
+    pub secrets: Vec<Seal>,
+    pub heartbeat: Duration,
+    pub forget_after: Option<Duration>,
+    pub holdings: Arc<Holdings>,
+    pub notices: Arc<Notices>,
+    pub clock: Clock,
+}
+
+/// The ledger as of its last commit.
+#[derive(Clone)]
+struct View {
+    books: Books,
+    authority: Arc<Authority>,
+    keyring: Arc<Keyring>,
+}
+
+/// What this controller presents on the mesh port, in both directions.
+#[derive(Clone)]
+pub(super) struct Face {
+    pub leaf: Leaf,
+    pub acceptor: Acceptor,
+    pub dialer: Dialer,
+}
+
+pub struct Registrar {
+    pub setup: Setup,
+    pub ledger: Ledger,
+    pub tally: Tally,
+    charter: RwLock<Arc<Charter>>,
+    view: Arc<RwLock<View>>,
+    pub(super) face: RwLock<Face>,
+    members_changed: Arc<watch::Sender<()>>,
+}
+
+impl Registrar {
+    /// Founds the region if the ledger is empty, and gives every tier a secret. It blocks.
+    pub fn open(
+        setup: Setup,
+        charter: Charter,
+        mut database: Box<dyn Database>,
+    ) -> Result<Self, LedgerError> {
+        let now = setup.clock.now();
+        let books = crate::store::ledger::transact(&mut *database, |txn| {
+            let authority = match txn.books().authority.clone() {
+                Some(authority) => authority.maintain(&charter, now)?,
+                None => Some(Authority::found(&charter, now)?),
+            };
+            authority.map(|it| txn.set_authority(it)).transpose()?;
+            keep_standing_secrets(txn, &setup, now)?;
+            load_pins(txn, &setup.holdings)?;
+            Ok(txn.books().clone())
+        })?;
+        let view = View::of(books, &setup.secrets)
+            .ok_or_else(|| LedgerError::Damaged("it holds no region".into()))?;
+        let face = RwLock::new(Face::new(&view.authority, &charter, now)?);
+        let (view, members_changed) =
+            (Arc::new(RwLock::new(view)), Arc::new(watch::Sender::new(())));
+        let observer = observer(&setup, view.clone(), members_changed.clone());
+        let ledger = Ledger::start(database, observer)
+            .map_err(|error| LedgerError::Unavailable(error.to_string()))?;
+        Ok(Self {
+            setup,
+            ledger,
+            tally: Tally::default(),
+            charter: RwLock::new(Arc::new(charter)),
+            view,
+            face,
+            members_changed,
+        })
+    }
+
+    /// Makes the ledger's statement the node's own. Whatever newer one the node held is taken in.
+    pub async fn assume_region(self: &Arc<Self>) -> Result<(), LedgerError> {
+        let holdings = &self.setup.holdings;
+        if let Some(held) = holdings.record().home() {
+            self.absorb(held.clone()).await?;
+        }
+        let statement = self.authority().statement().clone();
+        holdings.update(|record| {
+            (record.role, record.name) =
+                (Some(self.setup.role), Some(self.charter().identity.name.clone()));
+            record
+                .bundle
+                .get_or_insert_with(|| Bundle::new(statement.clone(), true))
+                .publish(statement);
+        });
+        Ok(self.refresh_certificates()?)
+    }
+
+    pub fn now(&self) -> Time {
+        self.setup.clock.now()
+    }
+
+    pub fn charter(&self) -> Arc<Charter> {
+        self.charter.read().clone()
+    }
+
+    pub fn set_addresses(&self, addresses: Vec<IpAddr>) {
+        Arc::make_mut(&mut self.charter.write()).addresses = addresses;
+    }
+
+    pub fn authority(&self) -> Arc<Authority> {
+        self.view.read().authority.clone()
+    }
+
+    pub fn books(&self) -> Books {
+        self.view.read().books.clone()
+    }
+
+    pub fn dialer(&self) -> Dialer {
+        self.current_face().dialer
+    }
+
+    /// Ticks when a member's row or link changes.
+    pub fn member_changes(&self) -> &watch::Sender<()> {
+        &self.members_changed
+    }
+
+    /// Runs `work` on the ledger, with the charter and the time.
+    pub async fn transact<T: Send + 'static>(
+        &self,
+        mut work: impl FnMut(&mut Txn, &Charter, Time) -> Result<T, LedgerError> + Send + 'static,
+    ) -> Result<T, LedgerError> {
+        let (charter, clock) = (self.charter(), self.setup.clock.clone());
+        self.ledger.run(move |txn| work(txn, &charter, clock.now())).await
+    }
+}
+
+impl Announcer for Registrar {
+    fn keyring(&self) -> Arc<Keyring> {
+        self.view.read().keyring.clone()
+    }
+
+    fn describe(&self, tier: Tier) -> DiscoveryNode {
+        let (view, identity) = (self.view.read(), &self.charter().identity);
+        DiscoveryNode {
+            tier,
+            role: self.setup.role,
+            region: identity.region.clone(),
+            name: identity.name.clone(),
+            root: view.authority.statement().root(),
+            address: self.setup.contact.listener.into(),
+            advertised: self.setup.contact.advertised.clone(),
+            members: (tier != Tier::Network).then_some(view.books.members),
+        }
+    }
+}
+
+impl View {
+    fn of(books: Books, secrets: &[Seal]) -> Option<Self> {
+        let stored = books.tokens.iter().map(|token| Seal::new(token.key.clone(), token.tier));
+        let keyring = Arc::new(Keyring::new(stored.chain(secrets.iter().cloned())));
+        Some(Self { authority: books.authority.clone()?, books, keyring })
+    }
+}
+
+impl Face {
+    pub(super) fn new(
+        authority: &Authority,
+        charter: &Charter,
+        now: Time,
+    ) -> Result<Self, TrustError> {
+        let chain = authority.listener_chain(charter, now)?;
+        Ok(Self {
+            leaf: Leaf::read(chain.first().cloned().unwrap_or_default())?,
+            acceptor: Acceptor::new(&charter.key, &chain)?,
+            dialer: Dialer::new(&charter.key, &chain)?,
+        })
+    }
+}
+
+/// Brings the running node into line with each commit, before anyone is told of it.
+fn observer(
+    setup: &Setup,
+    view: Arc<RwLock<View>>,
+    members_changed: Arc<watch::Sender<()>>,
+) -> impl FnMut(&Books, Effects) + use<> {
+    let (holdings, secrets) = (setup.holdings.clone(), setup.secrets.clone());
+    move |books, effects| {
+        view.write().books.members = books.members;
+        if effects.books_changed
+            && let Some(new) = View::of(books.clone(), &secrets)
+        {
+            let statement = new.authority.statement().clone();
+            *view.write() = new;
+            holdings.update(|record| record.bundle.as_mut().map(|it| it.publish(statement)));
+        }
+        for (key, leaves) in effects.pins {
+            holdings.pin(key, leaves);
+        }
+        if effects.members_changed {
+            members_changed.send_replace(());
+        }
+    }
+}
+
+/// A secret in the settings replaces the stored one, which must not come back if that is removed.
+fn keep_standing_secrets(txn: &mut Txn, setup: &Setup, now: Time) -> Result<(), LedgerError> {
+    txn.edit_tokens(|tokens| {
+        for &tier in setup.role.admits() {
+            let is_standing = |token: &TokenRow| token.tier == tier && token.limits.is_none();
+            if setup.secrets.iter().any(|seal| seal.tier() == tier) {
+                tokens.retain(|token| !is_standing(token));
+            } else if !tokens.iter().any(is_standing) {
+                tokens.push(TokenRow::generate(tier, None, now));
+            }
+        }
+    })
+}
+
+fn load_pins(txn: &mut Txn, holdings: &Holdings) -> Result<(), LedgerError> {
+    if txn.authority()?.statement().trust == crate::identity::TrustMode::Direct {
+        for member in txn.members_after("", u64::MAX)? {
+            holdings.pin(member.id, member.pins());
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,156 @@
+//! The members that are linked to this controller right now.
+
+use std::{
+    collections::{BTreeSet, HashMap, HashSet},
+    net::SocketAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering},
+    },
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use tokio::{
+    sync::{Notify, mpsc, oneshot},
+    time::timeout,
+};
+
+use crate::{
+    identity::{KeyId, Label, Text, Tier},
+    wire::{Answer, Question},
+};
+
+/// How long the holder of a link has to answer when its key dials in a second time.
+const CLONE_CHECK: Duration = Duration::from_millis(1500);
+const ASK_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub(super) type Ask = (Question, oneshot::Sender<Answer>);
+
+/// One live link.
+pub struct Presence {
+    /// The id of its row in the ledger.
+    pub member: KeyId,
+    /// The name in that row: an agent's, or a region's.
+    pub name: Label,
+    /// The node's own name.
+    pub node: Label,
+    pub tier: Tier,
+    pub address: SocketAddr,
+    pub(super) instance: u64,
+    pub(super) latency_us: AtomicU32,
+    pub(super) signal: Notify,
+    pub(super) signals: Mutex<Signals>,
+    /// Only a region answers questions.
+    pub(super) questions: Option<mpsc::Sender<Ask>>,
+}
+
+#[derive(Default)]
+pub(super) struct Signals {
+    pub must_close: bool,
+    /// Told when the member answers a ping.
+    pub watchers: Vec<oneshot::Sender<()>>,
+    pub has_ended: bool,
+}
+
+impl Presence {
+    pub fn latency_ms(&self) -> Option<f32> {
+        Some(self.latency_us.load(Ordering::Relaxed))
+            .filter(|us| *us > 0)
+            .map(|us| us as f32 / 1000.0)
+    }
+
+    async fn answers(&self) -> bool {
+        let (watcher, answer) = oneshot::channel();
+        {
+            let mut signals = self.signals.lock();
+            signals.watchers.retain(|it| !it.is_closed());
+            if signals.has_ended {
+                return false;
+            }
+            signals.watchers.push(watcher);
+        }
+        self.signal.notify_one();
+        matches!(timeout(CLONE_CHECK, answer).await, Ok(Ok(())))
+    }
+
+    fn close(&self) {
+        self.signals.lock().must_close = true;
+        self.signal.notify_one();
+    }
+}
+
+#[derive(Default)]
+pub struct Registry {
+    /// By the key at the other end.
+    links: Mutex<HashMap<KeyId, Arc<Presence>>>,
+    /// Those of them that are controllers, of which there are few.
+    controllers: Mutex<HashMap<KeyId, Arc<Presence>>>,
+}
+
+impl Registry {
+    /// Takes the place of the key's earlier link, unless another process still answers on that.
+    pub(super) async fn enter(&self, key: KeyId, presence: &Arc<Presence>) -> bool {
+        let earlier = self.links.lock().get(&key).cloned();
+        if let Some(earlier) = earlier
+            && earlier.instance != presence.instance
+            && earlier.answers().await
+        {
+            return false;
+        }
+        if let Some(replaced) = self.links.lock().insert(key, presence.clone()) {
+            replaced.close();
+        }
+        if presence.tier != Tier::Agent {
+            self.controllers.lock().insert(key, presence.clone());
+        }
+        true
+    }
+
+    pub(super) fn leave(&self, key: KeyId, presence: &Arc<Presence>) {
+        *presence.signals.lock() = Signals { has_ended: true, ..Signals::default() };
+        for map in [&self.links, &self.controllers] {
+            let mut map = map.lock();
+            if map.get(&key).is_some_and(|it| Arc::ptr_eq(it, presence)) {
+                map.remove(&key);
+            }
+        }
+    }
+
+    /// By the id of each member's row.
+    pub fn present(&self) -> HashMap<KeyId, Arc<Presence>> {
+        self.links.lock().values().map(|it| (it.member, it.clone())).collect()
+    }
+
+    pub fn online(&self) -> HashSet<KeyId> {
+        self.links.lock().values().map(|it| it.member).collect()
+    }
+
+    pub fn count(&self) -> usize {
+        self.links.lock().len()
+    }
+
+    pub fn controllers(&self) -> Vec<Arc<Presence>> {
+        self.controllers.lock().values().cloned().collect()
+    }
+
+    pub fn regions(&self) -> BTreeSet<Label> {
+        self.controllers.lock().values().map(|it| it.name.clone()).collect()
+    }
+
+    /// Asks a region that is a member of this global. `None` if it is not linked or is silent.
+    pub async fn ask(&self, region: &Label, question: Question) -> Option<Answer> {
+        let of_region = |it: &&Arc<Presence>| it.name == *region;
+        let questions = self
+            .controllers
+            .lock()
+            .values()
+            .filter(of_region)
+            .find_map(|it| it.questions.clone())?;
+        let (reply, answer) = oneshot::channel();
+        if questions.try_send((question, reply)).is_err() {
+            return Some(Answer::TryLater(Text::new("it has too many questions to answer")));
+        }
+        timeout(ASK_TIMEOUT, answer).await.ok()?.ok()
+    }
+}

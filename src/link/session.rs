@@ -1,0 +1,143 @@
+//! What both ends of a link do alike: keep trust in step, carry mail, and notice silence.
+
+use std::sync::Arc;
+
+use tokio::sync::watch;
+
+use super::{Context, MISSED_LIMIT, Neighbour, TrustSync, downlink::or_never, lane::LaneEnd};
+use crate::{
+    enroll::parent::merge_statements,
+    store::Record,
+    transport::{Connection, ConnectionError},
+    wire::{self, Frame, SignedStatement},
+};
+
+pub(super) struct Session {
+    pub connection: Connection,
+    pub context: Arc<Context>,
+    neighbour: Neighbour,
+    record: watch::Receiver<Arc<Record>>,
+    sync: TrustSync,
+    /// Opened on first use for an agent, since most send no messages.
+    lane: Option<Box<LaneEnd>>,
+    missed: u32,
+    /// Whether the neighbour has answered with all the trust that this side lacked.
+    pub is_in_step: bool,
+}
+
+impl Session {
+    pub fn new(
+        context: Arc<Context>,
+        connection: Connection,
+        neighbour: Neighbour,
+        sync: TrustSync,
+    ) -> Self {
+        let mut record = context.holdings.watch();
+        record.mark_changed();
+        let mut session = Self {
+            connection,
+            context,
+            neighbour,
+            record,
+            sync,
+            lane: None,
+            missed: 0,
+            is_in_step: false,
+        };
+        if !matches!(session.neighbour, Neighbour::Agent { .. }) {
+            session.open_lane();
+        }
+        session
+    }
+
+    /// Closes the broker's lane.
+    pub fn into_connection(self) -> Connection {
+        self.connection
+    }
+
+    fn open_lane(&mut self) {
+        if let (None, Some(channels)) = (&self.lane, self.context.channels.get()) {
+            let (end, lane) = LaneEnd::open();
+            self.connection.limit_kernel_queue();
+            channels.clone().open(self.neighbour.clone(), lane);
+            self.lane = Some(Box::new(end));
+        }
+    }
+
+    /// Call it once a heartbeat. Counting beats, not time, forgives a process that was paused.
+    pub fn beat(&mut self) -> Result<(), ConnectionError> {
+        self.missed += 1;
+        self.connection.trim();
+        if self.missed > MISSED_LIMIT { Err(ConnectionError::Silent) } else { Ok(()) }
+    }
+
+    /// Leaves the neighbour one more beat to show that it is still there.
+    pub fn doubt(&mut self) {
+        self.missed = MISSED_LIMIT;
+    }
+
+    /// The next frame that is not mail, or `None` when the node's record has changed.
+    /// Cancelling loses nothing.
+    pub async fn turn(&mut self) -> Result<Option<Frame>, ConnectionError> {
+        loop {
+            if self.connection.is_drained() {
+                self.offer_trust(&[], false)?;
+                if let Some(lane) = &mut self.lane {
+                    lane.send_burst(&mut self.connection)?;
+                }
+            }
+            let lane = self.lane.as_mut().filter(|_| self.connection.is_drained());
+            let mail = or_never(lane.map(|lane| lane.has_mail()));
+            let bytes = tokio::select! {
+                biased;
+                _ = self.record.changed() => return Ok(None),
+                mail = mail => mail.map(|()| None)?,
+                bytes = self.connection.pump() => bytes?,
+            };
+            let Some(bytes) = bytes else { continue };
+            self.missed = 0;
+            match wire::decode(&bytes)? {
+                Frame::Mail { piece, is_last } => {
+                    self.open_lane();
+                    self.lane
+                        .as_mut()
+                        .ok_or(ConnectionError::OutOfTurn)?
+                        .receive(piece, is_last)?;
+                }
+                Frame::Holds(holds) => self.sync.heard_holds(holds),
+                frame => return Ok(Some(frame)),
+            }
+        }
+    }
+
+    pub async fn take_trust(
+        &mut self,
+        statements: Vec<Arc<SignedStatement>>,
+        is_answer: bool,
+    ) -> Result<(), ConnectionError> {
+        match &self.context.registrar {
+            _ if statements.is_empty() => {}
+            Some(registrar) => Box::pin(registrar.take_statements(statements.clone())).await,
+            None => drop(merge_statements(
+                &self.context.holdings,
+                &self.context.notices,
+                statements.clone(),
+            )),
+        }
+        self.is_in_step |= is_answer;
+        self.offer_trust(&statements, is_answer)
+    }
+
+    pub fn offer_trust(
+        &mut self,
+        received: &[Arc<SignedStatement>],
+        was_answered: bool,
+    ) -> Result<(), ConnectionError> {
+        let record = self.context.holdings.record();
+        let frames = record
+            .bundle
+            .iter()
+            .flat_map(|bundle| self.sync.frames(bundle, received, was_answered));
+        frames.into_iter().try_for_each(|frame| self.connection.queue(&frame))
+    }
+}

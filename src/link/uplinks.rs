@@ -1,0 +1,108 @@
+//! Keeping a node linked: to its one parent or, for a global, to each of its peers.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use tokio::{
+    sync::{Notify, watch},
+    time::{Instant, sleep},
+};
+
+use super::{Context, uplink::Uplink};
+use crate::{
+    discovery::{Backoff, Candidate, hub::Subscription},
+    enroll::child::{Applicant, Search, Standing},
+    identity::{FullName, HostPort, Role, Time},
+};
+
+/// The first redial after a lost link comes at a random point in this time.
+const FIRST_PAUSE: Duration = Duration::from_millis(500);
+const LONGEST_PAUSE: Duration = Duration::from_secs(8);
+
+/// A link that this node has dialled.
+#[derive(Clone, Debug)]
+pub struct ParentLink {
+    pub name: FullName,
+    pub address: HostPort,
+    pub latency: Option<Duration>,
+    /// What the parent's clock read, and when.
+    pub(super) clock: (Time, Instant),
+    /// Whether trust is up to date and no renewal is due.
+    pub is_settled: bool,
+    pub broker_port: Option<u16>,
+}
+
+impl ParentLink {
+    /// `None` if the parent's clock is not set.
+    pub fn parent_time(&self) -> Option<Time> {
+        Some(self.clock.0 + self.clock.1.elapsed()).filter(|it| it.is_plausible())
+    }
+
+    pub fn latency_ms(&self) -> Option<f32> {
+        self.latency.map(|it| it.as_micros() as f32 / 1000.0)
+    }
+}
+
+/// The handle on a running search and the links that come of it.
+pub struct Uplinks {
+    pub applicant: Arc<Applicant>,
+    pub standing: watch::Sender<Standing>,
+    hurry: Arc<Notify>,
+}
+
+impl Uplinks {
+    /// `probing` tells the UDP source when to probe.
+    pub fn start(
+        context: &Arc<Context>,
+        applicant: Arc<Applicant>,
+        candidates: Subscription<Candidate>,
+        probing: watch::Sender<bool>,
+    ) -> Self {
+        let (standing, hurry) = (watch::Sender::default(), Arc::new(Notify::new()));
+        let search =
+            Search::new(applicant.clone(), candidates, probing, standing.clone(), hurry.clone());
+        context.tasks.spawn(stay_linked(context.clone(), applicant.clone(), search));
+        Self { applicant, standing, hurry }
+    }
+
+    /// Tries every candidate again now.
+    pub fn hurry(&self) {
+        self.standing.send_modify(|standing| standing.is_final = false);
+        self.hurry.notify_one();
+    }
+}
+
+async fn stay_linked(
+    context: Arc<Context>,
+    applicant: Arc<Applicant>,
+    mut search: Search,
+) -> Option<()> {
+    let is_global = applicant.config.role() == Role::Global;
+    let linked = || match is_global {
+        true => context
+            .registry
+            .regions()
+            .into_iter()
+            .chain(context.dialled.borrow().keys().cloned())
+            .collect(),
+        false => BTreeSet::new(),
+    };
+    let mut pause = Backoff::new(FIRST_PAUSE, LONGEST_PAUSE);
+    while is_global || !context.holdings.record().parents.iter().any(|it| it.has_revoked_us) {
+        let found = context.stopping.run_until_cancelled(Box::pin(search.next(&linked))).await?;
+        let (uplink, since) =
+            (Uplink::new(context.clone(), applicant.clone(), found), Instant::now());
+        let delay = if is_global {
+            context.tasks.spawn(uplink.keep());
+            FIRST_PAUSE / 2
+        } else {
+            Box::pin(uplink.keep()).await;
+            // A link that keeps dying young is redialled ever more slowly.
+            if since.elapsed() > applicant.config.heartbeat.min(Duration::from_secs(1)) {
+                pause.reset();
+            }
+            pause.next_delay()
+        };
+        context.stopping.run_until_cancelled(sleep(delay)).await?;
+    }
+    None
+}

@@ -1,0 +1,301 @@
+//! The parts that only a controller runs.
+
+use std::{
+    io::ErrorKind,
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+    time::Duration,
+};
+
+use nix::errno::Errno;
+use tokio::{
+    net::TcpListener,
+    sync::watch,
+    time::{Instant, sleep},
+};
+
+use super::{Error, Inner};
+use crate::{
+    config::{Config, ConfigError},
+    discovery::udp,
+    enroll::parent::{Contact, Registrar, Setup},
+    gate::Seal,
+    identity::{Holder, HostPort, Identity, Role, TrustMode},
+    link::{self, Context},
+    store::{
+        Holdings, StateDir, StoreError, blocking,
+        ledger::{Database, LedgerError, Sqlite, transact},
+    },
+    transport::{self, Lobby},
+    trust::{Charter, TrustError},
+};
+
+const TICK: Duration = Duration::from_millis(250);
+const MAX_IP_NAMES: usize = 32;
+/// After a start, members get this long to come back before any name is freed.
+const RETURN_GRACE: Duration = Duration::from_secs(60);
+
+/// What a controller opens before it signs anything, so that a fault shows at once.
+pub(super) struct Premises {
+    database: Box<dyn Database>,
+    listener: Option<TcpListener>,
+    address: SocketAddr,
+}
+
+impl Premises {
+    pub async fn open(
+        config: &Arc<Config>,
+        state: &Arc<StateDir>,
+        holdings: &Arc<Holdings>,
+        is_one_shot: bool,
+    ) -> Result<Self, Error> {
+        let address = config.listen_address();
+        let cannot_listen = |source| Error::Listen { setting: "listen", address, source };
+        let listener =
+            (!is_one_shot).then(|| transport::bind(address)).transpose().map_err(cannot_listen)?;
+        let address = listener
+            .as_ref()
+            .map_or(Ok(address), TcpListener::local_addr)
+            .map_err(cannot_listen)?;
+        let (config, state, holdings) = (config.clone(), state.clone(), holdings.clone());
+        let database = blocking(move || open_ledger(&config, &state, &holdings.record())).await?;
+        Ok(Self { database, listener, address })
+    }
+}
+
+/// Opens the ledger and checks that it is this node's. It blocks.
+pub(super) fn open_ledger(
+    config: &Config,
+    state: &StateDir,
+    record: &crate::store::Record,
+) -> Result<Box<dyn Database>, Error> {
+    let (path, home) = (state.ledger_path(), record.home());
+    let mut database = Sqlite::open(&path, home.is_none())?;
+    let books =
+        transact(&mut database, |txn| Ok(txn.books().clone())).map_err(|error| match error {
+            LedgerError::Damaged(fault) => Error::from(StoreError::damaged(&path, fault)),
+            other => other.into(),
+        })?;
+    let held = books.authority.as_ref().map(|it| it.statement());
+    let is_ours = match (held, home) {
+        (Some(held), Some(home)) => held.root() == home.root(),
+        (Some(held), None) => {
+            (Some(&held.region), Some(&held.domain), Some(held.trust))
+                == (config.region.as_ref(), config.domain.as_ref(), config.trust)
+        }
+        (None, home) => home.is_none(),
+    };
+    if !is_ours {
+        return Err(StoreError::damaged(&path, "it does not hold this node's region").into());
+    }
+    for token in books.tokens.iter() {
+        let is_reused = |tier: &_| {
+            *tier != token.tier
+                && config.secrets.get(*tier).is_some_and(|it| it.key.same_as(&token.key))
+        };
+        if let Some(tier) = crate::identity::Tier::WITH_SECRET.into_iter().find(is_reused) {
+            let message = format!(
+                "discovery_secret_{tier} is this controller's own {} secret; each tier needs its own",
+                token.tier
+            );
+            return Err(ConfigError::new(message).into());
+        }
+    }
+    Ok(Box::new(database))
+}
+
+/// The addresses that go into a controller's certificate.
+async fn ip_names(listener: SocketAddr, advertised: &[HostPort]) -> Vec<IpAddr> {
+    let mut own = vec![listener.ip()];
+    if listener.ip().is_unspecified() {
+        own = udp::interfaces(&[]).await.into_iter().flat_map(|it| it.addresses).collect();
+        own.retain(
+            |ip| !matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local() || listener.is_ipv4()),
+        );
+        own.sort();
+        own.truncate(MAX_IP_NAMES);
+    }
+    own.extend(advertised.iter().filter_map(HostPort::ip));
+    own.sort();
+    own.dedup();
+    own
+}
+
+impl Inner {
+    pub(super) async fn run_controller(
+        &self,
+        premises: Premises,
+        probing: watch::Sender<bool>,
+    ) -> Result<(), Error> {
+        let (Premises { database, listener, address }, config) = (premises, &self.config);
+        let is_new = self.holdings.record().bundle.is_none();
+        let (setup, charter) = (self.setup(address), self.charter(address).await?);
+        let registrar = Arc::new(blocking(|| Registrar::open(setup, charter, database)).await?);
+        if let Err(error) = self.assume_region(&registrar, is_new).await {
+            registrar.ledger.close().await;
+            return Err(error);
+        }
+        self.run(Some(registrar.clone()), probing)?;
+        let (Some(listener), Some(running)) = (listener, self.running.get()) else { return Ok(()) };
+        if config.multicast != Some(false) {
+            self.spawn(
+                udp::respond(
+                    registrar.clone(),
+                    config.interface.clone(),
+                    config.discovery_port,
+                    address,
+                    self.notices.clone(),
+                )
+                .await,
+            );
+        }
+        self.spawn(accept(listener, running.context.clone(), registrar.clone()));
+        self.spawn(keep_up(running.context.clone(), registrar.clone()));
+        let identity = &registrar.charter().identity;
+        tracing::info!(
+            "{} controller {} is listening on {address}",
+            config.role(),
+            identity.full_name()
+        );
+        if is_new && config.secrets.agent.is_none() {
+            tracing::info!("to let agents join, read their secret with `meshjoin token show`");
+        }
+        Ok(())
+    }
+
+    async fn assume_region(&self, registrar: &Arc<Registrar>, is_new: bool) -> Result<(), Error> {
+        registrar.assume_region().await.map_err(|error| match error {
+            LedgerError::Trust(TrustError::Fork) => Error::from(StoreError::damaged(
+                &self.state.ledger_path(),
+                "it is from before a CA rollover",
+            )),
+            other => other.into(),
+        })?;
+        registrar.disown_former_parents().await?;
+        match self.delivery.flush().await {
+            // A region that already exists is better served from memory than not at all.
+            Err(StoreError::Io { source, .. })
+                if source.kind() == ErrorKind::StorageFull && !is_new =>
+            {
+                Ok(())
+            }
+            written => Ok(written?),
+        }
+    }
+
+    fn setup(&self, listener: SocketAddr) -> Setup {
+        let config = &self.config;
+        let seal = |&tier| Some(Seal::new(config.secrets.get(tier)?.key.clone(), tier));
+        Setup {
+            role: config.role(),
+            contact: Contact { listener, advertised: config.advertise.clone() },
+            secrets: config.role().admits().iter().filter_map(seal).collect(),
+            heartbeat: config.heartbeat,
+            forget_after: config.forget_after,
+            holdings: self.holdings.clone(),
+            notices: self.notices.clone(),
+            clock: self.clock.clone(),
+        }
+    }
+
+    async fn charter(&self, listener: SocketAddr) -> Result<Charter, ConfigError> {
+        let config = &self.config;
+        let names = config.name.clone().zip(config.region.clone());
+        let (name, region) =
+            names.ok_or_else(|| ConfigError::new("a controller needs a name and a region"))?;
+        Ok(Charter {
+            identity: Identity {
+                holder: Holder::Controller,
+                name,
+                region,
+                domain: config.domain.clone().unwrap_or_default(),
+            },
+            key: self.holdings.key.clone(),
+            trust: config.trust.unwrap_or(TrustMode::RegionalCa),
+            addresses: ip_names(listener, &config.advertise).await,
+            certificate_lifetime: config.certificate_lifetime,
+            ca_lifetime: config.ca_lifetime,
+        })
+    }
+}
+
+async fn accept(listener: TcpListener, context: Arc<Context>, registrar: Arc<Registrar>) {
+    let lobby = Arc::new(Lobby::default());
+    loop {
+        match listener.accept().await {
+            Ok((tcp, mut address)) => {
+                if address.ip() != address.ip().to_canonical() {
+                    address = (address.ip().to_canonical(), address.port()).into();
+                }
+                let seat = lobby.enter(address.ip()).await;
+                context.tasks.spawn(link::serve(
+                    context.clone(),
+                    registrar.clone(),
+                    tcp,
+                    address,
+                    seat,
+                ));
+            }
+            Err(error)
+                if matches!(
+                    error.raw_os_error().map(Errno::from_raw),
+                    Some(Errno::EMFILE | Errno::ENFILE)
+                ) =>
+            {
+                context.notices.report("the controller has run out of open files and is turning members away; raise the hard limit (LimitNOFILE, or `ulimit -Hn`)");
+                sleep(Duration::from_millis(if lobby.drop_oldest() { 1 } else { 100 })).await;
+            }
+            Err(error) => {
+                tracing::debug!("could not accept a connection: {error}");
+                sleep(Duration::from_millis(10)).await;
+            }
+        }
+    }
+}
+
+/// The wall clock is read at every tick, so that a jump or a sleep is noticed at once.
+async fn keep_up(context: Arc<Context>, registrar: Arc<Registrar>) {
+    let (setup, started) = (&registrar.setup, Instant::now());
+    let ticks_in = |period: Duration| (period.as_millis() / TICK.as_millis()).max(1) as u64;
+    for tick in 0.. {
+        let every = |seconds| tick % ticks_in(Duration::from_secs(seconds)) == 0;
+        let fault = registrar
+            .keep_trust_current()
+            .await
+            .err()
+            .filter(|it| matches!(it, LedgerError::Trust(_)));
+        setup.notices.set("clock", fault);
+        if every(1) {
+            registrar.ledger.probe().await;
+            registrar.summarise_strangers().await;
+            drop_withdrawn_peers(&context.holdings);
+        }
+        if every(10) {
+            registrar
+                .set_addresses(ip_names(setup.contact.listener, &setup.contact.advertised).await);
+        }
+        if every(10) && setup.role == Role::Global {
+            context.spawn(link::deliver_orders(context.clone(), None));
+        }
+        // A failure here is the ledger's, which reports it. The next round tries again.
+        if every(60) {
+            let _ = registrar.prune().await;
+        }
+        let is_due = |limit: Duration| {
+            tick % ticks_in((limit / 8).min(RETURN_GRACE)) == 0
+                && started.elapsed() >= limit.min(RETURN_GRACE)
+        };
+        if setup.forget_after.is_some_and(is_due) {
+            let _ = registrar.free_absent_names(context.registry.online()).await;
+        }
+        sleep(TICK).await;
+    }
+}
+
+fn drop_withdrawn_peers(holdings: &Holdings) {
+    let record = holdings.record();
+    let is_withdrawn = |root| record.home().is_some_and(|home| home.revoked.contains(&root));
+    if record.parents.iter().any(|peer| is_withdrawn(peer.root)) {
+        holdings.update(|record| record.parents.retain(|peer| !is_withdrawn(peer.root)));
+    }
+}

@@ -1,0 +1,100 @@
+//! Keeps the state directory and the certificate files in step with what the node holds.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::sync::{Mutex, watch};
+use tokio_util::sync::CancellationToken;
+
+use super::hook::Hook;
+use crate::{
+    notices::Notices,
+    store::{CertFiles, CertsDir, Holdings, Record, StateDir, StoreError, blocking},
+    trust::Leaf,
+};
+
+const RETRY: Duration = Duration::from_secs(1);
+
+/// What is in the files.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Delivered {
+    pub leaf: Option<Leaf>,
+    /// How often they have changed since this process started.
+    pub changes: u64,
+}
+
+pub(super) struct Delivery {
+    state: Arc<StateDir>,
+    pub certs: CertsDir,
+    holdings: Arc<Holdings>,
+    hook: Arc<Hook>,
+    notices: Arc<Notices>,
+    /// The record in the state directory. Its lock lets one write run at a time.
+    stored: Mutex<Arc<Record>>,
+    pub delivered: watch::Sender<Delivered>,
+}
+
+impl Delivery {
+    pub const NOTICE: &str = "state directory";
+
+    pub fn new(
+        state: Arc<StateDir>,
+        certs: CertsDir,
+        holdings: Arc<Holdings>,
+        hook: Arc<Hook>,
+        notices: Arc<Notices>,
+    ) -> Self {
+        let record = holdings.record();
+        let delivered = watch::Sender::new(Delivered { leaf: record.leaf.clone(), changes: 0 });
+        Self { state, certs, holdings, hook, notices, stored: Mutex::new(record), delivered }
+    }
+
+    /// Changes that come during a write are written together in the next.
+    pub async fn keep_current(self: Arc<Self>, stopping: CancellationToken) -> Option<()> {
+        let mut revisions = self.holdings.revisions();
+        loop {
+            revisions.mark_unchanged();
+            if self.flush().await.is_ok() {
+                stopping.run_until_cancelled(revisions.changed()).await?.ok()?;
+            } else {
+                stopping.run_until_cancelled(tokio::time::sleep(RETRY)).await?;
+            }
+        }
+    }
+
+    pub async fn flush(self: &Arc<Self>) -> Result<(), StoreError> {
+        let mut stored = self.stored.lock().await;
+        let revision = *self.holdings.revisions().borrow();
+        if self.holdings.is_saved(revision) {
+            return Ok(());
+        }
+        let record = self.holdings.record();
+        let (this, to_store, is_stored) = (self.clone(), record.clone(), record == *stored);
+        // The files are tried even if the record fails: a revocation must reach other programs.
+        let (saved, written) = blocking(move || {
+            let saved = if is_stored { Ok(()) } else { this.state.save(&to_store) };
+            let files = CertFiles::of(&to_store, &this.holdings);
+            (
+                saved,
+                files.map_or(Ok(false), |files| this.certs.write(&files, || this.hook.remember())),
+            )
+        })
+        .await;
+        if saved.is_ok() {
+            *stored = record.clone();
+        }
+        if let Ok(changed) = written {
+            if changed {
+                self.hook.trigger();
+            }
+            self.delivered.send_modify(|it| {
+                *it = Delivered {
+                    leaf: record.leaf.clone(),
+                    changes: it.changes + u64::from(changed),
+                }
+            });
+        }
+        let outcome = saved.and(written.map(drop));
+        self.notices.set(Self::NOTICE, outcome.as_ref().err());
+        outcome.map(|()| self.holdings.mark_saved(revision))
+    }
+}

@@ -1,0 +1,84 @@
+//! Everything that can go wrong for a caller of the library.
+
+use std::{io, net::SocketAddr};
+
+use crate::{
+    admin::Failure,
+    config::ConfigError,
+    enroll::{child::JoinError, operator::ActionError},
+    store::{BackupError, StoreError, ledger::LedgerError},
+    trust::TrustError,
+};
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Ledger(#[from] LedgerError),
+    #[error(transparent)]
+    Trust(#[from] TrustError),
+    #[error(transparent)]
+    Join(Box<JoinError>),
+    #[error("cannot restore that backup: {0}")]
+    Backup(#[from] BackupError),
+    #[error(
+        "cannot listen on {address}: {source}; stop what uses it, or set another with --{setting}"
+    )]
+    Listen { setting: &'static str, address: SocketAddr, source: io::Error },
+    #[error("this node is an agent; run the command on its controller")]
+    NotController,
+    /// The request cannot be met, and asking again would not help.
+    #[error("{0}")]
+    Refused(String),
+    /// Something is in the way for now.
+    #[error("{0}")]
+    Unavailable(String),
+}
+
+impl Error {
+    /// As the `meshjoin` command exits with it.
+    pub fn exit_code(&self) -> u8 {
+        match self {
+            Self::Config(_) => 2,
+            Self::Join(error) => error.exit_code(),
+            _ => 1,
+        }
+    }
+}
+
+impl From<JoinError> for Error {
+    fn from(error: JoinError) -> Self {
+        Self::Join(Box::new(error))
+    }
+}
+
+impl From<ActionError> for Error {
+    fn from(error: ActionError) -> Self {
+        match error {
+            ActionError::Refused(why) => Self::Refused(why),
+            ActionError::Ledger(error) => error.into(),
+        }
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::new(error.exit_code(), error)
+    }
+}
+
+impl From<ConfigError> for Failure {
+    fn from(error: ConfigError) -> Self {
+        Error::from(error).into()
+    }
+}
+
+impl From<StoreError> for Failure {
+    fn from(error: StoreError) -> Self {
+        Error::from(error).into()
+    }
+}

@@ -1,0 +1,119 @@
+//! Waiting for a node to be joined.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, sleep};
+
+use super::{Error, Inner, delivery::Delivery};
+use crate::{
+    admin::{State, Status},
+    enroll::child::JoinError,
+    identity::Identity,
+    wire::Refusal,
+};
+
+/// Catches what no channel announces, such as a deadline or a peer that dials in.
+const POLL: Duration = Duration::from_millis(50);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct JoinReport {
+    /// Whether any certificate file changed.
+    pub changed: bool,
+    #[serde(flatten)]
+    pub status: Status,
+}
+
+impl Inner {
+    pub(super) async fn joined(&self, deadline: Option<Instant>) -> Result<Identity, Error> {
+        loop {
+            let running = self.running.get();
+            let mut links = running.map(|it| it.context.dialled.subscribe());
+            let mut standing =
+                running.and_then(|it| it.uplinks.as_ref()).map(|it| it.standing.subscribe());
+            let is_settled =
+                links.as_ref().is_some_and(|it| it.borrow().values().all(|link| link.is_settled));
+            match self.state() {
+                State::Revoked => return Err(self.best_reason()),
+                State::Joined | State::Standalone if is_settled => {
+                    self.delivery.flush().await?;
+                    if let Some(leaf) = &self.holdings.record().leaf {
+                        return Ok(leaf.identity.clone());
+                    }
+                }
+                _ if standing.as_ref().is_some_and(|it| it.borrow().is_final) => {
+                    return Err(self.best_reason());
+                }
+                _ => {}
+            }
+            if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+                return Err(self.best_reason());
+            }
+            tokio::select! {
+                Some(Ok(())) = async { Some(links.as_mut()?.changed().await) } => {}
+                Some(Ok(())) = async { Some(standing.as_mut()?.changed().await) } => {}
+                () = sleep(POLL) => {}
+            }
+        }
+    }
+
+    /// `changed` is about the changes to the files after the first `changes_before`.
+    pub(super) async fn join(
+        &self,
+        timeout: Duration,
+        changes_before: u64,
+    ) -> Result<JoinReport, Error> {
+        let applicant = self.uplinks().map(|uplinks| {
+            uplinks.hurry();
+            &uplinks.applicant
+        });
+        self.holdings.touch();
+        let stray_secret = async { applicant?.find_stray_secret().await };
+        let (joined, stray_secret) =
+            tokio::join!(self.joined(Instant::now().checked_add(timeout)), stray_secret);
+        let stray_pin = || applicant.filter(|_| joined.is_ok())?.find_stray_pin();
+        if let Some(stray) = stray_secret.or_else(stray_pin) {
+            return Err(stray.into());
+        }
+        joined?;
+        self.hook.run_if_due().await.map_err(Error::Unavailable)?;
+        let changed = self.delivery.delivered.borrow().changes > changes_before;
+        Ok(JoinReport { changed, status: self.status() })
+    }
+
+    pub(super) fn failures(&self) -> Vec<JoinError> {
+        let record = self.holdings.record();
+        let revocations = record.parents.iter().filter(|it| it.has_revoked_us);
+        let revocations = revocations.map(|parent| JoinError::Refused {
+            address: parent.address.clone(),
+            refusal: Refusal::Revoked,
+        });
+        let mut failures: Vec<_> = revocations
+            .chain(self.uplinks().into_iter().flat_map(|it| it.standing.borrow().failures.clone()))
+            .collect();
+        failures.dedup();
+        failures
+    }
+
+    fn best_reason(&self) -> Error {
+        let notice = ["renewal", "clock", Delivery::NOTICE]
+            .into_iter()
+            .find_map(|part| self.notices.get(part));
+        let source_fault = self
+            .hub
+            .states()
+            .into_iter()
+            .find_map(|it| Some(format!("{}: {}", it.name, it.error?)));
+        match (self.failures().into_iter().next(), notice, source_fault) {
+            (
+                Some(JoinError::NobodyListed | JoinError::NobodyAnswered(_)) | None,
+                None,
+                Some(fault),
+            ) => JoinError::SourceFailed(fault).into(),
+            (Some(failure), ..) => failure.into(),
+            (None, Some(notice), _) => Error::Unavailable(notice.to_string()),
+            (None, None, None) => JoinError::TimedOut.into(),
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! Bounds the connections of peers that have proved nothing yet.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    net::IpAddr,
+    sync::Arc,
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use tokio::{
+    sync::{Notify, oneshot},
+    time::{Instant, sleep_until},
+};
+
+const CAPACITY: usize = 2048;
+/// Room for a whole site behind one NAT, and some left for everyone else.
+const CAPACITY_PER_ADDRESS: usize = 1536;
+const TIME_LIMIT: Duration = Duration::from_secs(10);
+/// No stranger is dropped for a newer one sooner. A crowd then waits in the kernel's queue,
+/// instead of pushing out handshakes that are half done.
+const GRACE: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub struct Lobby {
+    seats: Mutex<Seats>,
+    freed: Notify,
+}
+
+#[derive(Default)]
+struct Seats {
+    next: u64,
+    taken: BTreeMap<u64, Guest>,
+    by_address: HashMap<IpAddr, BTreeSet<u64>>,
+}
+
+struct Guest {
+    address: IpAddr,
+    since: Instant,
+    /// Dropping it sends the guest away.
+    _stay: oneshot::Sender<()>,
+}
+
+impl Seats {
+    /// Who must leave before one more from `address` fits.
+    fn in_the_way(&self, address: IpAddr) -> Option<(u64, Instant)> {
+        let oldest = match self.by_address.get(&address) {
+            Some(seats) if seats.len() >= CAPACITY_PER_ADDRESS => seats.first(),
+            _ => self.taken.keys().next().filter(|_| self.taken.len() >= CAPACITY),
+        };
+        oldest.and_then(|id| Some((*id, self.taken.get(id)?.since)))
+    }
+
+    fn free(&mut self, id: u64) {
+        let Some(Guest { address, .. }) = self.taken.remove(&id) else { return };
+        let seats = self.by_address.entry(address).or_default();
+        seats.remove(&id);
+        if seats.is_empty() {
+            self.by_address.remove(&address);
+        }
+    }
+}
+
+impl Lobby {
+    pub async fn enter(self: &Arc<Self>, address: IpAddr) -> Seat {
+        loop {
+            let Some((oldest, since)) = self.seats.lock().in_the_way(address) else { break };
+            tokio::select! {
+                () = self.freed.notified() => {}
+                () = sleep_until(since + GRACE) => self.seats.lock().free(oldest),
+            }
+        }
+        let ((stay, leave), since) = (oneshot::channel(), Instant::now());
+        let mut seats = self.seats.lock();
+        let id = seats.next;
+        seats.next += 1;
+        seats.taken.insert(id, Guest { address, since, _stay: stay });
+        seats.by_address.entry(address).or_default().insert(id);
+        Seat { lobby: self.clone(), id, leave, deadline: since + TIME_LIMIT }
+    }
+
+    /// Frees a file descriptor when the process has run out. Returns whether there was one.
+    pub fn drop_oldest(&self) -> bool {
+        let mut seats = self.seats.lock();
+        let oldest = seats
+            .taken
+            .iter()
+            .next()
+            .filter(|(_, it)| it.since.elapsed() >= GRACE)
+            .map(|(id, _)| *id);
+        oldest.map(|id| seats.free(id)).is_some()
+    }
+}
+
+/// A stranger's place. Drop it once the peer has proved something.
+pub struct Seat {
+    lobby: Arc<Lobby>,
+    id: u64,
+    leave: oneshot::Receiver<()>,
+    deadline: Instant,
+}
+
+impl Seat {
+    /// Runs `work`, unless the stranger's time runs out or its seat is needed.
+    pub async fn during<T>(&mut self, work: impl Future<Output = T>) -> Option<T> {
+        tokio::select! {
+            biased;
+            value = work => Some(value),
+            _ = &mut self.leave => None,
+            () = sleep_until(self.deadline) => None,
+        }
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.lobby.seats.lock().free(self.id);
+        self.lobby.freed.notify_one();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::pending;
+
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    async fn fill(lobby: &Arc<Lobby>, address: [u8; 4], count: usize) -> Vec<Seat> {
+        let mut seats = Vec::new();
+        for _ in 0..count {
+            seats.push(lobby.enter(address.into()).await);
+        }
+        seats
+    }
+
+    fn is_evicted(mut seat: Seat) -> bool {
+        tokio::task::unconstrained(seat.during(pending::<()>())).now_or_never().is_some()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_busy_address_pushes_out_only_its_own_oldest() {
+        let (lobby, start) = (Arc::default(), Instant::now());
+        let mut other = fill(&lobby, [127, 0, 0, 1], 1).await;
+        let mut busy = fill(&lobby, [127, 0, 0, 2], CAPACITY_PER_ADDRESS + 1).await;
+        assert_eq!(start.elapsed(), GRACE);
+        assert!(!is_evicted(other.remove(0)));
+        assert!(is_evicted(busy.remove(0)));
+        assert!(!is_evicted(busy.remove(0)));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_full_lobby_drops_the_oldest() {
+        let lobby = Arc::default();
+        let mut first = fill(&lobby, [127, 0, 0, 1], CAPACITY / 2).await;
+        let _second = fill(&lobby, [127, 0, 0, 2], CAPACITY / 2 + 1).await;
+        assert!(is_evicted(first.remove(0)));
+        assert!(!is_evicted(first.remove(0)));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_silent_stranger_runs_out_of_time() {
+        let start = Instant::now();
+        let mut seat = fill(&Arc::default(), [127, 0, 0, 1], 1).await.remove(0);
+        assert_eq!(seat.during(pending::<()>()).await, None);
+        assert_eq!(start.elapsed(), TIME_LIMIT);
+    }
+}
