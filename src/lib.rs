@@ -51,6 +51,9 @@ pub mod enroll;
 pub mod link;
 
 #[doc(hidden)]
+pub mod broker;
+
+#[doc(hidden)]
 pub mod admin;
 
 #[doc(hidden)]
@@ -60,9 +63,13 @@ pub mod node;
 pub mod cli;
 
 #[doc(inline)]
-pub use admin::{CaStatus, CertificateStatus, ControllerStatus, ParentStatus, State, Status};
+pub use admin::{
+    BrokerStatus, CaStatus, CertificateStatus, ControllerStatus, ParentStatus, State, Status,
+};
 #[doc(inline)]
-pub use config::{Config, ConfigError, Secrets, Sources, Tailscale};
+pub use broker::{Inbox, Message, nats::NatsError};
+#[doc(inline)]
+pub use config::{BrokerKind, Config, ConfigError, Secrets, Sources, Tailscale};
 #[doc(inline)]
 pub use discovery::{
     Candidate, Sighting, Source, SourceError,
@@ -94,4 +101,4 @@ pub use transport::DialError;
 #[doc(inline)]
 pub use trust::{ParentMismatch, TrustError};
 #[doc(inline)]
-pub use wire::{Member, MemberState, Refusal};
+pub use wire::{MailError, Member, MemberState, MessageId, MessageKind, Refusal};

@@ -1,11 +1,14 @@
 //! How an operator sees and steers a running node.
 
 mod client;
+pub mod http;
 mod protocol;
 mod socket;
 mod status;
 
 pub use client::Client;
-pub use protocol::{Channel, Failure, Request};
+pub use protocol::{Channel, Failure, Reading, Received, Request};
 pub use socket::{ControlSocket, Handler};
-pub use status::{CaStatus, CertificateStatus, ControllerStatus, ParentStatus, State, Status};
+pub use status::{
+    BrokerStatus, CaStatus, CertificateStatus, ControllerStatus, ParentStatus, State, Status,
+};

@@ -9,7 +9,8 @@ use tokio_util::codec::{Framed, LinesCodec};
 
 use crate::{
     enroll::operator::TokenRequest,
-    identity::{Blob, Label, SecretId, Target, Tier},
+    identity::{Blob, FullName, Label, SecretId, Target, Tier},
+    wire::{MessageId, MessageKind},
 };
 
 /// No `Debug`: a request can hold a key.
@@ -52,10 +53,34 @@ pub enum Request {
         name: Option<Target>,
         limit: u64,
     },
+    Send {
+        to: Target,
+        body: Blob,
+        timeout: Duration,
+    },
+    /// The node sends `Some(Received)` and waits for a [`Reading`], and ends with `None`.
+    Recv,
+    Resume {
+        name: Target,
+    },
     /// The node sends the file, and records the backup once the client says that it is stored.
     Backup {
         key: Blob,
     },
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Received {
+    pub id: MessageId,
+    pub from: FullName,
+    pub kind: MessageKind,
+    pub body: Blob,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Reading {
+    Written,
+    Enough,
 }
 
 /// A command's error, with its exit code.

@@ -42,6 +42,18 @@ pub struct Status {
     pub certs_dir: PathBuf,
     pub sources: Vec<SourceState>,
     pub controller: Option<ControllerStatus>,
+    pub broker: Option<BrokerStatus>,
+    pub http: Option<SocketAddr>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct BrokerStatus {
+    pub kind: crate::config::BrokerKind,
+    /// Where an ordinary NATS client connects.
+    pub address: Option<SocketAddr>,
+    /// Whether it reports storage per sender, which the quota needs.
+    pub has_quota: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -7,7 +7,9 @@ use clap::{
     error::ErrorKind,
 };
 
-use super::{approve, audit, backup, ca, discover, join, output, reset, revoke, token};
+use super::{
+    approve, audit, backup, ca, discover, join, output, recv, reset, resume, revoke, send, token,
+};
 use crate::{
     admin::Failure,
     config::{CATALOGUE, Kind, Setting},
@@ -74,6 +76,12 @@ pub enum Command {
     Ca(ca::Command),
     /// Show who joined, was refused, renewed or revoked
     Audit(audit::Args),
+    /// Send a message, and return once it is stored
+    Send(send::Args),
+    /// Print this node's messages, acknowledging each once it is written out
+    Recv(recv::Args),
+    /// Let a sender that was stopped for storage send again
+    Resume(resume::Args),
     /// Write a running controller's state to an encrypted file
     Backup(backup::Args),
     /// Put a controller from a backup into an unused state directory

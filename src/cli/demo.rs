@@ -122,6 +122,17 @@ impl Demo<'_> {
         indented(&format!("db1.west answers web2.east: {refusal}"))?;
         indented(&members::describe(
             &self.nodes[hq].operator()?.members(Some(label("east")?)).await?,
+        ))?;
+
+        say("\n7. web1.east sends a message across regions.")?;
+        web1.send("db1.west".parse().map_err(failed)?, "hello from the east").await?;
+        let mut inbox = db1.inbox().await?;
+        let message = inbox.recv().await.map_err(Error::from)?;
+        inbox.ack(&message);
+        indented(&format!(
+            "db1.west reads from {}: {}",
+            message.from,
+            String::from_utf8_lossy(&message.body)
         ))
     }
 

@@ -13,9 +13,12 @@ mod join;
 mod members;
 mod output;
 mod process;
+mod recv;
 mod reset;
+mod resume;
 mod revoke;
 mod run;
+mod send;
 mod status;
 mod token;
 mod watch;
@@ -68,6 +71,9 @@ fn dispatch(command: Command, matches: &clap::ArgMatches, json: bool) -> Outcome
         Command::Forget(args) => revoke::run(&environment()?, args, true),
         Command::Ca(command) => ca::run(&environment()?, &command),
         Command::Audit(args) => audit::run(&environment()?, args),
+        Command::Send(args) => send::run(&environment()?, args),
+        Command::Recv(args) => recv::run(&environment()?, &args),
+        Command::Resume(args) => resume::run(&environment()?, args),
         Command::Backup(args) => backup::take(&environment()?, &args),
         Command::Restore(args) => backup::restore(&environment()?, &args),
         Command::Config(args::ConfigCommand::Check) => config::run(&environment()?),

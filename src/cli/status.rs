@@ -76,6 +76,14 @@ fn describe(status: &Status) -> String {
             );
         }
     }
+    if let Some(broker) = &status.broker {
+        let address = broker.address.map_or(String::new(), |it| format!(" at {it}"));
+        let quota = if broker.has_quota { "" } else { ", which reports no storage per sender" };
+        row("broker", format!("{}{address}{quota}", broker.kind));
+    }
+    if let Some(address) = status.http {
+        row("http", format!("http://{address}/"));
+    }
     for source in &status.sources {
         let readiness = if source.ready { "ready" } else { "not ready" };
         row(

@@ -83,6 +83,12 @@ catalogue! {
     tailscale_host_pattern: One "REGEX" = "", "Try the Tailscale peers whose whole host name matches";
     tailscale_socket: One "PATH" = "/var/run/tailscale/tailscaled.sock", "The socket of tailscaled";
     tailscale_port: One "PORT" = "", "The port of those peers; by default that of `listen`";
+    broker: One "KIND" = "builtin", "builtin or nats; agents follow their controller";
+    nats_port: One "PORT" = "", "The NATS port for members; by default 4222, or else a free one";
+    nats_bridge_port: One "PORT" = "", "A global's NATS port for regions; by default 7422, or else a free one";
+    storage_limit: One "SIZE" = "64MiB", "What one sender may have waiting on a controller";
+    storage_check: One "DURATION" = "10m", "How often that is read";
+    http: One "ADDRESS" = "", "Serve /healthz, /metrics, /peers and the status page; a bare port binds loopback";
     log: One "FILTER" = "info", "A tracing filter, such as debug";
     log_format: One "FORMAT" = "text", "text or json";
 }

@@ -41,6 +41,16 @@ impl Config {
             self.sources.roster_poll.is_none_or(|it| it >= tenth / 10),
             "roster_poll must be 10ms or more",
         )?;
+        require(
+            (1024..=1 << 50).contains(&self.storage_limit),
+            "storage_limit must be from 1KiB to 1PiB; write it with its unit, like 64MiB",
+        )?;
+        require(self.storage_check >= tenth, "storage_check must be 100ms or more")?;
+        require(
+            self.broker == super::BrokerKind::Nats
+                || self.nats_port.or(self.nats_bridge_port).is_none(),
+            "a NATS port is set, but the broker is the built-in one; set broker to nats, or remove the port",
+        )?;
         require(self.discovery_port != 0, "discovery_port must be from 1 to 65535")?;
         require(self.advertise.len() <= MAX_ADVERTISED, "advertise takes 16 addresses at most")?;
         require(

@@ -29,6 +29,11 @@ impl ConfigError {
     }
 }
 
+crate::identity::word_enum! {
+    /// What carries a region's messages.
+    BrokerKind { Builtin = "builtin", Nats = "nats" }
+}
+
 /// One secret per tier.
 #[derive(Clone, Debug, Default)]
 pub struct Secrets {
@@ -78,6 +83,13 @@ pub struct Config {
     pub heartbeat: Duration,
     pub forget_after: Option<Duration>,
     pub roam: bool,
+    pub broker: BrokerKind,
+    pub nats_port: Option<u16>,
+    pub nats_bridge_port: Option<u16>,
+    /// In bytes.
+    pub storage_limit: u64,
+    pub storage_check: Duration,
+    pub http: Option<SocketAddr>,
 }
 
 impl Config {
@@ -106,6 +118,12 @@ impl Config {
             heartbeat: Duration::from_secs(5),
             forget_after: None,
             roam: false,
+            broker: BrokerKind::Builtin,
+            nats_port: None,
+            nats_bridge_port: None,
+            storage_limit: 64 * 1024 * 1024,
+            storage_check: Duration::from_secs(600),
+            http: None,
         }
     }
 

@@ -65,6 +65,12 @@ impl Settings {
             heartbeat: self.one("heartbeat", duration)?.unwrap_or(defaults.heartbeat),
             forget_after: self.one("forget_after", duration_or_never)?.flatten(),
             roam: self.one("roam", switch)?.unwrap_or(defaults.roam),
+            broker: self.one("broker", parse)?.unwrap_or(defaults.broker),
+            nats_port: self.one("nats_port", port)?,
+            nats_bridge_port: self.one("nats_bridge_port", port)?,
+            storage_limit: self.one("storage_limit", size)?.unwrap_or(defaults.storage_limit),
+            storage_check: self.one("storage_check", duration)?.unwrap_or(defaults.storage_check),
+            http: self.one("http", http_address)?,
             ..defaults
         })
     }
@@ -229,6 +235,20 @@ fn listen_address(text: &str) -> Parsed<SocketAddr> {
         Ok(port) => Ok((Ipv6Addr::UNSPECIFIED, port).into()),
         Err(_) => socket_address(text, DEFAULT_PORT),
     }
+}
+
+/// The status page has no login, so a bare port stays on loopback.
+fn http_address(text: &str) -> Parsed<SocketAddr> {
+    match text.strip_prefix(':').unwrap_or(text).parse::<u16>() {
+        Ok(port) => Ok(([127, 0, 0, 1], port).into()),
+        Err(_) => socket_address(text, DEFAULT_PORT + 1),
+    }
+}
+
+fn size(text: &str) -> Parsed<u64> {
+    let size =
+        text.parse::<bytesize::ByteSize>().map_err(|_| "write a size like 512KiB or 64MiB")?;
+    Ok(size.as_u64())
 }
 
 fn http_url(text: &str) -> Parsed<Url> {

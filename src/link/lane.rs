@@ -11,14 +11,15 @@ use crate::{
     wire::{Frame, Relation},
 };
 
-/// A message of 1 MiB and its envelope.
-pub const MAX_MAIL_LEN: usize = 1024 * 1024 + 4096;
+/// 1 MiB of messages, and their envelopes.
+pub const MAX_MAIL_LEN: usize = (1024 + 256) * 1024;
 
 const PIECE: usize = 16 * 1024;
 /// How much is queued at a time, and so the most that a heartbeat waits behind.
 const BURST: usize = 32 * 1024;
 /// A broker's own windows keep well below these. A peer that does not is cut off.
 const MAX_WAITING: usize = 1024;
+const MAX_LEAVING: usize = 32;
 const MAX_WAITING_BYTES: usize = 16 * 1024 * 1024;
 
 /// Who is at the other end of a link, by its verified key.
@@ -65,7 +66,7 @@ pub(super) struct LaneEnd {
 impl LaneEnd {
     pub fn open() -> (Self, Lane) {
         let ((to_broker, incoming), (outgoing, from_broker)) =
-            (mpsc::channel(MAX_WAITING), mpsc::channel(MAX_WAITING));
+            (mpsc::channel(MAX_WAITING), mpsc::channel(MAX_LEAVING));
         let room = Arc::new(Semaphore::new(MAX_WAITING_BYTES));
         (
             Self {

@@ -99,10 +99,8 @@ impl Session {
             match wire::decode(&bytes)? {
                 Frame::Mail { piece, is_last } => {
                     self.open_lane();
-                    self.lane
-                        .as_mut()
-                        .ok_or(ConnectionError::OutOfTurn)?
-                        .receive(piece, is_last)?;
+                    // With no built-in broker here, the other side keeps its letters.
+                    self.lane.as_mut().map(|lane| lane.receive(piece, is_last)).transpose()?;
                 }
                 Frame::Holds(holds) => self.sync.heard_holds(holds),
                 frame => return Ok(Some(frame)),

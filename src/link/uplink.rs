@@ -55,7 +55,8 @@ impl Uplink {
             latency: None,
             clock: (admission.clock, now),
             is_settled: false,
-            broker_port: admission.broker_port,
+            peer: connection.address,
+            broker: admission.broker,
         };
         context
             .dialled

@@ -28,7 +28,9 @@ pub struct ParentLink {
     pub(super) clock: (Time, Instant),
     /// Whether trust is up to date and no renewal is due.
     pub is_settled: bool,
-    pub broker_port: Option<u16>,
+    /// What `address` resolved to.
+    pub peer: std::net::SocketAddr,
+    pub broker: crate::wire::BrokerOffer,
 }
 
 impl ParentLink {

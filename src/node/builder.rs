@@ -73,6 +73,16 @@ impl Builder {
             false => None,
         };
 
+        let bind = |address| {
+            crate::transport::bind(address).map_err(|source| Error::Listen {
+                setting: "http",
+                address,
+                source,
+            })
+        };
+        let http_listener = config.http.filter(|_| !is_one_shot).map(bind).transpose()?;
+        let http = http_listener.as_ref().and_then(|it| it.local_addr().ok());
+
         let (probing, searching) = watch::channel(false);
         sources.extend(sources::from_config(&config, &state.rosters_path()));
         if config.probes() && remembered::seeks_parent(&config, &holdings.record()) {
@@ -119,6 +129,8 @@ impl Builder {
             delivery,
             hook,
             hub,
+            http,
+            is_one_shot,
             events,
             stopping,
             tasks,
@@ -128,7 +140,10 @@ impl Builder {
         for (source, publisher) in sources.into_iter().zip(publishers) {
             inner.spawn(supervise(source, publisher));
         }
-        match inner.launch(premises, probing, is_one_shot).await {
+        if let Some(listener) = http_listener {
+            inner.spawn(crate::admin::http::serve(listener, inner.clone()));
+        }
+        match inner.launch(premises, probing).await {
             Ok(()) => Ok(node),
             Err(error) => {
                 node.shutdown().await;
@@ -180,10 +195,9 @@ impl Inner {
         self: &Arc<Self>,
         premises: Option<Premises>,
         probing: watch::Sender<bool>,
-        is_one_shot: bool,
     ) -> Result<(), Error> {
         match premises {
-            None => self.run(None, probing)?,
+            None => self.run(None, probing).await?,
             Some(premises) if self.clock.now().is_plausible() => {
                 self.run_controller(premises, probing).await?
             }
@@ -196,7 +210,7 @@ impl Inner {
         self.tasks.spawn(socket.serve(self.clone(), self.stopping.clone().cancelled_owned()));
         // It is never dropped halfway, since it holds the state directory while it writes.
         self.tasks.spawn(self.delivery.clone().keep_current(self.stopping.clone()));
-        if !is_one_shot {
+        if !self.is_one_shot {
             self.spawn(self.hook.clone().keep_running());
             self.spawn(reporter::report(self.clone()));
         }
@@ -213,7 +227,7 @@ impl Inner {
     }
 
     /// Starts the links, and the search if there is a parent to look for.
-    pub(super) fn run(
+    pub(super) async fn run(
         &self,
         registrar: Option<Arc<Registrar>>,
         probing: watch::Sender<bool>,
@@ -230,6 +244,12 @@ impl Inner {
             self.tasks.clone(),
         );
         let context = Arc::new(context);
+        let post = match self.is_one_shot {
+            true => None,
+            false => Some(
+                crate::broker::Post::start(&context, &self.config, &self.state.nats_path()).await?,
+            ),
+        };
         let mut uplinks = None;
         if remembered::seeks_parent(&self.config, &self.holdings.record()) {
             let applicant = Applicant::new(
@@ -252,7 +272,7 @@ impl Inner {
                 Some(format!("parent is set, but {}", remembered::no_secret(&self.config))),
             );
         }
-        self.running.get_or_init(|| Running { context, uplinks });
+        self.running.get_or_init(|| Running { context, uplinks, post });
         Ok(())
     }
 }

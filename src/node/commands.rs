@@ -1,10 +1,28 @@
-//! Answers the control socket.
+//! Answers the control socket and the `http` address.
+
+use std::sync::Arc;
 
 use super::{Error, Inner};
 use crate::{
-    admin::{Channel, Failure, Handler, Request},
+    admin::{Channel, Failure, Handler, Request, Status, http::View},
+    broker::Post,
     identity::{Blob, SecretKey},
+    link::Context,
 };
+
+impl View for Inner {
+    fn status(&self) -> Status {
+        Self::status(self)
+    }
+
+    fn context(&self) -> Option<Arc<Context>> {
+        self.running.get().map(|it| it.context.clone())
+    }
+
+    fn post(&self) -> Option<Arc<Post>> {
+        Self::post(self).ok().cloned()
+    }
+}
 
 impl Handler for Inner {
     async fn handle(&self, request: Request, channel: &mut Channel) -> Result<(), Failure> {
@@ -48,6 +66,16 @@ impl Handler for Inner {
             Request::Audit { name, limit } => {
                 channel.send(&operator?.audit(name, limit).await?).await
             }
+            Request::Send { to, body, timeout } => {
+                // A command that was interrupted must not have its message sent later.
+                let sent = tokio::select! {
+                    sent = self.send(to, body, timeout) => sent?,
+                    gone = channel.recv() => return gone,
+                };
+                channel.send(&sent).await
+            }
+            Request::Recv => self.recv(channel).await,
+            Request::Resume { name } => channel.send(&operator?.resume(name).await?).await,
             Request::Backup { key } => {
                 let (operator, key) = (operator?, SecretKey::from_bytes(&key));
                 let mut backup = operator

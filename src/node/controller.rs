@@ -135,7 +135,10 @@ impl Inner {
             registrar.ledger.close().await;
             return Err(error);
         }
-        self.run(Some(registrar.clone()), probing)?;
+        if let Err(error) = self.run(Some(registrar.clone()), probing).await {
+            registrar.ledger.close().await;
+            return Err(error);
+        }
         let (Some(listener), Some(running)) = (listener, self.running.get()) else { return Ok(()) };
         if config.multicast != Some(false) {
             self.spawn(

@@ -23,6 +23,10 @@ pub enum Error {
     Trust(#[from] TrustError),
     #[error(transparent)]
     Join(Box<JoinError>),
+    #[error(transparent)]
+    Mail(#[from] crate::wire::MailError),
+    #[error(transparent)]
+    Nats(#[from] crate::broker::nats::NatsError),
     #[error("cannot restore that backup: {0}")]
     Backup(#[from] BackupError),
     #[error(
@@ -45,6 +49,7 @@ impl Error {
         match self {
             Self::Config(_) => 2,
             Self::Join(error) => error.exit_code(),
+            Self::Mail(crate::wire::MailError::Revoked) => 4,
             _ => 1,
         }
     }

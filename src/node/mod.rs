@@ -7,6 +7,7 @@ mod delivery;
 mod error;
 mod hook;
 mod joining;
+mod mail;
 pub mod offline;
 mod operator;
 mod remembered;
@@ -30,14 +31,16 @@ use tokio_util::{
 
 use crate::{
     admin::Status,
+    broker::{Inbox, Post},
     config::Config,
     discovery::{Candidate, hub::Hub},
-    identity::{Clock, Identity},
+    identity::{Clock, Identity, Target},
     link::{Context, Event, Uplinks},
     notices::Notices,
     store::{Holdings, StateDir},
     transport::PeerTls,
     trust::TrustError,
+    wire::MessageId,
 };
 
 /// A running node. Dropping it stops the node; [`Node::shutdown`] also waits for that.
@@ -55,6 +58,9 @@ struct Inner {
     delivery: Arc<delivery::Delivery>,
     hook: Arc<hook::Hook>,
     hub: Hub<Candidate>,
+    /// Where `http` is bound.
+    http: Option<std::net::SocketAddr>,
+    is_one_shot: bool,
     events: broadcast::Sender<Event>,
     stopping: CancellationToken,
     tasks: TaskTracker,
@@ -66,6 +72,8 @@ struct Running {
     context: Arc<Context>,
     /// Unless it is a controller with no parent to look for.
     uplinks: Option<Uplinks>,
+    /// Unless it only joins.
+    post: Option<Arc<Post>>,
 }
 
 impl Inner {
@@ -106,6 +114,21 @@ impl Node {
     /// What happens from now on. A reader that falls far behind is told that it lagged.
     pub fn events(&self) -> broadcast::Receiver<Event> {
         self.inner.events.subscribe()
+    }
+
+    /// Sends up to 1 MiB to a member or a controller, and returns once that is durably stored.
+    /// It waits for as long as this node's own controller is away.
+    pub async fn send(
+        &self,
+        to: Target,
+        body: impl Into<bytes::Bytes>,
+    ) -> Result<MessageId, Error> {
+        Ok(self.inner.post()?.send(to, body.into()).await?.0)
+    }
+
+    /// Opens this node's inbox. It has one reader at a time.
+    pub async fn inbox(&self) -> Result<Inbox, Error> {
+        Ok(self.inner.post()?.inbox().await?)
     }
 
     /// Tokens, members, revocation and backups. An error on an agent.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Error, Inner};
+use super::{Error, Inner, Running};
 use crate::{
     enroll::{
         operator::{Rotation, Selector, TokenInfo, TokenRequest},
@@ -23,6 +23,7 @@ use crate::{
 pub struct Operator {
     pub(super) context: Arc<Context>,
     pub(super) registrar: Arc<Registrar>,
+    post: Option<Arc<crate::broker::Post>>,
 }
 
 /// What came of `revoke` or `forget`.
@@ -59,8 +60,7 @@ pub struct SealedBackup {
 }
 
 impl Inner {
-    pub(super) fn operator(&self) -> Result<Operator, Error> {
-        let context = self.running.get().map(|it| it.context.clone());
+    pub(super) fn running(&self) -> Result<&Running, Error> {
         let waiting = || {
             Error::Unavailable(
                 self.notices
@@ -68,8 +68,16 @@ impl Inner {
                     .map_or("the controller is starting".into(), |it| it.to_string()),
             )
         };
-        let context = context.ok_or_else(waiting)?;
-        Ok(Operator { registrar: context.registrar.clone().ok_or(Error::NotController)?, context })
+        self.running.get().ok_or_else(waiting)
+    }
+
+    pub(super) fn operator(&self) -> Result<Operator, Error> {
+        let Running { context, post, .. } = self.running()?;
+        Ok(Operator {
+            registrar: context.registrar.clone().ok_or(Error::NotController)?,
+            context: context.clone(),
+            post: post.clone(),
+        })
     }
 }
 
@@ -194,6 +202,17 @@ impl Operator {
             .revoke(Selector::Region(region.clone()), free_name, "by the operator")
             .await?;
         Ok(Revoked::new(region, Some(done)))
+    }
+
+    /// Lets a sender that was stopped for storage send again. Returns whether it was stopped.
+    pub async fn resume(&self, sender: Target) -> Result<bool, Error> {
+        let no_quota = || {
+            Error::Refused(
+                "this controller's broker reports no storage per sender, so it stops nobody".into(),
+            )
+        };
+        let office = self.post.as_ref().and_then(|it| it.office()).ok_or_else(no_quota)?;
+        Ok(office.resume(sender.seen_from(&self.region())).await?)
     }
 
     /// The last `limit` entries, oldest first.

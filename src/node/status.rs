@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use super::{Inner, remembered};
 use crate::{
-    admin::{CaStatus, CertificateStatus, ControllerStatus, ParentStatus, State, Status},
-    config::Config,
+    admin::{
+        BrokerStatus, CaStatus, CertificateStatus, ControllerStatus, ParentStatus, State, Status,
+    },
+    config::{BrokerKind, Config},
     enroll::parent::Registrar,
     identity::{Role, Tier},
     link::{Context, ParentLink, Uplinks},
@@ -55,6 +57,8 @@ pub(super) fn at_rest(config: &Config, record: &Record) -> Status {
         certs_dir: record.certs_dir.clone().unwrap_or_else(|| config.certs_dir()),
         sources: Vec::new(),
         controller: None,
+        broker: None,
+        http: None,
     }
 }
 
@@ -180,6 +184,10 @@ impl Inner {
             controller: registrar
                 .zip(self.context())
                 .map(|(registrar, context)| controller(registrar, context)),
+            broker: self.post().ok().and_then(|it| it.describe()).map(|(kind, address)| {
+                BrokerStatus { kind, address, has_quota: kind == BrokerKind::Builtin }
+            }),
+            http: self.http,
             ..at_rest
         }
     }

@@ -19,10 +19,11 @@ const KEY: &str = "node.key";
 const LEDGER: &str = "ledger.sqlite";
 const ROSTERS: &str = "rosters";
 const HOOK_MARKER: &str = "on-change.pending";
+const NATS: &str = "nats";
 const SOCKET: &str = "control.sock";
 /// What `reset` removes. The record comes last, so that an interrupted reset is still noticed.
 const CONTENTS: [&str; 8] =
-    [ROSTERS, HOOK_MARKER, SOCKET, "nats", "ledger.sqlite-wal", LEDGER, KEY, RECORD];
+    [ROSTERS, HOOK_MARKER, SOCKET, NATS, "ledger.sqlite-wal", LEDGER, KEY, RECORD];
 
 #[derive(Debug)]
 pub struct StateDir {
@@ -64,6 +65,10 @@ impl StateDir {
 
     pub fn ledger_path(&self) -> PathBuf {
         self.path.join(LEDGER)
+    }
+
+    pub fn nats_path(&self) -> PathBuf {
+        self.path.join(NATS)
     }
 
     pub fn rosters_path(&self) -> PathBuf {

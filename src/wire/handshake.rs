@@ -75,8 +75,17 @@ pub struct Admission {
     pub heartbeat_ms: u32,
     /// For the leaves that a member makes itself in direct trust.
     pub certificate_lifetime_s: u64,
-    /// Where the member's channels are: none for the link itself, else the NATS port.
-    pub broker_port: Option<u16>,
+    pub broker: BrokerOffer,
+}
+
+/// Where a member's channels are.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum BrokerOffer {
+    /// On the link itself.
+    #[default]
+    Builtin,
+    /// On these ports of the host that the link goes to. Only a global takes bridges.
+    Nats { client_port: u16, bridge_port: Option<u16> },
 }
 
 /// Why a parent turns a node away. The text is for the operator of that node.

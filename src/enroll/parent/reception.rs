@@ -238,7 +238,7 @@ impl Registrar {
             clock: self.now(),
             heartbeat_ms: heartbeat.as_millis().try_into().unwrap_or(u32::MAX),
             certificate_lifetime_s: charter.certificate_lifetime.as_secs(),
-            broker_port: None,
+            broker: self.broker.get().copied().unwrap_or_default(),
         });
         let MemberRow { name, tier, .. } = grant.member();
         if proof.is_some() {

@@ -63,6 +63,8 @@ pub struct Registrar {
     pub setup: Setup,
     pub ledger: Ledger,
     pub tally: Tally,
+    /// Set before the first member is admitted.
+    pub broker: std::sync::OnceLock<crate::wire::BrokerOffer>,
     charter: RwLock<Arc<Charter>>,
     view: Arc<RwLock<View>>,
     pub(super) face: RwLock<Face>,
@@ -99,6 +101,7 @@ impl Registrar {
             setup,
             ledger,
             tally: Tally::default(),
+            broker: Default::default(),
             charter: RwLock::new(Arc::new(charter)),
             view,
             face,

@@ -27,6 +27,11 @@ word_enum! {
         CaRotated = "ca-rotated",
         BackedUp = "backed-up",
         Restored = "restored",
+        StorageWarning = "storage-warning",
+        StorageExceeded = "storage-exceeded",
+        Stopped = "stopped",
+        Resumed = "resumed",
+        Undelivered = "undelivered",
     }
 }
 
@@ -86,7 +91,7 @@ impl Txn<'_> {
     }
 
     pub fn trim_audit(&mut self) -> Result<(), LedgerError> {
-        let routine = "DELETE FROM audit WHERE event IN ('renewed', 'refused') AND seq <= (SELECT max(seq) FROM audit) - ?1";
+        let routine = "DELETE FROM audit WHERE event IN ('renewed', 'refused', 'undelivered') AND seq <= (SELECT max(seq) FROM audit) - ?1";
         self.execute(routine, params![ROUTINE_SPAN])?;
         let oldest = "DELETE FROM audit WHERE seq <= (SELECT seq FROM audit ORDER BY seq DESC LIMIT 1 OFFSET ?1)";
         self.execute(oldest, params![MAX_ENTRIES])

@@ -27,6 +27,9 @@ pub trait Database: Send {
         Ok(())
     }
 
+    /// How many more bytes may be stored before the reserve that keeps joins working.
+    fn room(&mut self) -> Result<u64, LedgerError>;
+
     /// After a commit, removes old copies of what it overwrote, as far as the database can.
     fn scrub(&mut self) {}
 }

@@ -4,8 +4,10 @@
 //! and answers nobody before that.
 
 mod audit;
+mod bells;
 mod database;
 mod dump;
+mod mail;
 mod members;
 mod orders;
 mod schema;
@@ -15,9 +17,11 @@ mod txn;
 mod writer;
 
 pub use audit::{AuditEntry, AuditEvent};
+pub use bells::Bells;
 pub(crate) use database::params;
 pub use database::{Database, Row, Value};
 pub use dump::Dump;
+pub use mail::{Account, Marks, Stored, charge_for, repeat_key};
 pub use members::{IssuedLeaf, MemberRow, Standing};
 pub use orders::Order;
 pub use sqlite::Sqlite;

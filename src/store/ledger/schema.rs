@@ -31,9 +31,21 @@ tables! {
     "audit" ("?1, ?2, ?3, ?4, ?5, ?6, ?7")
         "seq INTEGER PRIMARY KEY, at INTEGER NOT NULL, event TEXT NOT NULL, name TEXT, id BLOB,
          address TEXT, detail TEXT NOT NULL";
+    "mail" ("?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12")
+        "seq INTEGER PRIMARY KEY, queue TEXT NOT NULL, id BLOB NOT NULL, sender TEXT NOT NULL,
+         recipient TEXT NOT NULL, about BLOB, since INTEGER NOT NULL, hops INTEGER NOT NULL,
+         account TEXT NOT NULL, region_account TEXT, charge INTEGER NOT NULL, body BLOB NOT NULL";
+    "mail_seen" ("?1, ?2") "seq INTEGER PRIMARY KEY, repeat_key BLOB NOT NULL UNIQUE";
+    "accounts" ("?1, ?2, ?3, ?4, ?5")
+        "name TEXT PRIMARY KEY, bytes INTEGER NOT NULL, warned INTEGER NOT NULL,
+         was_over INTEGER NOT NULL, stopped INTEGER NOT NULL";
     "orders" ("?1, ?2, ?3, ?4, ?5")
         "seq INTEGER PRIMARY KEY, region TEXT NOT NULL, name TEXT NOT NULL,
          free_name INTEGER NOT NULL, at INTEGER NOT NULL";
 }
 
-pub const INDEXES: &[&str] = &["CREATE INDEX lapsed_members ON members (name) WHERE claim IS NULL"];
+pub const INDEXES: &[&str] = &[
+    "CREATE INDEX lapsed_members ON members (name) WHERE claim IS NULL",
+    "CREATE INDEX mail_by_queue ON mail (queue, seq, charge)",
+    "CREATE INDEX mail_by_age ON mail (since)",
+];

@@ -1,6 +1,10 @@
 //! The ledger in a file of the state directory.
 
-use std::{fs::OpenOptions, os::unix::fs::OpenOptionsExt, path::Path};
+use std::{
+    fs::OpenOptions,
+    os::unix::fs::OpenOptionsExt,
+    path::{Path, PathBuf},
+};
 
 use rusqlite::{
     Connection, ErrorCode, OpenFlags, ToSql,
@@ -12,7 +16,13 @@ use rusqlite::{
 use super::{Database, LedgerError, Row, Value, schema};
 use crate::store::{StoreError, files};
 
-pub struct Sqlite(Connection);
+/// What mail must leave free: a quarter of the disk, within these bounds.
+const RESERVE: (u64, u64) = (8 * 1024 * 1024, 128 * 1024 * 1024);
+
+pub struct Sqlite {
+    connection: Connection,
+    path: PathBuf,
+}
 
 impl Sqlite {
     /// Opens the ledger. Only with `may_create` is a missing or empty file a new one.
@@ -44,7 +54,7 @@ impl Sqlite {
             return Err(StoreError::damaged(path, crate::identity::Text::new(verdict)));
         }
         prepare(&connection, version == 0).map_err(failed)?;
-        Ok(Self(connection))
+        Ok(Self { connection, path: path.into() })
     }
 
     fn run(&mut self, sql: &'static str) -> Result<(), LedgerError> {
@@ -95,7 +105,7 @@ impl Database for Sqlite {
     }
 
     fn query(&mut self, sql: &'static str, params: &[Value]) -> Result<Vec<Row>, LedgerError> {
-        let mut statement = self.0.prepare_cached(sql)?;
+        let mut statement = self.connection.prepare_cached(sql)?;
         let columns = statement.column_count();
         let read = |row: &rusqlite::Row| {
             (0..columns)
@@ -104,6 +114,20 @@ impl Database for Sqlite {
                 .map(Row::new)
         };
         Ok(statement.query_map(params_from_iter(params), read)?.collect::<Result<_, _>>()?)
+    }
+
+    fn room(&mut self) -> Result<u64, LedgerError> {
+        let mut pragma = |sql| self.query(sql, &[])?.pop().map_or(Ok(0), |mut row| row.number());
+        let pages = pragma("PRAGMA page_count")?.saturating_sub(pragma("PRAGMA freelist_count")?);
+        let used = pages * pragma("PRAGMA page_size")?;
+        let unknown = |error: std::io::Error| LedgerError::Unavailable(error.to_string());
+        let disk = nix::sys::statvfs::statvfs(&self.path).map_err(|error| unknown(error.into()))?;
+        let bytes = |blocks| u64::saturating_mul(blocks, disk.fragment_size() as _);
+        // The file never shrinks, so the pages that are free inside it count as room too.
+        let capacity =
+            bytes(disk.blocks_available() as _) + self.path.metadata().map_err(unknown)?.len();
+        Ok(capacity
+            .saturating_sub(used + (bytes(disk.blocks() as _) / 4).clamp(RESERVE.0, RESERVE.1)))
     }
 
     fn scrub(&mut self) {

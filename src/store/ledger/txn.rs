@@ -29,6 +29,10 @@ pub struct Effects {
     pub books_changed: bool,
     pub members_changed: bool,
     pub(super) erased_key: bool,
+    pub(super) bells: std::collections::BTreeSet<String>,
+    /// These two are looked up once in a transaction.
+    pub(super) last_letter: Option<u64>,
+    pub(super) room: Option<u64>,
     /// In direct trust: the leaves that each of these keys is now pinned with.
     pub pins: Vec<(KeyId, Vec<Blob>)>,
 }

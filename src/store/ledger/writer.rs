@@ -5,7 +5,7 @@ use std::{sync::Arc, thread::JoinHandle};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
-use super::{Books, Database, Effects, LedgerError, Txn};
+use super::{Bells, Books, Database, Effects, LedgerError, Txn};
 use crate::store::blocking;
 
 const QUEUE: usize = 4096;
@@ -49,6 +49,7 @@ pub struct Ledger {
     jobs: mpsc::Sender<Option<Box<dyn Job>>>,
     fault: Arc<Mutex<Option<LedgerError>>>,
     thread: Mutex<Option<JoinHandle<()>>>,
+    pub bells: Arc<Bells>,
 }
 
 impl Ledger {
@@ -57,16 +58,17 @@ impl Ledger {
         observer: impl FnMut(&Books, Effects) + Send + 'static,
     ) -> std::io::Result<Self> {
         let (jobs, queue) = mpsc::channel(QUEUE);
-        let fault = Arc::default();
+        let (fault, bells) = (Arc::default(), Arc::default());
         let writer = Writer {
             database,
             books: None,
             observer: Box::new(observer),
             fault: Arc::clone(&fault),
+            bells: Arc::clone(&bells),
         };
         let thread =
             std::thread::Builder::new().name("ledger".into()).spawn(|| writer.serve(queue))?;
-        Ok(Self { jobs, fault, thread: Mutex::new(Some(thread)) })
+        Ok(Self { jobs, fault, thread: Mutex::new(Some(thread)), bells })
     }
 
     /// Runs `work` in a transaction and returns once that is on disk.
@@ -123,6 +125,7 @@ struct Writer {
     /// `None` when they must be read again.
     books: Option<Books>,
     observer: Observer,
+    bells: Arc<Bells>,
     fault: Arc<Mutex<Option<LedgerError>>>,
 }
 
@@ -164,6 +167,7 @@ impl Writer {
         if effects.erased_key {
             self.database.scrub();
         }
+        effects.bells.iter().for_each(|bell| self.bells.ring(bell));
         (self.observer)(&books, effects);
         self.books = Some(books);
         Ok(())

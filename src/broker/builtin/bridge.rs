@@ -1,0 +1,212 @@
+//! Letters between two controllers.
+//!
+//! Each side forwards one batch at a time from the head of a queue, and removes it only once the
+//! other has stored it. That keeps the order, and only the last batch can ever be repeated.
+
+use std::{collections::HashSet, sync::Arc, time::Duration};
+
+use tokio::{sync::mpsc, time::sleep};
+
+use super::{
+    Caller, Office,
+    caller::reply_bytes,
+    office::{BATCH_BYTES, BATCH_LETTERS},
+    sorting::{REGION_QUEUE, Sorter},
+};
+use crate::{
+    identity::{Blob, Label, Text},
+    link::Lane,
+    store::ledger::{LedgerError, Stored},
+    trust::Bundle,
+    wire::{self, Call, Letter, Mail, MailError, Relation, Reply},
+};
+
+const MAX_HOPS: u8 = 32;
+const RETRY: Duration = Duration::from_millis(500);
+
+#[derive(Clone)]
+struct Neighbour {
+    name: Label,
+    relation: Relation,
+}
+
+pub(super) async fn serve(
+    office: Arc<Office>,
+    name: Label,
+    relation: Relation,
+    Lane { mut incoming, outgoing }: Lane,
+) {
+    let (neighbour, caller) = (Neighbour { name, relation }, Caller::new(outgoing.clone()));
+    // Storing a batch must not keep this side from hearing the reply to its own.
+    let (arrived, mut batches) = mpsc::channel(1);
+    let listen = async {
+        loop {
+            match wire::decode(&incoming.recv().await?.bytes).ok()? {
+                Mail::Reply { number, reply } => caller.hear(number, reply),
+                Mail::Call { number, call: Call::Forward(letters) }
+                    if letters.len() as u64 <= BATCH_LETTERS =>
+                {
+                    arrived.try_send((number, letters)).ok()?
+                }
+                Mail::Call { .. } => return None::<()>,
+            }
+        }
+    };
+    let store = async {
+        loop {
+            let (number, letters): (u64, Vec<Letter>) = batches.recv().await?;
+            let (neighbour, weight) =
+                (neighbour.clone(), letters.iter().map(|it| it.body.len() + 2048).sum());
+            let outcomes =
+                office.sort(weight, move |sorter| neighbour.receive(sorter, &letters)).await;
+            outgoing
+                .send(reply_bytes(
+                    number,
+                    outcomes.map(Reply::Forwarded).map_err(MailError::unavailable),
+                ))
+                .await
+                .ok()?;
+        }
+    };
+    let _: Option<()> = tokio::select! {
+        ended = listen => ended,
+        ended = store => ended,
+        ended = forward(&office, &neighbour, &caller) => ended,
+    };
+}
+
+async fn forward(office: &Office, neighbour: &Neighbour, caller: &Caller) -> Option<()> {
+    let own_queue = format!("{REGION_QUEUE}{}", neighbour.name);
+    let mut bell = office.registrar.ledger.bells.listen(if neighbour.relation == Relation::Child {
+        &own_queue
+    } else {
+        REGION_QUEUE
+    });
+    let mut record = office.registrar.setup.holdings.watch();
+    let mut last_queue = String::new();
+    loop {
+        match forward_batch(office, neighbour, caller, &mut last_queue).await {
+            Ok(true) => {}
+            // A change of the bundle may change the routes.
+            Ok(false) => tokio::select! {
+                rung = bell.changed() => rung.ok()?,
+                changed = record.changed() => changed.ok()?,
+            },
+            Err(error) => {
+                tracing::debug!("could not forward to {}: {error}", neighbour.name);
+                sleep(RETRY).await;
+            }
+        }
+    }
+}
+
+/// Returns whether there was one.
+async fn forward_batch(
+    office: &Office,
+    neighbour: &Neighbour,
+    caller: &Caller,
+    last_queue: &mut String,
+) -> Result<bool, MailError> {
+    let (asker, after) = (neighbour.clone(), last_queue.clone());
+    let batch = office
+        .sort(BATCH_BYTES as usize / 16, move |sorter| asker.next_batch(sorter, &after))
+        .await
+        .map_err(MailError::unavailable)?;
+    let Some(first) = batch.first() else { return Ok(false) };
+    *last_queue = first.queue.to_string();
+    let outcomes =
+        match caller.call(Call::Forward(batch.iter().map(|it| it.letter.clone()).collect())).await?
+        {
+            Reply::Forwarded(outcomes) if outcomes.len() == batch.len() => outcomes,
+            _ => return Err(MailError::unavailable("it gave a wrong reply")),
+        };
+    let delay =
+        outcomes.iter().flatten().find(|it| matches!(it, MailError::Unavailable(_))).cloned();
+    let settle = move |sorter: &mut Sorter| {
+        batch.iter().zip(&outcomes).try_for_each(|(stored, outcome)| match outcome {
+            None => sorter.txn.remove_letter(stored.queue.as_str(), stored.slot()).map(drop),
+            Some(MailError::Unavailable(_)) => Ok(()),
+            Some(refusal) => sorter.bounce(stored, refusal),
+        })
+    };
+    // The next batch must wait for this, since the other side remembers only the last.
+    while office.sort(0, settle.clone()).await.is_err() {
+        sleep(RETRY).await;
+    }
+    delay.map_or(Ok(true), Err)
+}
+
+impl Neighbour {
+    /// The head of the next queue that goes this way. Queues take turns, starting after `after`.
+    fn next_batch(&self, sorter: &mut Sorter, after: &str) -> Result<Vec<Stored>, LedgerError> {
+        let mut queues = vec![format!("{REGION_QUEUE}{}", self.name)];
+        if self.relation != Relation::Child {
+            let mut cursor = REGION_QUEUE.to_owned();
+            queues.clear();
+            while let Some(queue) = sorter.txn.next_queue(&cursor)? {
+                cursor = queue.to_string();
+                queues.push(cursor.clone());
+            }
+        }
+        if self.relation == Relation::Peer && !queues.is_empty() {
+            let routes = sorter.record.bundle.as_ref().map(Bundle::routes).unwrap_or_default();
+            let route = |queue: &str| routes.get(&queue.strip_prefix(REGION_QUEUE)?.parse().ok()?);
+            queues.retain(|queue| route(queue).is_some_and(|route| route.via == self.name));
+        }
+        match queues.iter().find(|queue| queue.as_str() > after).or(queues.first()) {
+            Some(queue) => sorter.txn.letters(queue, 0, BATCH_LETTERS, BATCH_BYTES, sorter.now),
+            None => Ok(Vec::new()),
+        }
+    }
+
+    /// The regions that this neighbour may bring letters from.
+    fn speaks_for(&self, sorter: &Sorter) -> HashSet<Label> {
+        let Some(bundle) = &sorter.record.bundle else { return HashSet::new() };
+        let home = &bundle.home().statement;
+        let mut regions = bundle.behind(&self.name);
+        regions.retain(|region| {
+            home.introductions
+                .get(region)
+                .is_none_or(|it| it.relation != Relation::Child || *region == self.name)
+        });
+        regions
+    }
+
+    fn receive(
+        &self,
+        sorter: &mut Sorter,
+        letters: &[Letter],
+    ) -> Result<Vec<Option<MailError>>, LedgerError> {
+        // The ledger's list of ids is bounded, and this neighbour may have been away for days.
+        let document = format!("last batch from {}", self.name);
+        let last: Vec<Blob> = sorter.txn.document(&document)?.unwrap_or_default();
+        let (senders, mut taken, mut outcomes) =
+            (self.speaks_for(sorter), Vec::new(), Vec::<Option<MailError>>::new());
+        let refused = |why: String| Err(MailError::Refused(Text::new(why)));
+        for letter in letters {
+            let letter = Letter { hops: letter.hops.saturating_add(1), ..letter.clone() };
+            let key = sorter.key_of(&letter);
+            let outcome = match outcomes.last() {
+                _ if last.contains(&key) => Ok(()),
+                // What follows a delayed letter must not overtake it.
+                Some(Some(delay @ MailError::Unavailable(_))) => Err(delay.clone()),
+                _ if !senders.contains(&letter.from.region) => {
+                    refused(format!("{} cannot speak for {}", self.name, letter.from.region))
+                }
+                _ if letter.hops > MAX_HOPS
+                    || (self.relation == Relation::Parent
+                        && letter.to.region != sorter.home.region) =>
+                {
+                    refused(format!("{} has no way to {}", sorter.home, letter.to.region))
+                }
+                _ => sorter.take(&letter)?,
+            };
+            taken.extend(outcome.is_ok().then_some(key));
+            outcomes.push(outcome.err());
+        }
+        if !taken.is_empty() {
+            sorter.txn.put_document(&document, &taken)?;
+        }
+        Ok(outcomes)
+    }
+}

@@ -1,0 +1,234 @@
+//! Where a letter goes and whether it is taken, decided inside one ledger transaction.
+
+use std::sync::Arc;
+
+use bytesize::ByteSize;
+
+use crate::{
+    broker::{quota, undelivered_text},
+    identity::{FullName, KeyId, Label, Text, Tier, Time},
+    store::{
+        Record,
+        ledger::{
+            AuditEntry, AuditEvent, LedgerError, Standing, Stored, Txn, charge_for, repeat_key,
+        },
+    },
+    wire::{Letter, MAX_MESSAGE_LEN, MailError, MessageId, MessageKind},
+};
+
+pub(super) const AGENT_QUEUE: &str = "agent/";
+pub(super) const REGION_QUEUE: &str = "region/";
+/// Quota notices must not push their reader further over.
+const NOTICE_ACCOUNT: &str = "notices";
+/// Another region could invent senders, so all of its own together get this many ceilings.
+const REGION_SHARE: u64 = 16;
+
+/// The owner of an inbox on this controller.
+#[derive(Clone, Debug)]
+pub(super) enum Mailbox {
+    Agent { name: Label, id: KeyId },
+    Controller(Label),
+}
+
+impl Mailbox {
+    pub fn name(&self) -> &Label {
+        let (Self::Agent { name, .. } | Self::Controller(name)) = self;
+        name
+    }
+
+    /// An agent's goes by its key, so that whoever gets its name later does not get its mail.
+    pub fn queue(&self) -> String {
+        match self {
+            Self::Agent { id, .. } => format!("{AGENT_QUEUE}{id}"),
+            Self::Controller(name) => format!("controller/{name}"),
+        }
+    }
+}
+
+pub(super) type Sorted<T = ()> = Result<Result<T, MailError>, LedgerError>;
+
+pub(super) struct Sorter<'a, 'b> {
+    pub txn: &'a mut Txn<'b>,
+    /// This controller.
+    pub home: FullName,
+    pub record: Arc<Record>,
+    pub limit: u64,
+    pub now: Time,
+}
+
+impl Sorter<'_, '_> {
+    pub fn knows_region(&self, region: &Label) -> bool {
+        self.record.bundle.as_ref().is_some_and(|bundle| bundle.get(region).is_some())
+    }
+
+    fn queue_for(&mut self, to: &FullName) -> Sorted<String> {
+        if to.region != self.home.region {
+            let queue = || format!("{REGION_QUEUE}{}", to.region);
+            return Ok(self
+                .knows_region(&to.region)
+                .then(queue)
+                .ok_or_else(|| MailError::UnknownRegion(to.clone())));
+        }
+        if *to == self.home {
+            return Ok(Ok(Mailbox::Controller(to.node.clone()).queue()));
+        }
+        let member = self
+            .txn
+            .holder_of(&to.node)?
+            .filter(|row| row.tier == Tier::Agent && row.standing == Standing::Approved);
+        Ok(member
+            .map(|row| Mailbox::Agent { name: row.name, id: row.id }.queue())
+            .ok_or_else(|| MailError::UnknownRecipient(to.clone())))
+    }
+
+    /// A letter from one of this controller's own.
+    pub fn post(&mut self, sender: &Mailbox, letter: &Letter) -> Sorted {
+        if matches!(sender, Mailbox::Agent { id, .. } if self.txn.authority()?.statement().revoked.contains(id))
+        {
+            return Ok(Err(MailError::Revoked));
+        }
+        self.take(letter)
+    }
+
+    /// A letter whose sender has been checked. A repeat succeeds and stores nothing.
+    pub fn take(&mut self, letter: &Letter) -> Sorted {
+        let key = self.key_of(letter);
+        if letter.body.len() > MAX_MESSAGE_LEN {
+            return Ok(Err(MailError::TooLarge));
+        } else if self.txn.has_seen(&key)? {
+            return Ok(Ok(()));
+        }
+        let queue = match self.queue_for(&letter.to)? {
+            Ok(queue) => queue,
+            Err(unknown) => return Ok(Err(unknown)),
+        };
+        let (payer, is_foreign) = (letter.from.to_string(), letter.from.region != self.home.region);
+        let region_account = is_foreign.then(|| format!("*.{}", letter.from.region));
+        if self.is_owed(letter)? {
+            self.store(&queue, letter, (&letter.to.to_string(), None))?;
+        } else if let Some(refusal) = self.objection(letter, region_account.as_deref())? {
+            return Ok(Err(refusal));
+        } else {
+            self.store(&queue, letter, (&payer, region_account.as_deref()))?;
+        }
+        Ok(Ok(()))
+    }
+
+    /// In transit the hops count too, or a letter that came round again would be taken for a
+    /// repeat and vanish.
+    pub fn key_of(&self, letter: &Letter) -> crate::identity::Blob {
+        match letter.kind {
+            // One notice for each message, whoever writes it.
+            MessageKind::Undelivered(about) if letter.to.region == self.home.region => {
+                repeat_key(about, &letter.to, u8::MAX)
+            }
+            _ if letter.to.region == self.home.region => repeat_key(letter.id, &letter.from, 0),
+            _ => repeat_key(letter.id, &letter.from, letter.hops),
+        }
+    }
+
+    /// Whether this is the notice about a message that its recipient did send from here. That
+    /// goes on the recipient's account, so that causing notices costs nobody else.
+    fn is_owed(&mut self, letter: &Letter) -> Result<bool, LedgerError> {
+        match letter.kind {
+            MessageKind::Undelivered(about)
+                if letter.body.len() <= 2048 && letter.to.region == self.home.region =>
+            {
+                self.txn.has_seen(&repeat_key(about, &letter.to, 0))
+            }
+            _ => Ok(false),
+        }
+    }
+
+    fn objection(
+        &mut self,
+        letter: &Letter,
+        region_account: Option<&str>,
+    ) -> Result<Option<MailError>, LedgerError> {
+        let (sender, controller, charge) = (&letter.from, &self.home, charge_for(&letter.body));
+        let (account, ceiling) =
+            (self.txn.account(&sender.to_string())?, quota::ceiling(self.limit));
+        let full = |text: String| Ok(Some(MailError::Full(Text::new(text))));
+        if account.marks.is_stopped {
+            Ok(Some(MailError::Stopped { sender: sender.clone(), controller: controller.clone() }))
+        } else if account.bytes + charge > ceiling {
+            full(format!(
+                "{sender} may have at most {} waiting on {controller}; send again once some is read, or raise storage_limit",
+                ByteSize(ceiling)
+            ))
+        } else if let Some(name) = region_account
+            && self.txn.account(name)?.bytes + charge > REGION_SHARE * ceiling
+        {
+            full(format!(
+                "the region {} has too much waiting on {controller}; send again once some is read",
+                sender.region
+            ))
+        } else if self.txn.room()? < charge {
+            let cause = format!(
+                "the disk of {controller} is nearly full; free some space there, or have the waiting messages read"
+            );
+            // A bridge keeps what was confirmed, and tries again.
+            if region_account.is_some() {
+                Ok(Some(MailError::unavailable(cause)))
+            } else {
+                full(cause)
+            }
+        } else {
+            Ok(None)
+        }
+    }
+
+    fn store(
+        &mut self,
+        queue: &str,
+        letter: &Letter,
+        accounts: (&str, Option<&str>),
+    ) -> Result<(), LedgerError> {
+        // A link to a parent or a peer may serve any region.
+        if queue.starts_with(REGION_QUEUE) {
+            self.txn.ring(REGION_QUEUE);
+        }
+        self.txn.store_letter(queue, letter, self.key_of(letter), accounts, self.now)
+    }
+
+    /// Writes to a sender in this controller's name. No quota holds a notice back.
+    pub fn notify(
+        &mut self,
+        to: &FullName,
+        kind: MessageKind,
+        text: &str,
+    ) -> Result<(), LedgerError> {
+        let (id, body) = (MessageId::new(self.now), text.as_bytes().into());
+        let notice =
+            Letter { id, from: self.home.clone(), to: to.clone(), kind, age_ms: 0, hops: 0, body };
+        let payer = if kind == MessageKind::Quota { NOTICE_ACCOUNT.into() } else { to.to_string() };
+        match self.queue_for(to)? {
+            Ok(_) if self.txn.has_seen(&self.key_of(&notice))? => Ok(()),
+            Ok(queue) => self.store(&queue, &notice, (&payer, None)),
+            Err(_) => self.txn.audit(&AuditEntry::new(
+                self.now,
+                AuditEvent::Undelivered,
+                format!("a notice for {to}: {text}"),
+            )),
+        }
+    }
+
+    /// Drops a letter that cannot be delivered, and tells its sender or, failing that, the audit log.
+    pub fn bounce(
+        &mut self,
+        stored: &Stored,
+        why: impl std::fmt::Display,
+    ) -> Result<(), LedgerError> {
+        let Letter { id, from, to, kind, .. } = &stored.letter;
+        let text = undelivered_text(*id, to, why);
+        match kind {
+            _ if !self.txn.remove_letter(stored.queue.as_str(), stored.slot())? => Ok(()),
+            MessageKind::Ordinary => self.notify(from, MessageKind::Undelivered(*id), &text),
+            _ => self.txn.audit(&AuditEntry::new(
+                self.now,
+                AuditEvent::Undelivered,
+                format!("a notice: {text}"),
+            )),
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! The storage readings, and the return of letters that will never be read.
+
+use std::{sync::Arc, time::Duration};
+
+use bytesize::ByteSize;
+use tokio::time::{sleep, timeout};
+
+use super::{
+    Office,
+    office::{BATCH_BYTES, BATCH_LETTERS},
+    sorting::{AGENT_QUEUE, REGION_QUEUE, Sorter},
+};
+use crate::{
+    broker::{
+        EXPIRED, MAX_AGE,
+        quota::{self, Finding},
+    },
+    identity::{FullName, Time},
+    store::ledger::{AuditEntry, AuditEvent, LedgerError, Standing},
+    wire::MessageKind,
+};
+
+const SWEEP: Duration = Duration::from_secs(60);
+/// A burst of revocations gets one sweep.
+const SWEEP_PAUSE: Duration = Duration::from_millis(500);
+
+impl Office {
+    pub async fn keep_up(self: Arc<Self>, storage_check: Duration) {
+        let readings = async {
+            loop {
+                sleep(storage_check).await;
+                // A failure is the ledger's, which reports it.
+                let _ = self.sort(0, move |sorter| sorter.take_reading(storage_check)).await;
+            }
+        };
+        let sweeps = async {
+            let mut record = self.registrar.setup.holdings.watch();
+            loop {
+                sleep(SWEEP_PAUSE).await;
+                record.mark_unchanged();
+                let _ = self.sweep().await;
+                let _ = timeout(SWEEP, record.changed()).await;
+            }
+        };
+        tokio::join!(readings, sweeps);
+    }
+
+    /// In small transactions, so that other work gets the ledger in between.
+    async fn sweep(&self) -> Result<(), LedgerError> {
+        while self.sort(0, |sorter| sorter.return_expired()).await? {}
+        let mut done = Some(String::new());
+        while let Some(after) = done {
+            done = self.sort(0, move |sorter| sorter.return_orphans(after.clone())).await?;
+        }
+        Ok(())
+    }
+}
+
+impl Sorter<'_, '_> {
+    /// Returns whether there may be more.
+    fn return_expired(&mut self) -> Result<bool, LedgerError> {
+        let expired =
+            self.txn.letters_older_than(self.now - MAX_AGE, BATCH_LETTERS / 8, self.now)?;
+        expired.iter().try_for_each(|letter| self.bounce(letter, EXPIRED))?;
+        Ok(!expired.is_empty())
+    }
+
+    /// Looks at some queues after `done` for one whose owner has gone. Returns where to go on.
+    fn return_orphans(&mut self, mut done: String) -> Result<Option<String>, LedgerError> {
+        for _ in 0..BATCH_LETTERS {
+            let Some(queue) = self.txn.next_queue(&done)?.map(|it| it.to_string()) else {
+                return Ok(None);
+            };
+            if let Some(why) = self.why_orphaned(&queue)? {
+                let letters = self.txn.letters(&queue, 0, BATCH_LETTERS, BATCH_BYTES, self.now)?;
+                return letters
+                    .iter()
+                    .try_for_each(|letter| self.bounce(letter, why))
+                    .map(|()| Some(done));
+            }
+            done = queue;
+        }
+        Ok(Some(done))
+    }
+
+    fn why_orphaned(&mut self, queue: &str) -> Result<Option<&'static str>, LedgerError> {
+        if let Some(Ok(id)) = queue.strip_prefix(AGENT_QUEUE).map(str::parse) {
+            return Ok(self
+                .txn
+                .member(id)?
+                .is_none_or(|row| row.standing == Standing::Revoked)
+                .then_some("the recipient was revoked"));
+        }
+        let region = queue.strip_prefix(REGION_QUEUE).and_then(|name| name.parse().ok());
+        Ok(region
+            .is_some_and(|it| !self.knows_region(&it))
+            .then_some("its region is no longer part of this mesh"))
+    }
+
+    fn take_reading(&mut self, interval: Duration) -> Result<(), LedgerError> {
+        // Two readings close together would turn one warning into a stop.
+        let last: Option<Time> = self.txn.document("last storage reading")?;
+        let accounts = self.txn.notable_accounts(quota::warning_level(self.limit))?;
+        if accounts.is_empty()
+            || last.is_some_and(|last| last.distance(self.now) < interval.mul_f64(0.9))
+        {
+            return Ok(());
+        }
+        self.txn.put_document("last storage reading", &self.now)?;
+        for account in accounts {
+            let Ok(sender) = account.name.as_str().parse::<FullName>() else { continue };
+            let (marks, findings) = quota::read(account.marks, account.bytes, self.limit);
+            self.txn.set_marks(account.name.as_str(), marks)?;
+            findings
+                .into_iter()
+                .try_for_each(|finding| self.tell(&sender, account.bytes, finding))?;
+        }
+        Ok(())
+    }
+
+    fn tell(&mut self, sender: &FullName, bytes: u64, finding: Finding) -> Result<(), LedgerError> {
+        let usage = format!(
+            "{sender} has {} waiting on {}, and the storage limit is {}",
+            ByteSize(bytes),
+            self.home,
+            ByteSize(self.limit)
+        );
+        let (event, text) = match finding {
+            Finding::Near => (
+                AuditEvent::StorageWarning,
+                format!("storage warning: {usage}; that is 90% or more"),
+            ),
+            Finding::Over => (
+                AuditEvent::StorageExceeded,
+                format!(
+                    "over the storage limit: {usage}; if that holds at the next reading, its sends are refused"
+                ),
+            ),
+            Finding::Stopped => (
+                AuditEvent::Stopped,
+                format!(
+                    "stopped: {usage}; its sends are refused until `meshjoin resume {sender}` there"
+                ),
+            ),
+        };
+        tracing::warn!("{text}");
+        let name = Some(sender.node.clone()).filter(|_| sender.region == self.home.region);
+        self.txn.audit(&AuditEntry { name, ..AuditEntry::new(self.now, event, &text) })?;
+        self.notify(sender, MessageKind::Quota, &text)
+    }
+}
