@@ -1,17 +1,43 @@
 //! The sources that settings turn on, apart from UDP.
 
+mod dns;
+mod download;
+mod file;
 mod fixed;
+mod http;
+mod outage;
+mod poller;
+pub mod roster;
+mod stored;
+mod tailscale;
 
 use std::path::Path;
+
+use poller::Poller;
 
 use super::Source;
 use crate::config::Config;
 
 /// `rosters` is the folder in which polled sources keep their last good roster.
-pub fn from_config(config: &Config, _rosters: &Path) -> Vec<Box<dyn Source>> {
+pub fn from_config(config: &Config, rosters: &Path) -> Vec<Box<dyn Source>> {
+    let settings = &config.sources;
+    let poll = settings.roster_poll;
     let mut sources: Vec<Box<dyn Source>> = Vec::new();
     if !config.parent.is_empty() {
         sources.push(Box::new(fixed::Fixed(config.parent.clone())));
+    }
+    if let Some(path) = &settings.roster_file {
+        sources.push(Poller::boxed(file::RosterFile::new(path), poll, rosters));
+    }
+    if let Some(url) = &settings.roster_url {
+        sources.push(Poller::boxed(http::PeersUrl::new(url), poll, rosters));
+    }
+    if let Some(name) = &settings.roster_dns {
+        let records = dns::SrvRecords::new(name, &settings.roster_dns_server);
+        sources.push(Poller::boxed(records, poll, rosters));
+    }
+    if let Some(tailscale) = &settings.tailscale {
+        sources.push(Poller::boxed(tailscale::Tailnet::new(tailscale), poll, rosters));
     }
     sources
 }

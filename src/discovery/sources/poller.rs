@@ -1,0 +1,127 @@
+//! The loop that every polled source shares, and so the one place that keeps their guarantees.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use futures_util::future::BoxFuture;
+
+use super::{outage::Outage, roster::Roster, stored::StoredRoster};
+use crate::{
+    discovery::{Candidate, Source, SourceError, hub::Publisher},
+    identity::Text,
+    store,
+};
+
+/// Somewhere that a whole roster can be read from.
+pub trait Fetch: Send + 'static {
+    const NAME: &str;
+
+    /// The settings that decide what is read. A roster stored under others is not used.
+    fn setting(&self) -> String;
+
+    /// How long to wait after the latest fetch.
+    fn interval(&self) -> Duration;
+
+    /// The same fault must give the same text each time, or it is logged each time.
+    fn fetch(&mut self) -> impl Future<Output = Result<Arc<Roster>, SourceError>> + Send;
+}
+
+pub struct Poller<F> {
+    origin: F,
+    /// Overrides the origin's own.
+    interval: Option<Duration>,
+    folder: PathBuf,
+}
+
+impl<F: Fetch> Poller<F> {
+    pub fn boxed(origin: F, interval: Option<Duration>, folder: &Path) -> Box<dyn Source> {
+        Box::new(Self { origin, interval, folder: folder.into() })
+    }
+
+    async fn poll(&mut self, publisher: &Publisher<Candidate>) -> Result<(), SourceError> {
+        let (stored, last) = StoredRoster::open(&self.folder, F::NAME, self.origin.setting()).await;
+        let state = publisher.state();
+        let generation = stored.generation().max(state.generation);
+        let mut delivery = Delivery { publisher, stored, generation, roster: None };
+        // After a restart by the supervisor, the hub holds something at least as fresh.
+        if let Some(roster) = last.filter(|_| !state.ready) {
+            delivery.restore(roster).await?;
+        }
+        let mut outage = Outage::default();
+        loop {
+            match self.origin.fetch().await {
+                Ok(roster) => {
+                    delivery.deliver(roster).await?;
+                    if outage.end() {
+                        tracing::warn!("discovery source {} works again", F::NAME);
+                    }
+                }
+                Err(error) => {
+                    let error = Text::new(error);
+                    publisher.fail(&error);
+                    if outage.record(&error) {
+                        tracing::warn!("discovery source {} is failing: {error}", F::NAME);
+                    }
+                }
+            }
+            tokio::time::sleep(self.interval.unwrap_or_else(|| self.origin.interval())).await;
+        }
+    }
+}
+
+impl<F: Fetch> Source for Poller<F> {
+    fn name(&self) -> &str {
+        F::NAME
+    }
+
+    fn run<'a>(
+        &'a mut self,
+        publisher: &'a Publisher<Candidate>,
+    ) -> BoxFuture<'a, Result<(), SourceError>> {
+        Box::pin(self.poll(publisher))
+    }
+}
+
+/// Numbers rosters, and keeps the hub and the disk at the latest.
+struct Delivery<'a> {
+    publisher: &'a Publisher<Candidate>,
+    stored: StoredRoster,
+    generation: u64,
+    /// What the hub holds.
+    roster: Option<Arc<Roster>>,
+}
+
+impl Delivery<'_> {
+    async fn restore(&mut self, roster: Arc<Roster>) -> Result<(), SourceError> {
+        let items = self.hold(roster).await.unwrap_or_default();
+        self.publisher.replace_at(self.generation, items)?;
+        self.publisher.mark_stale();
+        Ok(())
+    }
+
+    async fn deliver(&mut self, roster: Arc<Roster>) -> Result<(), SourceError> {
+        let changed = self.hold(roster.clone()).await;
+        if changed.is_some() {
+            self.generation = self.generation.checked_add(1).ok_or(EXHAUSTED)?;
+        }
+        // Disk first, so that a crash cannot give a published number to another roster.
+        self.stored.save(self.generation, &roster).await;
+        // The same generation again changes no item, and only marks the source healthy.
+        Ok(self.publisher.replace_at(self.generation, changed.unwrap_or_default())?)
+    }
+
+    /// Returns a copy for the hub if the roster differs from the one held before.
+    async fn hold(&mut self, roster: Arc<Roster>) -> Option<Roster> {
+        let before = self.roster.replace(roster.clone());
+        if before.as_ref().is_some_and(|it| Arc::ptr_eq(it, &roster)) {
+            return None;
+        }
+        store::blocking(move || (before.as_ref() != Some(&roster)).then(|| (*roster).clone())).await
+    }
+}
+
+const EXHAUSTED: &str =
+    "its stored generation cannot grow; remove the state directory's `rosters` and restart";
