@@ -88,7 +88,9 @@ fn skip<'de, M: MapAccess<'de>>(key: &str, map: &mut M) -> Result<(), M::Error> 
     }
     // YAML reads such a comment and the quoted key after it as one key.
     if (key.starts_with("//") || key.starts_with("/*")) && key.ends_with('"') {
-        return Err(Error::custom("`//` and `/*` do not start a comment here; use `#`"));
+        return Err(Error::custom(
+            "this kind of comment is not read; use `#`, or `//` on a line of its own",
+        ));
     }
     map.next_value().map(|IgnoredAny| ())
 }

@@ -3,6 +3,7 @@
 mod document;
 mod entry;
 mod memo;
+mod shape;
 mod yaml;
 
 use std::{
