@@ -1,0 +1,58 @@
+//! A stored roster that cannot be read or written never stops its source.
+
+use std::{fs, os::unix::fs::PermissionsExt, path::PathBuf};
+
+use tempfile::TempDir;
+
+use crate::{
+    guarantees::{hosts, settled, shown},
+    rigs::{FileRig, Rig},
+    running::{Running, until, warnings},
+};
+
+fn stored(state: &TempDir) -> PathBuf {
+    state.path().join("rosters/file.json")
+}
+
+/// Runs the source with `contents` as its stored roster, and returns what is stored afterwards.
+async fn run_over(contents: &str) -> String {
+    let (rig, source, state) = settled::<FileRig>().await;
+    source.stop().await;
+    fs::write(stored(&state), contents).unwrap();
+    rig.list(&hosts(&[5]));
+    let mut source = Running::start(rig.settings(), state.path());
+    source.snapshot().await;
+    rig.polled().await;
+    assert_eq!(source.addresses(), shown(&[5]));
+    assert_eq!(warnings().len(), 1);
+    fs::read_to_string(stored(&state)).unwrap()
+}
+
+#[tokio::test]
+async fn one_of_a_newer_version_is_left_untouched() {
+    let newer = r#"{"version": 2, "shape": "unknown"}"#;
+    assert_eq!(run_over(newer).await, newer);
+    assert!(warnings()[0].contains("upgrade meshjoin"));
+}
+
+#[tokio::test]
+async fn a_damaged_one_is_replaced() {
+    assert!(run_over(r#"{"version": 1, "gen"#).await.contains("127.0.0.5:4000"));
+    assert!(warnings()[0].contains("damaged"));
+}
+
+#[tokio::test]
+async fn a_failed_write_is_reported_once_and_made_up_for() {
+    let (rig, state) = (FileRig::start().await, TempDir::new().unwrap());
+    let obstacle = state.path().join("rosters");
+    fs::write(&obstacle, "").unwrap();
+    rig.list(&hosts(&[1]));
+    let mut source = Running::start(rig.settings(), state.path());
+    source.snapshot().await;
+    rig.polled().await;
+    assert_eq!(warnings().iter().filter(|it| it.contains("will not outlive")).count(), 1);
+
+    fs::remove_file(obstacle).unwrap();
+    let written = until("the stored roster", || fs::metadata(stored(&state)).ok()).await;
+    assert_eq!(written.permissions().mode() & 0o777, 0o600);
+}
