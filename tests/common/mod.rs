@@ -2,8 +2,10 @@
 
 #![allow(dead_code, reason = "each test binary uses its own part")]
 
+pub mod embedded;
 mod host;
 pub mod netns;
+pub mod raw;
 pub mod relay;
 
 use std::{

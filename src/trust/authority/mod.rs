@@ -290,7 +290,7 @@ impl Authority {
 
     /// Whether a leaf proves a membership that was granted after the restored backup was taken.
     pub fn readmits(&self, leaf: &Leaf) -> bool {
-        let in_range = |(first, last)| matches!(leaf.issuer, Issuer::Ca(number) if (first..=last).contains(&number));
+        let in_range = |(first, last)| matches!(leaf.issuer, Issuer::Ca(number) if (self.statement.renew_below.max(first)..=last).contains(&number));
         self.readmits.is_some_and(in_range) && self.statement.has_signed(leaf)
     }
 
@@ -308,14 +308,20 @@ impl Authority {
         {
             return Err(TrustError::Fork);
         }
-        if !self.hears(shown) {
+        // An older CA may be in a thief's hands. The one that was newest at a restore is heard,
+        // but after a hurried rotation only for revocations, and only until it is retired.
+        let signer = shown.lineage.len() as u32 - 1;
+        let was_newest = self.readmits.is_some_and(|(_, last)| last == signer);
+        let is_believed =
+            shown.lineage.len() == own.lineage.len() || (was_newest && signer >= own.renew_below);
+        if !(is_believed || was_newest && own.lists_ca(signer)) {
             return Ok(None);
         }
         let mut draft = self.draft();
         for key in shown.revoked.difference(&own.revoked) {
             draft.revoke(*key, &leaves(*key), now);
         }
-        for (name, lost) in lasting_introductions(shown) {
+        for (name, lost) in lasting_introductions(shown).filter(|_| is_believed) {
             let holder = draft.body.introductions.get(name).map(|it| it.root);
             if holder == Some(lost.root) || draft.body.revoked.contains(&lost.root) {
                 continue;
@@ -335,13 +341,6 @@ impl Authority {
             draft.body.generation = own.generation.max(shown.generation).min(u64::MAX / 2);
         }
         draft.sign(charter, now).map(Some)
-    }
-
-    /// An older CA may be in a thief's hands. It is heard only if it was the newest at a restore.
-    fn hears(&self, shown: &Statement) -> bool {
-        let signer = shown.lineage.len() - 1;
-        signer + 1 == self.statement.lineage.len()
-            || self.readmits.is_some_and(|(_, last)| last as usize == signer)
     }
 
     /// The regions that this one has admitted or peers with, withdrawn ones included.

@@ -74,13 +74,13 @@ impl Authority {
     }
 
     /// Starts a rollover. With `at_once` the new CA signs from now, every member replaces its
-    /// leaf, and no older key proves anything again.
+    /// leaf, and no older leaf readmits anyone.
     pub fn rotate(&self, charter: &Charter, at_once: bool, now: Time) -> Result<Self, TrustError> {
         let mut draft = self.draft();
         let number = draft.add_ca(charter, now)?;
         if at_once {
             draft.issue_from_newest(now);
-            (draft.body.renew_below, draft.readmits) = (number, None);
+            draft.body.renew_below = number;
         }
         draft.retire(now);
         draft.sign(charter, now)

@@ -1,0 +1,103 @@
+//! A peer that speaks the protocol by hand, to say what an honest node never would.
+
+use std::{
+    fs,
+    time::{Duration, SystemTime},
+};
+
+use meshjoin::{
+    Holder, Identity, Secret, Tier, Time, TrustMode,
+    gate::{Purpose, Seal},
+    identity::{Blob, PrivateKey},
+    transport::{Connection, Dialer, Progress},
+    trust::Charter,
+    wire::{Application, MEMBER_FRAME_LIMIT, Request, Response, Sealed, Verdict},
+};
+
+use super::Host;
+
+pub fn now() -> Time {
+    SystemTime::now().into()
+}
+
+pub fn new_key() -> PrivateKey {
+    PrivateKey::generate().unwrap()
+}
+
+pub fn identity(holder: Holder, name: &str, region: &str) -> Identity {
+    Identity {
+        holder,
+        name: name.parse().unwrap(),
+        region: region.parse().unwrap(),
+        domain: Default::default(),
+    }
+}
+
+/// For the controller `c1` of a region that exists only in the test.
+pub fn charter(region: &str, trust: TrustMode) -> Charter {
+    Charter {
+        identity: identity(Holder::Controller, "c1", region),
+        key: new_key(),
+        trust,
+        addresses: Vec::new(),
+        certificate_lifetime: Duration::from_secs(3600),
+        ca_lifetime: Duration::from_secs(4 * 3600),
+    }
+}
+
+pub fn application(name: &str) -> Application {
+    Application {
+        name: name.parse().unwrap(),
+        name_is_explicit: true,
+        instance: rand::random(),
+        heartbeat_ms: 5000,
+        is_controller: false,
+    }
+}
+
+pub fn seal(token: &str, tier: Tier) -> Seal {
+    Seal::new(token.parse::<Secret>().unwrap().key, tier)
+}
+
+pub async fn dial_with(dialer: &Dialer, address: &str) -> Connection {
+    let mut connection =
+        dialer.dial(&address.parse().unwrap(), &Progress::default()).await.unwrap();
+    connection.set_frame_limit(MEMBER_FRAME_LIMIT);
+    connection
+}
+
+pub async fn dial(key: &PrivateKey, address: &str) -> Connection {
+    dial_with(&Dialer::anonymous(key).unwrap(), address).await
+}
+
+pub fn proof(seal: &Seal, connection: &Connection, application: &Application) -> Sealed {
+    seal.request(Purpose::Join, &connection.exporter, application)
+}
+
+/// `None` if the gate stays shut.
+pub async fn present(connection: &mut Connection, seal: &Seal, proof: Sealed) -> Option<Verdict> {
+    match connection.ask(&Request::Join(proof)).await.unwrap() {
+        Response::Sealed(sealed) => {
+            Some(seal.open_reply(Purpose::Join, &connection.exporter, &sealed).unwrap())
+        }
+        response => {
+            assert_eq!(response, Response::Denied);
+            None
+        }
+    }
+}
+
+impl Host {
+    pub fn key(&self) -> PrivateKey {
+        PrivateKey::from_pem(&fs::read_to_string(self.cert_file("key.pem")).unwrap()).unwrap()
+    }
+
+    /// The certificates in one of its files.
+    pub fn certificates(&self, file: &str) -> Vec<Blob> {
+        pem::parse_many(self.read_cert_file(file))
+            .unwrap()
+            .iter()
+            .map(|it| it.contents().into())
+            .collect()
+    }
+}
