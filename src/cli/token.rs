@@ -26,7 +26,13 @@ pub struct OfTier {
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Print a tier's standing secret, with this controller's pin
-    Show(OfTier),
+    Show {
+        #[command(flatten)]
+        of: OfTier,
+        /// Write it to this file, which only its owner can read, instead of printing it
+        #[arg(long, value_name = "FILE")]
+        output: Option<std::path::PathBuf>,
+    },
     /// Print a further, limited token
     Create {
         #[command(flatten)]
@@ -63,7 +69,12 @@ fn lifetime(text: &str) -> Result<Duration, String> {
 
 pub fn run(environment: &Environment, command: Command) -> Outcome {
     let request = match command {
-        Command::Show(OfTier { tier }) => Request::TokenShow { tier },
+        Command::Show { of: OfTier { tier }, output: None } => Request::TokenShow { tier },
+        Command::Show { of: OfTier { tier }, output: Some(path) } => {
+            let line =
+                Zeroizing::new(environment.ask::<String>(&Request::TokenShow { tier })? + "\n");
+            return Ok(crate::store::write_private(&path, line.as_bytes())?);
+        }
         Command::Rotate(OfTier { tier }) => Request::TokenRotate { tier },
         Command::Create { of: OfTier { tier }, ttl, uses, bound_name: name, approval } => {
             Request::TokenCreate(TokenRequest { tier, ttl, uses, name, approval })

@@ -176,7 +176,7 @@ pub fn redact_tokens(message: &str) -> String {
     let (mut clean, mut copied) = (String::new(), 0);
     for (start, _) in lower.match_indices(PREFIX) {
         let body = lower[start + PREFIX.len()..].bytes();
-        let len = body.take_while(u8::is_ascii_alphanumeric).count();
+        let len = body.take_while(|b| b.is_ascii_alphanumeric() || *b == b'-').count();
         if len > 0 && start >= copied {
             clean += &message[copied..start];
             clean += "<secret>";
@@ -238,6 +238,7 @@ mod tests {
     fn nothing_shows_the_key() {
         assert!(!format!("{:?}", pinned()).contains('7'));
         let message = format!("unexpected '{}' found; try mj1-...", *pinned().expose_token());
+        assert_eq!(redact_tokens(&pinned().expose_token().repeat(2)), "<secret>");
         assert_eq!(redact_tokens(&message), "unexpected '<secret>' found; try mj1-...");
     }
 }

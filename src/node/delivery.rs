@@ -29,7 +29,7 @@ pub(super) struct Delivery {
     hook: Arc<Hook>,
     notices: Arc<Notices>,
     /// The record in the state directory. Its lock lets one write run at a time.
-    stored: Mutex<Arc<Record>>,
+    stored: Arc<Mutex<Arc<Record>>>,
     pub delivered: watch::Sender<Delivered>,
 }
 
@@ -45,7 +45,7 @@ impl Delivery {
     ) -> Self {
         let record = holdings.record();
         let delivered = watch::Sender::new(Delivered { leaf: record.leaf.clone(), changes: 0 });
-        Self { state, certs, holdings, hook, notices, stored: Mutex::new(record), delivered }
+        Self { state, certs, holdings, hook, notices, stored: Mutex::new(record).into(), delivered }
     }
 
     /// Changes that come during a write are written together in the next.
@@ -62,26 +62,25 @@ impl Delivery {
     }
 
     pub async fn flush(self: &Arc<Self>) -> Result<(), StoreError> {
-        let mut stored = self.stored.lock().await;
+        // The write keeps the lock itself, since it goes on even if this future is dropped.
+        let (this, mut stored) = (self.clone(), self.stored.clone().lock_owned().await);
         let revision = *self.holdings.revisions().borrow();
         if self.holdings.is_saved(revision) {
             return Ok(());
         }
+        blocking(move || this.write(&mut stored).map(|()| this.holdings.mark_saved(revision))).await
+    }
+
+    fn write(&self, stored: &mut Arc<Record>) -> Result<(), StoreError> {
         let record = self.holdings.record();
-        let (this, to_store, is_stored) = (self.clone(), record.clone(), record == *stored);
-        // The files are tried even if the record fails: a revocation must reach other programs.
-        let (saved, written) = blocking(move || {
-            let saved = if is_stored { Ok(()) } else { this.state.save(&to_store) };
-            let files = CertFiles::of(&to_store, &this.holdings);
-            (
-                saved,
-                files.map_or(Ok(false), |files| this.certs.write(&files, || this.hook.remember())),
-            )
-        })
-        .await;
+        let saved = if record == *stored { Ok(()) } else { self.state.save(&record) };
         if saved.is_ok() {
             *stored = record.clone();
         }
+        // The files are tried even if the record fails: a revocation must reach other programs.
+        let files = CertFiles::of(&record, &self.holdings);
+        let written =
+            files.map_or(Ok(false), |files| self.certs.write(&files, || self.hook.remember()));
         if let Ok(changed) = written {
             if changed {
                 self.hook.trigger();
@@ -95,6 +94,6 @@ impl Delivery {
         }
         let outcome = saved.and(written.map(drop));
         self.notices.set(Self::NOTICE, outcome.as_ref().err());
-        outcome.map(|()| self.holdings.mark_saved(revision))
+        outcome
     }
 }

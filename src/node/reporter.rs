@@ -1,15 +1,19 @@
 //! Turns changes in a running node into events and log lines.
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use super::Inner;
 use crate::{admin::State, link::Event};
 
 const LOOK: Duration = Duration::from_millis(250);
-/// Failures that come round again are not logged again.
-const FAILURES_REMEMBERED: usize = 16;
+
+/// A failure that goes on is logged again after this.
+const REPEAT: Duration = Duration::from_secs(600);
 /// A long roster has more failures than a log should.
-const MAX_FAILURES_LOGGED: usize = 64;
+const MAX_FAILURES_LOGGED: usize = 16;
 
 pub(super) async fn report(node: Arc<Inner>) {
     tokio::join!(
@@ -58,19 +62,17 @@ async fn announce_renewals(node: &Inner) {
 }
 
 async fn log_search(node: &Inner) {
-    let (mut logged, mut count, mut was_skewed) = (VecDeque::new(), 0, false);
+    let (mut logged, mut since, mut was_skewed) = (Vec::new(), Instant::now(), false);
     loop {
         tokio::time::sleep(LOOK).await;
         let failures = node.failures();
-        if failures.is_empty() && node.state() == State::Joined {
-            (logged, count) = (VecDeque::new(), 0);
+        if since.elapsed() > REPEAT || (failures.is_empty() && node.state() == State::Joined) {
+            (logged, since) = (Vec::new(), Instant::now());
         }
         for failure in failures {
-            if !logged.contains(&failure) && count < MAX_FAILURES_LOGGED {
+            if !logged.contains(&failure) && logged.len() < MAX_FAILURES_LOGGED {
                 tracing::warn!("{failure}");
-                count += 1;
-                logged.truncate(FAILURES_REMEMBERED);
-                logged.push_front(failure);
+                logged.push(failure);
             }
         }
         let skew = node.clock_skew();

@@ -28,7 +28,7 @@ const CONTENTS: [&str; 8] =
 #[derive(Debug)]
 pub struct StateDir {
     path: PathBuf,
-    _lock: File,
+    lock: File,
 }
 
 impl StateDir {
@@ -43,7 +43,7 @@ impl StateDir {
         match lock.try_lock() {
             Ok(()) => {
                 [&path, &path.join(ROSTERS)].into_iter().try_for_each(|it| files::sweep(it))?;
-                Ok(Self { path, _lock: lock })
+                Ok(Self { path, lock })
             }
             Err(TryLockError::WouldBlock) => Err(StoreError::Locked(path)),
             Err(TryLockError::Error(error)) => Err(StoreError::io("lock", &lock_path)(error)),
@@ -144,6 +144,13 @@ impl StateDir {
     pub fn wipe(&self) -> Result<(), StoreError> {
         CONTENTS.iter().try_for_each(|name| files::remove_if_present(&self.path.join(name)))?;
         files::sync_folder(&self.path).map_err(StoreError::io("sync", &self.path))
+    }
+}
+
+impl Drop for StateDir {
+    fn drop(&mut self) {
+        // Closing is not enough while a child that another thread has just forked shares the file.
+        let _ = self.lock.unlock();
     }
 }
 

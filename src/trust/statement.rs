@@ -50,15 +50,14 @@ impl Statement {
             return Err(TrustError::Statement("it is not signed by its newest CA"));
         }
         lineage::verify(&body.domain, &body.region, &body.lineage, known)?;
-        let anchors = body.anchors.iter();
+        let mut anchors = body.anchors.iter();
         let ca_numbers = match body.trust {
             TrustMode::RegionalCa => {
                 anchors.map(|it| check_ca(body, it)).collect::<Result<_, _>>()?
             }
-            TrustMode::Direct => anchors
-                .map(|it| check_direct(body, it))
-                .collect::<Result<(), _>>()
-                .map(|()| Vec::new())?,
+            TrustMode::Direct => {
+                anchors.try_for_each(|it| check_direct(body, it)).map(|()| Vec::new())?
+            }
         };
         let (root, newest) = (first.key.id(), last.key);
         Ok(Self {

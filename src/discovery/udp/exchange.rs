@@ -42,7 +42,7 @@ impl Probe {
             }
             _ => return None,
         };
-        let listens_on = node.address.ip()?;
+        let listens_on = node.address.ip()?.to_canonical();
         if listens_on.is_unspecified() {
             from.set_port(node.address.port());
             node.address = HostPort::Socket(from);

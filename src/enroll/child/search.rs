@@ -29,6 +29,8 @@ const MAX_DIALS: usize = 32;
 /// A member gives its last address this long before it probes.
 const HEAD_START: Duration = Duration::from_millis(300);
 const REPORT_INTERVAL: Duration = Duration::from_millis(250);
+/// After a pass over all candidates, the search rests this many times as long.
+const REST: u32 = 4;
 /// How often a parent whose reply was lost is asked again before any other is.
 const LOYALTY: u32 = 3;
 
@@ -68,6 +70,8 @@ struct Race<'a> {
     next_dial: Option<Instant>,
     /// No dial starts before this.
     paced_until: Instant,
+    /// Whether the wait for a better first reply is over.
+    has_waited: bool,
     choose_at: Option<Instant>,
 }
 
@@ -116,6 +120,7 @@ impl Search {
             ready: Vec::new(),
             next_dial: Some(now),
             paced_until: now,
+            has_waited: false,
             choose_at: None,
         };
         let mut report_at = now + REPORT_INTERVAL;
@@ -137,8 +142,9 @@ impl Search {
                 }
                 Some((address, outcome)) = race.dials.next() => self.dialed(&mut race, &address, outcome),
                 () = sleep_until(report_at) => {
+                    let began = Instant::now();
                     self.report(&race);
-                    report_at = Instant::now() + REPORT_INTERVAL;
+                    report_at = Instant::now() + REPORT_INTERVAL.max(REST * began.elapsed());
                     race.wake(Instant::now());
                 }
                 (source, change) = self.subscription.next() => {
@@ -212,10 +218,14 @@ impl Search {
         let last_used = record.parents.first().map(|it| &it.address);
         let room = BATCH.min(MAX_DIALS - race.dials.len());
         let (mut due, next) = self.prospects.due(room, last_used, self.wanted(race), now);
-        race.next_dial = next.map(|next| next.max(now + STAGGER));
+        // Going through a huge roster takes a while, and must leave time for everything else.
+        let (now, rest) = (Instant::now(), REST * now.elapsed());
+        race.next_dial = next.map(|next| next.max(now + STAGGER.max(rest)));
+        race.paced_until = now + rest;
         let Some(best) = due.first() else { return };
         let is_first_reply =
-            best.sighting.is_some() && record.parents.is_empty() && race.paced_until == race.began;
+            best.sighting.is_some() && record.parents.is_empty() && !race.has_waited;
+        race.has_waited = true;
         if is_first_reply {
             race.paced_until = now + CHOICE_WINDOW;
             return race.next_dial = Some(race.paced_until);
@@ -236,7 +246,7 @@ impl Search {
                 (candidate.address, outcome)
             }));
         }
-        race.paced_until = now + STAGGER;
+        race.paced_until = now + STAGGER.max(rest);
         race.next_dial = Some(race.paced_until);
     }
 

@@ -86,7 +86,7 @@ impl Grant {
             if row.leaves.len() >= MAX_LIVE_LEAVES {
                 return;
             }
-            row.leaves.push(IssuedLeaf { terms, holder, pinned: None });
+            row.leaves.push(IssuedLeaf { key: Some(self.key), terms, holder, pinned: None });
         }
         self.leaf = Some((terms, authority.clone()));
     }
@@ -111,7 +111,12 @@ impl Grant {
             && authority.readmits(&leaf)
         {
             let holder = Some(self.key.id()).filter(|id| *id != row.id);
-            row.leaves.push(IssuedLeaf { terms: Terms::of(&leaf), holder, pinned: None });
+            row.leaves.push(IssuedLeaf {
+                key: Some(self.key),
+                terms: Terms::of(&leaf),
+                holder,
+                pinned: None,
+            });
         }
     }
 
@@ -140,6 +145,7 @@ impl Grant {
         }
         row.leaves.drain(..row.leaves.len().saturating_sub(1));
         row.leaves.push(IssuedLeaf {
+            key: Some(self.key),
             terms: Terms::of(&leaf),
             holder: None,
             pinned: Some(leaf.der),

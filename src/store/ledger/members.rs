@@ -22,6 +22,8 @@ pub struct IssuedLeaf {
     /// Its key, if that is not the row's: another controller of the same region.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub holder: Option<KeyId>,
+    /// The whole key, for servers that pin by a longer hash than an id.
+    pub key: Option<crate::identity::PublicKey>,
     /// In direct trust, the leaf itself.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pinned: Option<Blob>,

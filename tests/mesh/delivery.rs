@@ -1,0 +1,56 @@
+//! The files for other programs, and `on_change`.
+
+use std::fs;
+
+use crate::common::{Host, Site, until};
+
+fn on_change(host: Host, command: &[&str]) -> Host {
+    command.iter().fold(host, |host, word| host.with(&["--on-change", word]))
+}
+
+#[test]
+fn join_runs_the_command_once_the_files_are_in_place_and_only_if_they_changed() {
+    let site = Site::new();
+    let east = site.region("east");
+    let (certs, log) = (site.path("elsewhere/certs"), site.file("runs", ""));
+    let script =
+        r#"cd "$MESHJOIN_CERTS_DIR" && echo * "$1" "$MESHJOIN_DISCOVERY_SECRET_AGENT" >> "$2""#;
+    let agent = site.agent(&east, "web1").with(&["--certs-dir", certs.to_str().unwrap()]);
+    let agent = on_change(agent, &["sh", "-c", script, "sh", "$(no shell); here", &log]);
+    agent.join().ok();
+    agent.join().ok();
+    assert_eq!(
+        fs::read_to_string(&log).unwrap(),
+        "bundle.pem cert.pem crl.pem key.pem regions $(no shell); here \n"
+    );
+
+    fs::remove_file(certs.join("crl.pem")).unwrap();
+    assert!(agent.configured(&["join", "--json"]).ok().contains(r#""changed":true"#));
+    agent.cli(&["reset", "--yes"]).ok();
+    assert_eq!(fs::read_dir(certs).unwrap().count(), 0);
+}
+
+#[test]
+fn a_failed_command_is_shown_and_run_again_even_by_the_next_process() {
+    let site = Site::new();
+    let east = site.region("east");
+    let agent = on_change(site.agent(&east, "web1"), &["rm", site.path("flag").to_str().unwrap()]);
+    agent.join().fails(1, &["on_change", "exit status: 1"]);
+    let agent = agent.joined();
+    agent.wait_for_problem("on_change");
+    site.file("flag", "");
+    until("it runs again", || !site.path("flag").exists());
+    agent.wait_for("the problem goes", |it| it["problems"] == serde_json::json!([]));
+}
+
+#[test]
+fn another_programs_key_is_never_overwritten() {
+    let site = Site::new();
+    let east = site.region("east");
+    let theirs = crate::common::raw::new_key().expose_pem();
+    let path = site.file("key.pem", theirs.as_bytes());
+    let agent = site.agent(&east, "web1").with(&["--certs-dir", site.path("").to_str().unwrap()]);
+    agent.join().fails(1, &["key.pem", "another program"]);
+    agent.configured(&["reset", "--yes"]).ok();
+    assert_eq!(fs::read_to_string(path).unwrap(), *theirs);
+}

@@ -1,0 +1,110 @@
+//! Regions that exist only in memory.
+
+use std::{sync::Arc, time::Duration};
+
+use meshjoin::{
+    Holder, Time, TrustMode,
+    identity::{Blob, PrivateKey},
+    trust::{Authority, Bundle, Charter, Leaf, Terms, profile::SigningCa},
+    wire::{Introduction, Relation, SignedStatement},
+};
+
+use crate::common::raw;
+
+pub const HOUR: Duration = Duration::from_secs(3600);
+
+pub fn start() -> Time {
+    "2030-01-01T00:00:00Z".parse().unwrap()
+}
+
+#[derive(Clone)]
+pub struct Region {
+    pub charter: Charter,
+    pub authority: Authority,
+}
+
+impl Region {
+    pub fn new(name: &str) -> Self {
+        Self::with(name, TrustMode::RegionalCa)
+    }
+
+    pub fn with(name: &str, trust: TrustMode) -> Self {
+        let charter = raw::charter(name, trust);
+        Self { authority: Authority::found(&charter, start()).unwrap(), charter }
+    }
+
+    pub fn signed(&self) -> Arc<SignedStatement> {
+        self.authority.statement().signed().clone()
+    }
+
+    pub fn introduce(&mut self, other: &Self, relation: Relation) {
+        let introduction = Introduction { root: other.authority.statement().root(), relation };
+        let at = self.authority.statement().issued_at;
+        self.authority = self
+            .authority
+            .introduce(&self.charter, &other.charter.identity.region, Some(introduction), at)
+            .unwrap();
+    }
+
+    pub fn rotate(&mut self, at_once: bool, now: Time) {
+        self.authority = self.authority.rotate(&self.charter, at_once, now).unwrap();
+    }
+
+    pub fn maintain(&mut self, now: Time) {
+        if let Some(next) = self.authority.maintain(&self.charter, now).unwrap() {
+            self.authority = next;
+        }
+    }
+
+    pub fn revoke(&mut self, leaf: &Leaf, now: Time) {
+        self.authority = self
+            .authority
+            .revoke(&self.charter, &[(leaf.key.id(), &[Terms::of(leaf)])], now)
+            .unwrap();
+    }
+
+    /// A CA's key, as someone with a copy of the ledger has it.
+    pub fn ca_key(&self, number: u32) -> Option<PrivateKey> {
+        let stored = serde_json::to_value(&self.authority).unwrap();
+        let ca = stored["cas"].as_array().unwrap().iter().find(|ca| ca["number"] == number)?;
+        Some(PrivateKey::from_pem(ca["key"].as_str().unwrap()).unwrap())
+    }
+
+    /// An agent's leaf for a new key.
+    pub fn issue(&self, name: &str, now: Time) -> Leaf {
+        let terms = self.authority.terms(&self.charter, now).unwrap();
+        let meshjoin::Identity { domain, region, .. } = &self.charter.identity;
+        let ca =
+            SigningCa { domain, region, number: terms.ca, key: &self.ca_key(terms.ca).unwrap() };
+        let identity = raw::identity(Holder::Agent, name, region.as_str());
+        Leaf::read(ca.sign_leaf(&identity, raw::new_key().public(), &[], &terms).unwrap()).unwrap()
+    }
+
+    pub fn chain(&self, now: Time) -> Vec<Blob> {
+        self.authority.listener_chain(&self.charter, now).unwrap()
+    }
+
+    /// What one of its agents holds after its join.
+    pub fn agents_bundle(&self) -> Bundle {
+        Bundle::new(self.authority.statement().clone(), false)
+    }
+}
+
+/// `hq` with `east` and `west`, and the bundle of an agent of `east`.
+pub fn federation() -> ([Region; 3], Bundle) {
+    let [mut hq, mut east, mut west] = ["hq", "east", "west"].map(Region::new);
+    for region in [&mut east, &mut west] {
+        hq.introduce(region, Relation::Child);
+        region.introduce(&hq, Relation::Parent);
+    }
+    let mut bundle = east.agents_bundle();
+    assert!(bundle.merge(vec![west.signed(), hq.signed()]).refused.is_empty());
+    assert_eq!(names(&bundle), ["east", "hq", "west"]);
+    ([hq, east, west], bundle)
+}
+
+pub fn names(bundle: &Bundle) -> Vec<String> {
+    let mut names: Vec<_> = bundle.trusted().map(|it| it.statement.region.to_string()).collect();
+    names.sort();
+    names
+}

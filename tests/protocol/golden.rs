@@ -1,0 +1,177 @@
+//! The bytes of protocol version 1. A change here breaks every node that is already out there.
+
+use std::{fmt::Debug, sync::Arc};
+
+use data_encoding::HEXLOWER;
+use meshjoin::{
+    KeyId, MailError, MessageId, MessageKind, Refusal, Role, Secret, SecretId, SecretKey, Tier,
+    Time, TrustMode,
+    gate::{Purpose, Seal},
+    identity::{Blob, PublicKey},
+    wire::{self, *},
+};
+use serde::{Serialize, de::DeserializeOwned};
+
+/// `name hex`, one a line.
+const VECTORS: &str = include_str!("../../docs/protocol-vectors.txt");
+
+fn blob(byte: u8) -> Blob {
+    vec![byte; 2].into()
+}
+
+fn label(text: &str) -> meshjoin::Label {
+    text.parse().unwrap()
+}
+
+fn encoded<T: Serialize + DeserializeOwned + PartialEq + Debug>(value: T) -> Vec<u8> {
+    let bytes = wire::encode(&value);
+    assert_eq!(wire::decode::<T>(&bytes).unwrap(), value);
+    bytes
+}
+
+pub fn samples() -> Vec<(&'static str, Vec<u8>)> {
+    let (clock, root, id) =
+        (Time::from_seconds(1_800_000_000), KeyId([0xaa; 20]), MessageId([0xdd; 16]));
+    let secret = Secret { key: SecretKey::from_bytes(&[7; 20]).unwrap(), pin: Some(root) };
+    let seal = Seal::new(secret.key.clone(), Tier::Agent);
+    let application = Application {
+        name: label("web1"),
+        name_is_explicit: true,
+        instance: 1,
+        heartbeat_ms: 5000,
+        is_controller: false,
+    };
+    let sealed = Sealed { tier: Tier::Region, secret: SecretId([0xbb; 8]), ciphertext: blob(1) };
+    let address = "0.0.0.0:32005".parse().unwrap();
+    let node = DiscoveryNode {
+        tier: Tier::Agent,
+        role: Role::Region,
+        region: label("east"),
+        name: label("c1"),
+        root,
+        address,
+        advertised: Vec::new(),
+        members: Some(300),
+    };
+    let lineage = vec![Succession {
+        key: PublicKey::from_point(&[4; 65]).unwrap(),
+        endorsement: Blob::default(),
+    }];
+    let body = StatementBody {
+        domain: Default::default(),
+        region: label("east"),
+        trust: TrustMode::RegionalCa,
+        generation: 2,
+        issued_at: clock,
+        lineage: lineage.clone(),
+        anchors: vec![Anchor { certificate: blob(2), crl: Some(blob(3)) }],
+        renew_below: 0,
+        revoked: [root].into(),
+        introductions: [(label("hq"), Introduction { root, relation: Relation::Parent })].into(),
+    };
+    let statement = Arc::new(SignedStatement { body, signature: blob(4) });
+    let holds = vec![(label("east"), Fingerprint([0xcc; 16]))];
+    let broker = BrokerOffer::Nats { client_port: 4222, bridge_port: None };
+    let admission = Admission {
+        name: label("web1"),
+        leaf: Some(blob(5)),
+        statement: None,
+        holds: holds.clone(),
+        advertised: Vec::new(),
+        clock,
+        heartbeat_ms: 5000,
+        certificate_lifetime_s: 86_400,
+        broker,
+    };
+    let (from, to) =
+        ("web1.east".parse().unwrap(), "db1.west".parse::<meshjoin::FullName>().unwrap());
+    let letter = Letter {
+        id,
+        from,
+        to: to.clone(),
+        kind: MessageKind::Ordinary,
+        age_ms: 3,
+        hops: 1,
+        body: blob(6),
+    };
+    let probe =
+        Datagram::Probe { nonce: [1; 16], challenge: seal.request(Purpose::Probe, &[1; 16], &()) };
+    vec![
+        ("token", secret.expose_token().as_bytes().into()),
+        ("stretched-key", "x".repeat(32).parse::<Secret>().unwrap().key.expose().into()),
+        ("secret-id", seal.id().0.into()),
+        ("datagram-network-probe", Datagram::NetworkProbe { nonce: [1; 16] }.to_bytes()),
+        (
+            "datagram-network-reply",
+            Datagram::NetworkReply { nonce: [1; 16], node: node.clone() }.to_bytes(),
+        ),
+        ("datagram-probe", probe.to_bytes()),
+        (
+            "datagram-reply",
+            Datagram::Reply { nonce: [1; 16], fresh: [2; 16], node: sealed.clone() }.to_bytes(),
+        ),
+        ("request-succession", encoded(Request::Succession)),
+        ("request-network-query", encoded(Request::NetworkQuery)),
+        ("request-query", encoded(Request::Query(sealed.clone()))),
+        (
+            "request-join",
+            encoded(Request::Join(seal.request(Purpose::Join, &[9; 32], &application))),
+        ),
+        ("request-resume", encoded(Request::Resume { application, leaf: Some(blob(5)) })),
+        ("credentials", encoded(Credentials { statement: statement.clone() })),
+        ("response-succession", encoded(Response::Succession(lineage))),
+        ("response-node", encoded(Response::Node(node))),
+        ("response-sealed", encoded(Response::Sealed(sealed))),
+        ("response-denied", encoded(Response::Denied)),
+        ("response-admitted", encoded(Response::Verdict(Ok(admission)))),
+        ("response-refused", encoded(Response::Verdict(Err(Refusal::NameTaken(label("web1")))))),
+        ("frame-ping", encoded(Frame::Ping { latency_us: 400 })),
+        ("frame-pong", encoded(Frame::Pong { clock })),
+        ("frame-holds", encoded(Frame::Holds(holds))),
+        ("frame-trust", encoded(Frame::Trust { statements: vec![statement], is_answer: true })),
+        ("frame-renew", encoded(Frame::Renew(None))),
+        ("frame-renewed", encoded(Frame::Renewed(Ok(blob(5))))),
+        ("frame-dismissed", encoded(Frame::Dismissed(Refusal::Revoked))),
+        (
+            "frame-ask",
+            encoded(Frame::Ask {
+                id: 1,
+                question: Question::Revoke { name: label("web1"), free_name: false, age_ms: 3 },
+            }),
+        ),
+        (
+            "frame-answer",
+            encoded(Frame::Answer {
+                id: 1,
+                answer: Answer::Revoked(Revocation { id: root, secret_is_live: true }),
+            }),
+        ),
+        ("frame-mail", encoded(Frame::Mail { piece: blob(6), is_last: true })),
+        (
+            "mail-post",
+            encoded(Mail::Call { number: 1, call: Call::Post { id, to, body: blob(6) } }),
+        ),
+        ("mail-forward", encoded(Mail::Call { number: 2, call: Call::Forward(vec![letter]) })),
+        (
+            "mail-forwarded",
+            encoded(Mail::Reply {
+                number: 2,
+                reply: Ok(Reply::Forwarded(vec![None, Some(MailError::TooLarge)])),
+            }),
+        ),
+    ]
+}
+
+#[test]
+fn the_wire_bytes_are_those_of_the_published_vectors() {
+    let line = |(name, bytes): (&str, Vec<u8>)| {
+        let hex = HEXLOWER.encode(&bytes);
+        // A probe's padding is left out.
+        format!(
+            "{name} {}\n",
+            if bytes.len() == PROBE_LEN { hex.trim_end_matches("00") } else { &hex }
+        )
+    };
+    let actual: String = samples().into_iter().map(line).collect();
+    assert!(actual == VECTORS, "the bytes are now:\n{actual}");
+}
