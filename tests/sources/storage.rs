@@ -1,12 +1,13 @@
-//! A stored roster that cannot be read or written never stops its source.
+//! When a stored roster is used, and that a fault in it never stops its source.
 
 use std::{fs, os::unix::fs::PermissionsExt, path::PathBuf};
 
+use meshjoin::Health;
 use tempfile::TempDir;
 
 use crate::{
     guarantees::{hosts, settled, shown},
-    rigs::{FileRig, Rig},
+    rigs::{FileRig, HttpRig, Reply, Rig},
     running::{Running, until, warnings},
 };
 
@@ -55,4 +56,27 @@ async fn a_failed_write_is_reported_once_and_made_up_for() {
     fs::remove_file(obstacle).unwrap();
     let written = until("the stored roster", || fs::metadata(stored(&state)).ok()).await;
     assert_eq!(written.permissions().mode() & 0o777, 0o600);
+}
+
+#[tokio::test]
+async fn it_is_not_used_while_the_source_works() {
+    let (rig, source, state) = settled::<FileRig>().await;
+    source.stop().await;
+    rig.list(&hosts(&[5]));
+    tokio::time::pause();
+    let mut source = Running::start(rig.settings(), state.path());
+    assert_eq!(source.snapshot().await.len(), 1);
+    assert_eq!((source.addresses(), source.state().generation), (shown(&[5]), 2));
+}
+
+#[tokio::test]
+async fn it_is_used_before_a_silent_source_times_out() {
+    let (rig, source, state) = settled::<HttpRig>().await;
+    source.stop().await;
+    rig.server.set(Reply::Never);
+    tokio::time::pause();
+    let mut source = Running::start(rig.settings(), state.path());
+    source.snapshot().await;
+    let state = source.state();
+    assert_eq!((state.items, state.health, state.error), (2, Health::Stale, None));
 }

@@ -2,6 +2,7 @@
 
 use std::{
     path::{Path, PathBuf},
+    pin::pin,
     sync::Arc,
     time::Duration,
 };
@@ -14,6 +15,9 @@ use crate::{
     identity::Text,
     store,
 };
+
+/// How long a source has to answer before its stored roster is used.
+const HEAD_START: Duration = Duration::from_secs(1);
 
 /// Somewhere that a whole roster can be read from.
 pub trait Fetch: Send + 'static {
@@ -47,12 +51,14 @@ impl<F: Fetch> Poller<F> {
         let generation = stored.generation().max(state.generation);
         let mut delivery = Delivery { publisher, stored, generation, roster: None };
         // After a restart by the supervisor, the hub holds something at least as fresh.
-        if let Some(roster) = last.filter(|_| !state.ready) {
-            delivery.restore(roster).await?;
-        }
+        let mut last = last.filter(|_| !state.ready);
         let mut outage = Outage::default();
         loop {
-            match self.origin.fetch().await {
+            let outcome = match last.take() {
+                Some(last) => delivery.restore_unless(self.origin.fetch(), last).await,
+                None => self.origin.fetch().await,
+            };
+            match outcome {
                 Ok(roster) => {
                     delivery.deliver(roster).await?;
                     if outage.end() {
@@ -95,6 +101,24 @@ struct Delivery<'a> {
 }
 
 impl Delivery<'_> {
+    /// Falls back on `last` if the first fetch fails or is slow. Using it at once could join a
+    /// parent that the roster has since dropped, or given an identity to check.
+    async fn restore_unless(
+        &mut self,
+        fetch: impl Future<Output = Result<Arc<Roster>, SourceError>>,
+        last: Arc<Roster>,
+    ) -> Result<Arc<Roster>, SourceError> {
+        let mut fetch = pin!(fetch);
+        let early = tokio::time::timeout(HEAD_START, &mut fetch).await;
+        if !matches!(early, Ok(Ok(_))) {
+            self.restore(last).await?;
+        }
+        match early {
+            Ok(outcome) => outcome,
+            Err(_) => fetch.await,
+        }
+    }
+
     async fn restore(&mut self, roster: Arc<Roster>) -> Result<(), SourceError> {
         let items = self.hold(roster).await.unwrap_or_default();
         self.publisher.replace_at(self.generation, items)?;
