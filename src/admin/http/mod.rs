@@ -1,4 +1,8 @@
-//! The `http` address.
+//! The `http` address: health, metrics, peers and the status page. Nothing here changes a node.
+
+mod peers;
+mod routes;
+mod server;
 
 use std::sync::Arc;
 
@@ -16,4 +20,6 @@ pub trait View: Send + Sync + 'static {
 }
 
 /// Serves until the future is dropped.
-pub async fn serve(_listener: TcpListener, _view: Arc<dyn View>) {}
+pub async fn serve(listener: TcpListener, view: Arc<dyn View>) {
+    server::accept(listener, Arc::new(routes::Routes::new(view))).await
+}
