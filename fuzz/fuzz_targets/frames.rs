@@ -1,0 +1,65 @@
+//! The length-prefixed framing, and every message that a frame can hold.
+
+#![no_main]
+
+use bytes::BytesMut;
+use libfuzzer_sys::fuzz_target;
+use meshjoin::wire::{
+    Application, Credentials, Frame, FrameCodec, Mail, Request, Response, STRANGER_FRAME_LIMIT,
+    Verdict,
+};
+use meshjoin_fuzz::{decode_checked, messages, plant};
+use tokio_util::codec::{Decoder, Encoder};
+
+fuzz_target!(init: plant("frames", seeds()), |bytes: &[u8]| {
+    check_framing(bytes);
+    decode_checked::<Request>(bytes);
+    decode_checked::<Response>(bytes);
+    decode_checked::<Application>(bytes);
+    decode_checked::<Credentials>(bytes);
+    decode_checked::<Verdict>(bytes);
+    decode_checked::<Frame>(bytes);
+    decode_checked::<Mail>(bytes);
+});
+
+fn seeds() -> Vec<Vec<u8>> {
+    let stream = framed(&messages::mail());
+    [messages::handshake(), messages::link(), messages::mail(), vec![stream]].concat()
+}
+
+fn framed(frames: &[Vec<u8>]) -> Vec<u8> {
+    let (mut codec, mut stream) = (FrameCodec { limit: STRANGER_FRAME_LIMIT }, BytesMut::new());
+    for frame in frames {
+        codec.encode(frame, &mut stream).unwrap();
+    }
+    stream.into()
+}
+
+fn check_framing(stream: &[u8]) {
+    let Some(&last) = stream.last() else { return };
+    let (frames, is_refused) = read(stream, stream.len());
+    assert!(frames.iter().all(|it| it.len() <= STRANGER_FRAME_LIMIT), "a frame is over the limit");
+    assert!(stream.starts_with(&framed(&frames)), "the frames are not what was sent");
+    let in_pieces = read(stream, usize::from(last) + 1);
+    assert_eq!(in_pieces, (frames, is_refused), "the frames depend on how the stream is cut");
+}
+
+/// The frames of a stream that arrives in pieces, and whether it was then refused.
+fn read(stream: &[u8], piece_len: usize) -> (Vec<Vec<u8>>, bool) {
+    let mut codec = FrameCodec { limit: STRANGER_FRAME_LIMIT };
+    let (mut buffer, mut frames) = (BytesMut::new(), Vec::new());
+    for piece in stream.chunks(piece_len) {
+        buffer.extend_from_slice(piece);
+        loop {
+            let capacity = buffer.capacity();
+            let decoded = codec.decode(&mut buffer);
+            assert!(buffer.capacity() <= capacity, "a claimed length reserves memory");
+            match decoded {
+                Ok(Some(frame)) => frames.push(frame.into()),
+                Ok(None) => break,
+                Err(_) => return (frames, true),
+            }
+        }
+    }
+    (frames, false)
+}

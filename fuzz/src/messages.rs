@@ -1,0 +1,113 @@
+//! Well-formed messages of every kind that crosses the network.
+
+use meshjoin::{
+    gate::{Purpose, Seal},
+    identity::{Blob, FullName, KeyId, Label, Role, SecretKey, Text, Tier},
+    wire::*,
+};
+
+use crate::region;
+
+pub fn seal() -> Seal {
+    Seal::new(SecretKey::from_bytes(&[1; 20]).unwrap(), Tier::Agent)
+}
+
+/// A controller's record, with more advertised names than a datagram holds.
+pub fn node(tier: Tier) -> DiscoveryNode {
+    let long_name = format!("{}.example:443", "a".repeat(60));
+    DiscoveryNode {
+        tier,
+        role: Role::Region,
+        region: label("east"),
+        name: label("c1"),
+        root: KeyId([9; 20]),
+        address: "[::]:32005".parse().unwrap(),
+        advertised: vec![long_name.parse().unwrap(); 9],
+        members: (tier != Tier::Network).then_some(300),
+    }
+}
+
+fn label(text: &str) -> Label {
+    text.parse().unwrap()
+}
+
+pub fn handshake() -> Vec<Vec<u8>> {
+    let [_, statement, _] = region::statements();
+    let application = Application {
+        name: label("web1"),
+        name_is_explicit: true,
+        instance: 1 << 40,
+        heartbeat_ms: 5000,
+        is_controller: false,
+    };
+    let admission = Admission {
+        name: label("web1"),
+        leaf: Some(vec![1; 8].into()),
+        statement: None,
+        holds: vec![(label("east"), Fingerprint([3; 16]))],
+        advertised: vec!["192.0.2.1:7".parse().unwrap()],
+        clock: region::now(),
+        heartbeat_ms: 5000,
+        certificate_lifetime_s: 86_400,
+        broker: BrokerOffer::Nats { client_port: 4222, bridge_port: Some(7422) },
+    };
+    vec![
+        encode(&Request::Join(seal().request(Purpose::Join, &[0; 32], &application))),
+        encode(&Request::Resume { application, leaf: Some(vec![1; 8].into()) }),
+        encode(&Response::Succession(statement.body.lineage.clone())),
+        encode(&Response::Node(node(Tier::Agent))),
+        encode(&Response::Verdict(Ok(admission))),
+        encode(&Response::Verdict(Err(Refusal::NameTaken(label("web1"))))),
+        encode(&Credentials { statement }),
+    ]
+}
+
+pub fn link() -> Vec<Vec<u8>> {
+    let member = Member {
+        name: label("web1"),
+        region: label("east"),
+        tier: Tier::Agent,
+        id: KeyId([4; 20]),
+        state: MemberState::Online,
+        address: Text::new("192.0.2.1:7"),
+        last_seen: region::now(),
+        not_after: Some(region::now()),
+        latency_ms: Some(0.5),
+    };
+    let revoke = Question::Revoke { name: label("web1"), free_name: true, age_ms: 70_000 };
+    let frames = [
+        Frame::Ping { latency_us: 300 },
+        Frame::Pong { clock: region::now() },
+        Frame::Holds(vec![(label("east"), Fingerprint([3; 16]))]),
+        Frame::Trust { statements: region::statements()[2..].into(), is_answer: true },
+        Frame::Renew(Some(vec![1; 8].into())),
+        Frame::Renewed(Err(Refusal::TryLater(Text::new("busy")))),
+        Frame::Ask { id: 1, question: revoke },
+        Frame::Answer { id: 1, answer: Answer::Members(vec![member]) },
+        Frame::Mail { piece: vec![1; 8].into(), is_last: true },
+    ];
+    frames.iter().map(encode).collect()
+}
+
+pub fn mail() -> Vec<Vec<u8>> {
+    let (id, body) = (MessageId([5; 16]), Blob::from(&b"hello"[..]));
+    let to = FullName { node: label("web1"), region: label("east") };
+    let letter = Letter {
+        id,
+        from: to.clone(),
+        to: to.clone(),
+        kind: MessageKind::Undelivered(id),
+        age_ms: 9,
+        hops: 1,
+        body: body.clone(),
+    };
+    let calls = [
+        Call::Post { id, to: to.clone(), body },
+        Call::Acknowledge(vec![Slot { seq: 1, id }]),
+        Call::Forward(vec![letter.clone()]),
+    ];
+    let replies = [Ok(Reply::Letters(vec![(1, letter)])), Err(MailError::UnknownRecipient(to))];
+    let calls = calls.map(|call| encode(&Mail::Call { number: 1, call }));
+    let replies = replies.map(|reply| encode(&Mail::Reply { number: 1, reply }));
+    calls.into_iter().chain(replies).collect()
+}
