@@ -19,6 +19,19 @@ impl Config {
         self.check_secrets()
     }
 
+    /// What an agent was given that only a controller reads. One file may serve both.
+    pub fn unused_settings(&self) -> impl Iterator<Item = &'static str> {
+        let (usual, is_agent) = (Self::new(""), self.role() == Role::Agent);
+        let differences = [
+            ("certificate_lifetime", self.certificate_lifetime != usual.certificate_lifetime),
+            ("ca_lifetime", self.ca_lifetime != usual.ca_lifetime),
+            ("forget_after", self.forget_after.is_some()),
+            ("broker", self.broker != usual.broker),
+            ("storage_limit", self.storage_limit != usual.storage_limit),
+        ];
+        differences.into_iter().filter(move |(_, differs)| is_agent && *differs).map(|(key, _)| key)
+    }
+
     fn check_ranges(&self) -> Result<(), ConfigError> {
         let (second, tenth) = (Duration::from_secs(1), Duration::from_millis(100));
         require(

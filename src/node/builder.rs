@@ -206,6 +206,9 @@ impl Inner {
                 self.spawn(self.clone().await_clock(premises, probing));
             }
         }
+        for key in self.config.unused_settings() {
+            tracing::warn!("{key} has no effect on an agent; set it on the controller");
+        }
         let socket = ControlSocket::bind(self.state.clone())?;
         self.tasks.spawn(socket.serve(self.clone(), self.stopping.clone().cancelled_owned()));
         // It is never dropped halfway, since it holds the state directory while it writes.

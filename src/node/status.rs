@@ -13,7 +13,7 @@ use crate::{
     link::{Context, ParentLink, Uplinks},
     store::Record,
     trust::Leaf,
-    wire::Refusal,
+    wire::{BrokerOffer, Refusal},
 };
 
 /// A difference between two clocks that is worth a word.
@@ -203,7 +203,15 @@ impl Inner {
         let lost = record.parents.iter().filter(is_lost).map(|it| {
             format!("there is no link to the parent {}.{}; searching for it", it.name, it.region)
         });
-        lost.chain(self.failures().iter().map(ToString::to_string)).collect()
+        let is_other_kind = |it: &&ParentLink| {
+            self.config.role().is_controller()
+                && (it.broker == BrokerOffer::Builtin)
+                    != (self.config.broker == BrokerKind::Builtin)
+        };
+        let mismatched = dialled.values().filter(is_other_kind).map(|it| {
+            format!("{} uses another broker, so messages between the two wait; set the same broker on every controller", it.name)
+        });
+        lost.chain(mismatched).chain(self.failures().iter().map(ToString::to_string)).collect()
     }
 }
 

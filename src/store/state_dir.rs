@@ -35,13 +35,19 @@ impl StateDir {
     /// Creates the directory if need be, and keeps every other process out until dropped.
     pub fn lock(path: &Path) -> Result<Self, StoreError> {
         let path = std::path::absolute(path).map_err(StoreError::io("find", path))?;
-        create_private(&path)?;
+        let private_mode = prepare(&path)?;
         let lock_path = path.join(LOCK);
         let mut options = OpenOptions::new();
         let lock = options.write(true).create(true).truncate(false).mode(0o600).open(&lock_path);
         let lock = lock.map_err(StoreError::io("open", &lock_path))?;
         match lock.try_lock() {
             Ok(()) => {
+                // Only now, since a node that holds the lock may have opened it to `certs_group`.
+                let make_private = |mode| fs::set_permissions(&path, Permissions::from_mode(mode));
+                private_mode
+                    .map(make_private)
+                    .transpose()
+                    .map_err(StoreError::io("make private", &path))?;
                 [&path, &path.join(ROSTERS)].into_iter().try_for_each(|it| files::sweep(it))?;
                 Ok(Self { path, lock })
             }
@@ -154,7 +160,8 @@ impl Drop for StateDir {
     }
 }
 
-fn create_private(path: &Path) -> Result<(), StoreError> {
+/// Creates the directory, or returns the mode that an existing one must be given.
+fn prepare(path: &Path) -> Result<Option<u32>, StoreError> {
     if !path.exists() {
         let parent = files::folder_of(path);
         let create = || {
@@ -162,7 +169,7 @@ fn create_private(path: &Path) -> Result<(), StoreError> {
             DirBuilder::new().recursive(true).mode(0o700).create(path)?;
             files::sync_folder(parent)
         };
-        return create().map_err(StoreError::io("create", path));
+        return create().map(|()| None).map_err(StoreError::io("create", path));
     }
     let mode = fs::metadata(path).map_err(StoreError::io("read", path))?.mode() & 0o7777;
     let is_ours = |name: &str| {
@@ -173,15 +180,11 @@ fn create_private(path: &Path) -> Result<(), StoreError> {
     let mut entries = fs::read_dir(path).map_err(StoreError::io("read", path))?.flatten();
     // Others may need to read a directory that holds their files too. Each of ours is private.
     let private = match entries.all(|entry| is_ours(&entry.file_name().to_string_lossy())) {
-        true => mode & 0o710,
+        true => mode & 0o700,
         false if mode & 0o1000 != 0 => return Err(StoreError::Shared(path.into())),
         false => mode & !0o022,
     };
     // A volume that belongs to root and is opened to a group cannot be changed by that group.
     let is_owner = fs::metadata(path).is_ok_and(|it| it.uid() == nix::unistd::geteuid().as_raw());
-    if private != mode && (is_owner || mode & 0o002 != 0) {
-        fs::set_permissions(path, Permissions::from_mode(private))
-            .map_err(StoreError::io("make private", path))?;
-    }
-    Ok(())
+    Ok(Some(private).filter(|_| private != mode && (is_owner || mode & 0o002 != 0)))
 }

@@ -189,14 +189,18 @@ fn a_umask_of_zero_leaves_everything_private() {
 
 /// A TLS server with a certificate of its own, as a relay that ends TLS has.
 fn foreign_tls_server(alpn: &[u8]) -> String {
-    let made = rcgen::generate_simple_self_signed(["localhost".into()]).unwrap();
-    let key = rustls::pki_types::PrivatePkcs8KeyDer::from(made.signing_key.serialize_der());
+    let key = crate::common::raw::new_key();
+    let certificate = rcgen::CertificateParams::new(["localhost".into()])
+        .unwrap()
+        .self_signed(key.pair())
+        .unwrap();
+    let key = rustls::pki_types::PrivatePkcs8KeyDer::from(key.pair().serialize_der());
     let builder = rustls::ServerConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()
         .unwrap();
     let mut config = builder
         .with_no_client_auth()
-        .with_single_cert(vec![made.cert.der().clone()], key.into())
+        .with_single_cert(vec![certificate.der().clone()], key.into())
         .unwrap();
     config.alpn_protocols.extend((!alpn.is_empty()).then(|| alpn.into()));
     let (config, listener) = (Arc::new(config), TcpListener::bind("127.0.0.1:0").unwrap());

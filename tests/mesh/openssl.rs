@@ -42,7 +42,9 @@ pub fn mutual_tls(client: &Host, server: &Host, address: &str) -> String {
         ["-cert", "cert.pem", "-key", "key.pem", "-CAfile", "bundle.pem", "-verify_return_error"];
     let mut serve = program(server, "openssl");
     serve.args(["s_server", "-www", "-Verify", "1", "-accept", address]).args(own_files);
-    let _server = Server(serve.stdin(Stdio::null()).stdout(Stdio::null()).spawn().unwrap());
+    let _server = Server(
+        serve.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap(),
+    );
     let name = server.status()["certificate"]["dns_name"].as_str().unwrap().to_owned();
     crate::common::eventually("the server answers", || {
         let mut connect = program(client, "openssl");

@@ -239,8 +239,11 @@ impl Applicant {
             }
             None => record.bundle = Some(Bundle::new(statement, false)),
         }
-        if let Some(leaf) = leaf {
-            record.set_leaf_from(region, leaf);
+        match leaf {
+            Some(leaf) => record.set_leaf_from(region, leaf),
+            // Direct trust: a leaf from before this join is not pinned, so the link makes another.
+            None if role == Role::Agent => record.leaf = None,
+            None => {}
         }
     }
 }
