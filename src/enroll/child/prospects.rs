@@ -21,7 +21,7 @@ const FIRST_RETRY: Duration = Duration::from_millis(250);
 const CLONE_RETRY: Duration = Duration::from_secs(30);
 const PENDING_RETRY: Duration = Duration::from_secs(1);
 /// A dial that has taken this long is worth telling the user about.
-const SLOW: Duration = Duration::from_millis(700);
+const SLOW: Duration = Duration::from_millis(1500);
 const MAX_FAILURES_SHOWN: usize = 3;
 
 /// The source of the addresses in the node's own record.

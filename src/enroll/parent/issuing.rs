@@ -83,7 +83,7 @@ impl Grant {
         let terms = last.filter(|last| last.ca == new.ca && last.is_fresh(now)).unwrap_or(new);
         if terms == new {
             forget_expired(row, now);
-            if row.leaves.len() >= MAX_LIVE_LEAVES {
+            if live_leaves(row, now) >= MAX_LIVE_LEAVES {
                 return;
             }
             row.leaves.push(IssuedLeaf { key: Some(self.key), terms, holder, pinned: None });
@@ -107,7 +107,7 @@ impl Grant {
             && let Ok(leaf) = Leaf::read(der.clone())
             && !row.leaves.iter().any(|it| it.terms.serial == leaf.serial)
             && leaf.key == self.key
-            && row.leaves.len() < MAX_LIVE_LEAVES
+            && live_leaves(row, now) < MAX_LIVE_LEAVES
             && authority.readmits(&leaf)
         {
             let holder = Some(self.key.id()).filter(|id| *id != row.id);
@@ -162,11 +162,17 @@ impl Grant {
     }
 }
 
+fn live_leaves(row: &MemberRow, now: Time) -> usize {
+    row.leaves.iter().filter(|leaf| leaf.terms.not_after > now).count()
+}
+
 fn forget_expired(row: &mut MemberRow, now: Time) {
     let mut later = row.leaves.len();
     row.leaves.retain(|leaf| {
         later -= 1;
-        later < ALWAYS_KEPT || leaf.terms.not_after + BACKDATE > now
+        later < ALWAYS_KEPT
+            || leaf.terms.not_after + BACKDATE.min(leaf.terms.not_after.since(leaf.terms.issued_at))
+                > now
     });
 }
 
