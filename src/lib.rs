@@ -69,7 +69,7 @@ pub use admin::{
 #[doc(inline)]
 pub use broker::{Inbox, Message, nats::NatsError};
 #[doc(inline)]
-pub use config::{BrokerKind, Config, ConfigError, Secrets, Sources, Tailscale};
+pub use config::{BrokerKind, Config, ConfigError, LedgerUrl, Secrets, Sources, Tailscale};
 #[doc(inline)]
 pub use discovery::{
     Candidate, Sighting, Source, SourceError,

@@ -80,6 +80,8 @@ pub struct ControllerStatus {
     pub members: u32,
     pub online: usize,
     pub ca: Option<CaStatus>,
+    /// With a shared ledger, the region's live controllers.
+    pub replicas: Vec<Label>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

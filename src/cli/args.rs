@@ -129,7 +129,7 @@ fn flag(setting: &Setting) -> Arg {
 /// Every command takes every setting, so that one set of flags finds a node for all of them.
 fn with_settings(mut command: clap::Command) -> clap::Command {
     let name = command.get_name().to_owned();
-    let shows_all = ["run", "join", "check"].contains(&&*name);
+    let shows_all = ["run", "join", "check", "restore"].contains(&&*name);
     let is_shown = |key| {
         shows_all
             || ALWAYS_SHOWN.contains(&key)
@@ -172,7 +172,7 @@ pub fn explain(error: &clap::Error) -> ExitCode {
     for word in arguments
         .iter()
         .flat_map(|it| it.split('='))
-        .filter(|it| it.len() >= 32 && !it.starts_with("--"))
+        .filter(|it| (it.len() >= 32 || it.contains("://")) && !it.starts_with("--"))
     {
         message = message.replace(word, "<hidden>");
     }

@@ -74,7 +74,10 @@ pub fn take(environment: &Environment, args: &Args) -> Outcome {
 }
 
 pub fn restore(environment: &Environment, args: &Args) -> Outcome {
-    let (config, key) = (environment.config_without_secrets()?, args.key()?);
+    let (config, key) = (
+        environment.settings.without_join_secrets().resolve(environment.state_dir.clone())?,
+        args.key()?,
+    );
     let file = std::fs::read(&args.file).map_err(StoreError::io("read", &args.file))?;
     process::become_owner(&config)?;
     let (name, taken_at) = offline::restore(&config, &file, &key, SystemTime::now().into())?;

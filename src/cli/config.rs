@@ -78,6 +78,7 @@ fn derived(setting: &Setting, config: &Config, record: &crate::store::Record) ->
         "listen" if config.role().is_controller() => text(Some(config.listen_address())),
         "multicast" => text(Some(config.probes())),
         "roam" => text(Some(config.roam)),
+        "ledger_url" => text(config.ledger_url.as_ref()),
         key => {
             let tier: Tier = key.strip_prefix("discovery_secret_")?.parse().ok()?;
             config.secrets.get(tier).map(|secret| {

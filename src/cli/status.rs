@@ -64,6 +64,12 @@ fn describe(status: &Status) -> String {
     if let Some(controller) = &status.controller {
         row("listens", controller.listen.to_string());
         row("members", format!("{}, {} online", controller.members, controller.online));
+        if !controller.replicas.is_empty() {
+            row(
+                "replicas",
+                controller.replicas.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "),
+            );
+        }
         if let Some(ca) = &controller.ca {
             row(
                 "CA",

@@ -88,6 +88,8 @@ catalogue! {
     nats_bridge_port: One "PORT" = "", "A global's NATS port for regions; by default 7422, or else a free one";
     storage_limit: One "SIZE" = "64MiB", "What one sender may have waiting on a controller";
     storage_check: One "DURATION" = "10m", "How often that is read";
+    ledger_url: One "URL" = "", "PostgreSQL, shared by a region's replicas; with a password it cannot be a flag";
+    ledger_key_file: One "FILE" = "", "A file with the secret that encrypts the CA keys and secrets there";
     http: One "ADDRESS" = "", "Serve /healthz, /metrics, /peers and the status page; a bare port binds loopback";
     log: One "FILTER" = "info", "A tracing filter, such as debug";
     log_format: One "FORMAT" = "text", "text or json";

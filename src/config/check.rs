@@ -16,7 +16,37 @@ impl Config {
     pub fn check(&self) -> Result<(), ConfigError> {
         self.check_ranges()?;
         self.check_role()?;
-        self.check_secrets()
+        self.check_secrets()?;
+        self.check_ledger()
+    }
+
+    fn check_ledger(&self) -> Result<(), ConfigError> {
+        if self.ledger_url.is_none() {
+            return require(
+                self.ledger_key.is_none(),
+                "ledger_key_file is set, but ledger_url is not; set both, or neither for SQLite",
+            );
+        }
+        require(
+            self.role().is_controller(),
+            "an agent has no ledger; remove ledger_url, or pass --role region",
+        )?;
+        require(
+            self.trust != Some(crate::identity::TrustMode::Direct),
+            "replicas need regional-ca trust, because direct trust pins one controller's key; remove ledger_url, or change trust",
+        )?;
+        require(
+            self.broker == super::BrokerKind::Builtin,
+            "replicas need the builtin broker, because NATS keeps messages on one machine; remove ledger_url, or change broker",
+        )?;
+        let key = self.ledger_key.as_ref().ok_or_else(|| ConfigError::new("ledger_url needs ledger_key_file; make one with `meshjoin secret new`, and give every replica a copy"))?;
+        require(
+            !Tier::WITH_SECRET
+                .iter()
+                .filter_map(|tier| self.secrets.get(*tier))
+                .any(|it| it.key.same_as(&key.key)),
+            "ledger_key_file holds a join secret, which other machines know; make another with `meshjoin secret new`",
+        )
     }
 
     /// What an agent was given that only a controller reads. One file may serve both.

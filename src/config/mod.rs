@@ -3,6 +3,7 @@
 
 mod catalogue;
 mod check;
+mod ledger_url;
 mod resolve;
 mod settings;
 mod sources;
@@ -10,6 +11,7 @@ mod sources;
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 pub use catalogue::{CATALOGUE, Kind, Setting};
+pub use ledger_url::LedgerUrl;
 pub use resolve::{duration, read_secret};
 pub use settings::{Origin, Settings};
 pub use sources::{Sources, Tailscale};
@@ -90,6 +92,9 @@ pub struct Config {
     pub storage_limit: u64,
     pub storage_check: Duration,
     pub http: Option<SocketAddr>,
+    pub ledger_url: Option<LedgerUrl>,
+    /// The contents of `ledger_key_file`.
+    pub ledger_key: Option<Secret>,
 }
 
 impl Config {
@@ -124,6 +129,8 @@ impl Config {
             storage_limit: 64 * 1024 * 1024,
             storage_check: Duration::from_secs(600),
             http: None,
+            ledger_url: None,
+            ledger_key: None,
         }
     }
 

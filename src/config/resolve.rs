@@ -71,6 +71,8 @@ impl Settings {
             storage_limit: self.one("storage_limit", size)?.unwrap_or(defaults.storage_limit),
             storage_check: self.one("storage_check", duration)?.unwrap_or(defaults.storage_check),
             http: self.one("http", http_address)?,
+            ledger_url: self.ledger_url()?,
+            ledger_key: self.ledger_key()?,
             ..defaults
         })
     }
@@ -137,6 +139,21 @@ impl Settings {
         }
     }
 
+    fn ledger_url(&self) -> Result<Option<super::LedgerUrl>, ConfigError> {
+        let is_flag = self.0.get("ledger_url").is_some_and(|given| given.origin == Origin::Flag);
+        self.one("ledger_url", |text| match parse::<super::LedgerUrl>(text)? {
+            url if is_flag && url.has_password() => Err("other users can read a flag; put a URL with a password in MESHJOIN_LEDGER_URL or the settings file".into()),
+            url => Ok(url),
+        })
+    }
+
+    fn ledger_key(&self) -> Result<Option<Secret>, ConfigError> {
+        let given = self.0.get("ledger_key_file").zip(self.path("ledger_key_file")?);
+        given
+            .map(|(given, path)| read_secret(&path).map_err(|fault| given.error(fault)))
+            .transpose()
+    }
+
     fn sources(&self, listen: Option<SocketAddr>) -> Result<Sources, ConfigError> {
         let with_prefix =
             |tag: &str| Ok(format!("tag:{}", tag.strip_prefix("tag:").unwrap_or(tag)));
@@ -177,17 +194,23 @@ pub fn read_secret(path: &Path) -> Parsed<Secret> {
         Some("-") => read(&mut io::stdin()),
         _ => File::open(path).and_then(|mut file| read(&mut file)),
     };
-    let could_be_secret = path.file_name().is_some_and(|name| name.len() >= 32) && !path.exists();
+    let could_be_secret = !path.exists() && could_be_secret(path);
     match result {
         Ok(_) => text.parse().map_err(|error| format!("{}: {error}", path.display())),
         Err(_) if could_be_secret => {
-            Err("there is no such file; this takes a path, not the secret".into())
+            Err("there is no such file; check the path, which is not shown in case it is the secret itself".into())
         }
         Err(error) => Err(format!(
             "cannot read {}: {error}; it must be a readable UTF-8 text file",
             path.display()
         )),
     }
+}
+
+/// Whether what follows the last folder that exists is long enough. Base64 has slashes too.
+fn could_be_secret(path: &Path) -> bool {
+    let known = path.ancestors().find(|it| it.exists()).map_or(0, |it| it.as_os_str().len());
+    path.as_os_str().len() - known >= 32
 }
 
 fn parse<T: FromStr<Err: Display>>(text: &str) -> Parsed<T> {

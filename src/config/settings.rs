@@ -49,6 +49,12 @@ impl Settings {
 
     pub fn without_secrets(&self) -> Self {
         let mut rest = self.clone();
+        rest.0.retain(|key, _| !key.starts_with("discovery_secret") && !key.starts_with("ledger_"));
+        rest
+    }
+
+    pub fn without_join_secrets(&self) -> Self {
+        let mut rest = self.clone();
         rest.0.retain(|key, _| !key.starts_with("discovery_secret"));
         rest
     }
@@ -56,7 +62,11 @@ impl Settings {
     /// The text of a setting and where it came from. Never a secret's.
     pub fn shown(&self, key: &str) -> Option<(&[String], &Origin)> {
         let given = self.0.get(key)?;
-        let values = if given.setting.kind == Kind::Secret { &[][..] } else { &given.values };
+        let values = if given.setting.kind == Kind::Secret || key == "ledger_url" {
+            &[][..]
+        } else {
+            &given.values
+        };
         Some((values, &given.origin))
     }
 

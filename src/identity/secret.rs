@@ -152,8 +152,8 @@ impl FromStr for Secret {
             Self::from_token(encoded).ok_or(SecretError::Damaged)
         } else if holds_token(&lower) {
             Err(SecretError::Mixed)
-        } else if Self::from_token(&lower).is_some() {
-            // A double click selects a token without its prefix.
+        } else if ends_like_token(&lower) {
+            // Its prefix is damaged, or a double click has left it out.
             Err(SecretError::Damaged)
         } else if text.chars().count() < MIN_CHARS {
             Err(SecretError::Short)
@@ -163,6 +163,13 @@ impl FromStr for Secret {
             Ok(Self { key: SecretKey::stretch(&lines), pin: None })
         }
     }
+}
+
+fn ends_like_token(text: &str) -> bool {
+    let tail = |bytes: usize| text.get(text.len().checked_sub(bytes * 8 / 5)?..);
+    [KEY_LEN, KEY_LEN + size_of::<KeyId>()]
+        .into_iter()
+        .any(|len| tail(len + CHECKSUM_LEN).and_then(Secret::from_token).is_some())
 }
 
 fn holds_token(text: &str) -> bool {
@@ -221,7 +228,12 @@ mod tests {
                 assert_eq!(text.parse::<Secret>().unwrap_err(), SecretError::Damaged);
             }
         }
-        assert_eq!(token[4..].parse::<Secret>().unwrap_err(), SecretError::Damaged);
+        for prefix in ["", "j1-", "mjl-", "mj1"] {
+            assert_eq!(
+                format!("{prefix}{}", &token[4..]).parse::<Secret>().unwrap_err(),
+                SecretError::Damaged
+            );
+        }
         let assignment = format!("TOKEN={}", *token);
         assert_eq!(assignment.parse::<Secret>().unwrap_err(), SecretError::Mixed);
     }

@@ -53,6 +53,8 @@ pub struct Context {
     pub registry: Registry,
     /// The links that this node has dialled, by the region at the other end.
     pub dialled: watch::Sender<BTreeMap<Label, ParentLink>>,
+    /// For each parent region, the replica that this node last tried to move to.
+    pub(super) tried_replicas: parking_lot::Mutex<BTreeMap<Label, Label>>,
     pub channels: OnceLock<Arc<dyn Channels>>,
     pub notices: Arc<Notices>,
     pub clock: Clock,
@@ -71,12 +73,13 @@ impl Context {
         stopping: CancellationToken,
         tasks: TaskTracker,
     ) -> Self {
-        let (registry, dialled, channels) = Default::default();
+        let (registry, dialled, tried_replicas, channels) = Default::default();
         Self {
             holdings,
             registrar,
             registry,
             dialled,
+            tried_replicas,
             channels,
             notices,
             clock,

@@ -38,6 +38,8 @@ struct Downlink {
     renewal: Option<BoxFuture<'static, Result<Blob, Refusal>>>,
     questions: Option<mpsc::Receiver<Ask>>,
     asked: HashMap<u64, oneshot::Sender<Answer>>,
+    /// As the member last heard of them.
+    replicas: Arc<Vec<crate::wire::Replica>>,
 }
 
 /// Serves one incoming connection, from its handshake to the end of its link.
@@ -121,6 +123,7 @@ async fn admit(
         renewal: None,
         questions,
         asked: HashMap::new(),
+        replicas: Arc::default(),
     }))
 }
 
@@ -135,7 +138,9 @@ impl Downlink {
             tokio::select! {
                 biased;
                 () = &mut stopped => return Ok(None),
-                _ = beats.tick() => self.session.beat()?,
+                _ = beats.tick() => {
+                    self.session.beat()?;
+                }
                 () = self.presence.signal.notified() => {
                     if self.presence.signals.lock().must_close {
                         return Ok(None);
@@ -161,10 +166,18 @@ impl Downlink {
                 turn = self.session.turn() => match turn? {
                     Some(frame) => self.handle(frame).await?,
                     None if self.is_revoked() => return Ok(Some(Refusal::Revoked)),
-                    None => {}
+                    None => self.tell_of_replicas()?,
                 },
             }
         }
+    }
+
+    fn tell_of_replicas(&mut self) -> Result<(), ConnectionError> {
+        let replicas = self.session.context.holdings.record().replicas.clone();
+        if std::mem::replace(&mut self.replicas, replicas.clone()) == replicas {
+            return Ok(());
+        }
+        self.session.connection.queue(&Frame::Replicas(replicas.to_vec()))
     }
 
     fn is_revoked(&self) -> bool {

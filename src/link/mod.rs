@@ -6,6 +6,7 @@ mod lane;
 mod orders;
 mod registry;
 mod renewal;
+mod replicas;
 mod session;
 mod trust_sync;
 mod uplink;
@@ -16,6 +17,7 @@ pub use downlink::serve;
 pub use lane::{Channels, Lane, MAX_MAIL_LEN, Neighbour, Parcel};
 pub use orders::{deliver_order, deliver_orders};
 pub use registry::{Presence, Registry};
+pub use replicas::join_replicas;
 pub use trust_sync::TrustSync;
 pub use uplinks::{ParentLink, Uplinks};
 

@@ -23,11 +23,12 @@ pub async fn deliver_order(
     context: &Context,
     registrar: &Registrar,
     order: Order,
+    has_waited: bool,
 ) -> Option<Answer> {
-    let age_ms = registrar.now().since(order.at).as_millis().try_into().unwrap_or(u64::MAX);
+    let age_ms = has_waited.then(|| registrar.now().since(order.at).as_millis() as u64);
     let question =
         Question::Revoke { name: order.name.clone(), free_name: order.free_name, age_ms };
-    let answer = context.registry.ask(&order.region, question).await?;
+    let answer = context.ask(&order.region, question).await?;
     let outcome = match &answer {
         Answer::Revoked(_) => "done".into(),
         Answer::Refused(why) => format!("not done: {why}"),
@@ -56,7 +57,7 @@ pub async fn deliver_orders(context: Arc<Context>, returned: Option<Label>) {
         if !is_due || silent.contains(&region) {
             continue;
         }
-        match deliver_order(&context, registrar, order).await {
+        match deliver_order(&context, registrar, order, true).await {
             Some(Answer::Refused(why)) => {
                 context.notices.report(format!("{region} did not revoke {name}: {why}"))
             }
@@ -78,7 +79,7 @@ pub(super) async fn answer(
         }
         Question::Revoke { name, free_name, age_ms } => {
             let selector =
-                Selector::Agent { name, spare_newer_than: Some(Duration::from_millis(age_ms)) };
+                Selector::Agent { name, spare_newer_than: age_ms.map(Duration::from_millis) };
             registrar
                 .revoke(selector, free_name, "by order of the global")
                 .await
@@ -96,6 +97,7 @@ impl Context {
     pub async fn members(&self, registrar: &Registrar) -> Result<Vec<Member>, LedgerError> {
         let (present, region, now) =
             (self.registry.present(), registrar.charter().identity.region.clone(), registrar.now());
+        let elsewhere = self.linked_elsewhere().await?;
         let dialled = self.dialled.borrow().clone();
         let describe = |row: MemberRow| {
             let inbound = present.get(&row.id).map(|it| (Text::new(it.address), it.latency_ms()));
@@ -103,7 +105,10 @@ impl Context {
                 .get(&row.name)
                 .filter(|_| row.tier == Tier::Global)
                 .map(|it| (Text::new(&it.address), it.latency_ms()));
-            let link = inbound.or(outbound).filter(|_| row.standing == Standing::Approved);
+            let link = inbound
+                .or(outbound)
+                .or_else(|| Some((elsewhere.get(&row.id)?.clone(), None)))
+                .filter(|_| row.standing == Standing::Approved);
             Member {
                 state: match row.standing {
                     Standing::Pending => MemberState::Pending,

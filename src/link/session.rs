@@ -20,6 +20,9 @@ pub(super) struct Session {
     sync: TrustSync,
     /// Opened on first use for an agent, since most send no messages.
     lane: Option<Box<LaneEnd>>,
+    /// What the neighbour says that it holds. The answer can be large, so it waits until the
+    /// neighbour has read all else.
+    unanswered: Option<Vec<(crate::identity::Label, wire::Fingerprint)>>,
     missed: u32,
     /// Whether the neighbour has answered with all the trust that this side lacked.
     pub is_in_step: bool,
@@ -41,6 +44,7 @@ impl Session {
             record,
             sync,
             lane: None,
+            unanswered: None,
             missed: 0,
             is_in_step: false,
         };
@@ -65,10 +69,15 @@ impl Session {
     }
 
     /// Call it once a heartbeat. Counting beats, not time, forgives a process that was paused.
-    pub fn beat(&mut self) -> Result<(), ConnectionError> {
+    /// Returns whether the next beat is the last.
+    pub fn beat(&mut self) -> Result<bool, ConnectionError> {
         self.missed += 1;
         self.connection.trim();
-        if self.missed > MISSED_LIMIT { Err(ConnectionError::Silent) } else { Ok(()) }
+        if self.missed > MISSED_LIMIT {
+            Err(ConnectionError::Silent)
+        } else {
+            Ok(self.missed == MISSED_LIMIT)
+        }
     }
 
     /// Leaves the neighbour one more beat to show that it is still there.
@@ -81,6 +90,9 @@ impl Session {
     pub async fn turn(&mut self) -> Result<Option<Frame>, ConnectionError> {
         loop {
             if self.connection.is_drained() {
+                if let Some(holds) = self.unanswered.take() {
+                    self.sync.heard_holds(holds);
+                }
                 self.offer_trust(&[], false)?;
                 if let Some(lane) = &mut self.lane {
                     lane.send_burst(&mut self.connection)?;
@@ -102,7 +114,7 @@ impl Session {
                     // With no built-in broker here, the other side keeps its letters.
                     self.lane.as_mut().map(|lane| lane.receive(piece, is_last)).transpose()?;
                 }
-                Frame::Holds(holds) => self.sync.heard_holds(holds),
+                Frame::Holds(holds) => self.unanswered = Some(holds),
                 frame => return Ok(Some(frame)),
             }
         }

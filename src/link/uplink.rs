@@ -5,14 +5,17 @@ use std::{sync::Arc, time::Duration};
 use futures_util::{StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep_until};
 
-use super::{Context, Event, Neighbour, ParentLink, TrustSync, orders, renewal, session::Session};
+use super::{
+    Context, Event, Neighbour, ParentLink, TrustSync, downlink::or_never, orders, renewal,
+    replicas, session::Session,
+};
 use crate::{
     discovery::Backoff,
     enroll::child::{Applicant, Linked},
     identity::{Blob, Identity, Role, Time, TrustMode},
     transport::ConnectionError,
     trust::{Leaf, Terms, TrustError, profile},
-    wire::{Frame, Refusal, Relation},
+    wire::{Frame, Refusal, Relation, Replica},
 };
 
 /// How often the wall clock is compared with the time that has passed.
@@ -36,6 +39,7 @@ pub(super) struct Uplink {
     renew_not_before: Instant,
     renew_backoff: Backoff,
     trust_changed_at: Instant,
+    planned_move: Option<(Instant, Replica)>,
     answers: FuturesUnordered<BoxFuture<'static, Frame>>,
 }
 
@@ -79,6 +83,7 @@ impl Uplink {
             renew_not_before: now,
             renew_backoff: Backoff::new(Duration::from_secs(1), Duration::from_secs(4)),
             trust_changed_at: now,
+            planned_move: None,
             answers: FuturesUnordered::new(),
         }
     }
@@ -114,7 +119,10 @@ impl Uplink {
                 biased;
                 () = &mut stopped => return Ok(None),
                 _ = beats.tick() => {
-                    self.session.beat()?;
+                    // The third ping gets a moment to be answered, not a whole heartbeat.
+                    if self.session.beat()? {
+                        beats.reset_after(self.heartbeat / 4);
+                    }
                     self.ping()?;
                 }
                 () = sleep_until(look_at) => {
@@ -126,6 +134,10 @@ impl Uplink {
                         self.ping()?;
                         beats.reset_after(WAKE_CHECK);
                     }
+                }
+                () = or_never(self.planned_move.as_ref().map(|(at, _)| sleep_until(*at))) => {
+                    self.move_on();
+                    return Ok(None);
                 }
                 Some(answer) = self.answers.next() => self.session.connection.queue(&answer)?,
                 turn = self.session.turn() => match turn? {
@@ -193,6 +205,7 @@ impl Uplink {
                 self.session.context.notices.set("renewal", problem);
                 self.renew_not_before = Instant::now() + self.renew_backoff.next_delay();
             }
+            Frame::Replicas(replicas) => self.learn_replicas(&replicas),
             // Only a region takes orders, and only from its own global.
             Frame::Ask { id, question }
                 if self.applicant.config.role() == Role::Region
@@ -206,6 +219,40 @@ impl Uplink {
             _ => return Err(ConnectionError::OutOfTurn),
         }
         Ok(())
+    }
+
+    /// Remembers where the parent's replicas are, and plans one try at the preferred one.
+    fn learn_replicas(&mut self, replicas: &[Replica]) {
+        let (holdings, parent) = (&self.applicant.holdings, &self.link.name);
+        let addresses = replicas.iter().flat_map(|it| it.addresses.iter().cloned());
+        holdings
+            .update(|record| record.parent_mut(&parent.region).map(|known| known.learn(addresses)));
+        let preferred = replicas::preferred(holdings.key.id(), replicas);
+        let mut tried = self.session.context.tried_replicas.lock();
+        if preferred.is_some_and(|it| it.name == parent.node) {
+            tried.remove(&parent.region);
+        }
+        // Each member picks its own moment, so that a new replica is not rushed.
+        let at = Instant::now() + self.heartbeat.mul_f64(rand::random_range(1.0..2.0));
+        let is_worth_a_try =
+            |it: &&Replica| it.name != parent.node && tried.get(&parent.region) != Some(&it.name);
+        self.planned_move = preferred.filter(is_worth_a_try).map(|it| (at, it.clone()));
+    }
+
+    /// The search starts with the remembered address, and comes back here if that fails.
+    fn move_on(&mut self) {
+        let (Some((_, replica)), region) = (self.planned_move.take(), &self.link.name.region)
+        else {
+            return;
+        };
+        tracing::debug!("moving to the replica {}", replica.name);
+        self.session.context.tried_replicas.lock().insert(region.clone(), replica.name);
+        self.applicant.holdings.update(|record| {
+            let (known, address) = record.parent_mut(region).zip(replica.addresses.first())?;
+            let left = std::mem::replace(&mut known.address, address.clone());
+            known.learn([left]);
+            Some(())
+        });
     }
 
     fn is_disowned(&self) -> bool {

@@ -89,7 +89,17 @@ async fn stay_linked(
         false => BTreeSet::new(),
     };
     let mut pause = Backoff::new(FIRST_PAUSE, LONGEST_PAUSE);
-    while is_global || !context.holdings.record().parents.iter().any(|it| it.has_revoked_us) {
+    // A revoked node has nobody to look for. A replica may get a parent from the others.
+    let has_goal = |record: &Arc<crate::store::Record>| match &record.parents[..] {
+        [] => applicant.seal().is_some(),
+        parents => is_global || !parents.iter().any(|it| it.has_revoked_us),
+    };
+    let mut record = context.holdings.watch();
+    loop {
+        context
+            .stopping
+            .run_until_cancelled(async { record.wait_for(has_goal).await.is_ok() })
+            .await?;
         let found = context.stopping.run_until_cancelled(Box::pin(search.next(&linked))).await?;
         let (uplink, since) =
             (Uplink::new(context.clone(), applicant.clone(), found), Instant::now());
@@ -106,5 +116,4 @@ async fn stay_linked(
         };
         context.stopping.run_until_cancelled(sleep(delay)).await?;
     }
-    None
 }

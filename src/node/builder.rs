@@ -9,8 +9,12 @@ use tokio::sync::{broadcast, watch};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{
-    Error, Inner, Node, Running, controller::Premises, delivery::Delivery, hook::Hook, remembered,
-    reporter,
+    Error, Inner, Node, Running,
+    controller::Premises,
+    delivery::Delivery,
+    hook::Hook,
+    ledger::{self, OpenLedger},
+    remembered, reporter,
 };
 use crate::{
     admin::ControlSocket,
@@ -21,10 +25,12 @@ use crate::{
     identity::Clock,
     link::{Context, Uplinks},
     notices::Notices,
-    store::{CertsDir, Holdings, StateDir, blocking},
+    store::{CertsDir, Holdings, StateDir, blocking, ledger::LedgerError},
     trust::TrustError,
 };
 
+/// The notice of a controller that cannot start yet.
+pub(super) const STARTING: &str = "start";
 const EVENT_BUFFER: usize = 1024;
 
 pub struct Builder {
@@ -69,7 +75,7 @@ impl Builder {
             blocking(move || open_state(config, is_one_shot)).await?;
         let (config, state, holdings) = (Arc::new(config), Arc::new(state), Arc::new(holdings));
         let premises = match config.role().is_controller() {
-            true => Some(Premises::open(&config, &state, &holdings, is_one_shot).await?),
+            true => Some(Premises::open(&config, is_one_shot)?),
             false => None,
         };
 
@@ -85,7 +91,7 @@ impl Builder {
 
         let (probing, searching) = watch::channel(false);
         sources.extend(sources::from_config(&config, &state.rosters_path()));
-        if config.probes() && remembered::seeks_parent(&config, &holdings.record()) {
+        if config.probes() && remembered::may_get_parent(&config, &holdings.record()) {
             let seal =
                 config.join_secret().map(|it| Seal::new(it.key.clone(), config.role().joins_on()));
             sources.push(Box::new(Prober {
@@ -168,7 +174,9 @@ fn open_state(
     let key = state.key(&mut record)?;
     let path = std::path::absolute(config.certs_dir()).unwrap_or_else(|_| config.certs_dir());
     let certs = CertsDir { path, group };
-    certs.claim(&key.expose_pem())?;
+    if !certs.path.starts_with(state.path()) {
+        certs.claim(Some(key.id()))?;
+    }
     match group {
         _ if !certs.path.starts_with(state.path()) => record.certs_dir = Some(certs.path.clone()),
         Some(group) => state.let_through(group)?,
@@ -198,13 +206,10 @@ impl Inner {
     ) -> Result<(), Error> {
         match premises {
             None => self.run(None, probing).await?,
-            Some(premises) if self.clock.now().is_plausible() => {
-                self.run_controller(premises, probing).await?
-            }
-            Some(premises) => {
-                self.notices.set("clock", Some(TrustError::ClockNotSet(self.clock.now())));
-                self.spawn(self.clone().await_clock(premises, probing));
-            }
+            Some(premises) => match self.try_ledger().await? {
+                Some(ledger) => self.run_controller(premises, ledger, probing).await?,
+                None => self.spawn(self.clone().await_ledger(premises, probing)),
+            },
         }
         for key in self.config.unused_settings() {
             tracing::warn!("{key} has no effect on an agent; set it on the controller");
@@ -220,13 +225,36 @@ impl Inner {
         Ok(())
     }
 
-    async fn await_clock(self: Arc<Self>, premises: Premises, probing: watch::Sender<bool>) {
-        while !self.clock.now().is_plausible() {
-            tokio::time::sleep(Duration::from_millis(500)).await;
-        }
-        let failure = self.run_controller(premises, probing).await.err();
+    /// Opens the ledger, unless the clock is not set or PostgreSQL is away. Both pass by themselves.
+    async fn try_ledger(&self) -> Result<Option<OpenLedger>, Error> {
+        let (config, state, record, now) =
+            (self.config.clone(), self.state.clone(), self.holdings.record(), self.clock.now());
+        let opened = match blocking(move || ledger::open(&config, &state, &record)).await {
+            Ok(ledger) if now.is_plausible() => Ok(ledger),
+            Ok(_) => Err(TrustError::ClockNotSet(now).to_string()),
+            Err(Error::Ledger(away @ LedgerError::Unavailable(_)))
+                if self.config.ledger_url.is_some() =>
+            {
+                Err(away.to_string())
+            }
+            Err(error) => return Err(error),
+        };
+        self.notices.set(STARTING, opened.as_ref().err());
+        Ok(opened.ok())
+    }
+
+    async fn await_ledger(self: Arc<Self>, premises: Premises, probing: watch::Sender<bool>) {
+        let ledger = loop {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            match self.try_ledger().await {
+                Ok(Some(ledger)) => break ledger,
+                Ok(None) => {}
+                Err(error) => self.notices.set(STARTING, Some(error)),
+            }
+        };
+        let failure = self.run_controller(premises, ledger, probing).await.err();
         self.notices
-            .set("clock", failure.map(|error| format!("the controller could not start: {error}")));
+            .set(STARTING, failure.map(|error| format!("the controller could not start: {error}")));
     }
 
     /// Starts the links, and the search if there is a parent to look for.
@@ -254,7 +282,7 @@ impl Inner {
             ),
         };
         let mut uplinks = None;
-        if remembered::seeks_parent(&self.config, &self.holdings.record()) {
+        if remembered::may_get_parent(&self.config, &self.holdings.record()) {
             let applicant = Applicant::new(
                 self.config.clone(),
                 self.holdings.clone(),

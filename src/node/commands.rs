@@ -27,6 +27,10 @@ impl View for Inner {
 impl Handler for Inner {
     async fn handle(&self, request: Request, channel: &mut Channel) -> Result<(), Failure> {
         let operator = self.operator();
+        if let (Request::TokenShow { .. }, Ok(operator)) = (&request, &operator) {
+            // It is read from memory, and another replica may just have replaced it.
+            let _ = operator.registrar.ledger.run(|_| Ok(())).await;
+        }
         match request {
             Request::Status => channel.send(&self.status()).await,
             Request::Join { timeout } => {

@@ -14,7 +14,7 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use super::{Error, Inner};
+use super::{Error, Inner, ledger::OpenLedger};
 use crate::{
     config::{Config, ConfigError},
     discovery::udp,
@@ -22,12 +22,9 @@ use crate::{
     gate::Seal,
     identity::{Holder, HostPort, Identity, Role, TrustMode},
     link::{self, Context},
-    store::{
-        Holdings, StateDir, StoreError, blocking,
-        ledger::{Database, LedgerError, Sqlite, transact},
-    },
+    store::{Holdings, StoreError, blocking, ledger::LedgerError},
     transport::{self, Lobby},
-    trust::{Charter, TrustError},
+    trust::Charter,
 };
 
 const TICK: Duration = Duration::from_millis(250);
@@ -35,20 +32,14 @@ const MAX_IP_NAMES: usize = 32;
 /// After a start, members get this long to come back before any name is freed.
 const RETURN_GRACE: Duration = Duration::from_secs(60);
 
-/// What a controller opens before it signs anything, so that a fault shows at once.
+/// A controller's port. It is bound first, so that a fault shows at once.
 pub(super) struct Premises {
-    database: Box<dyn Database>,
     listener: Option<TcpListener>,
     address: SocketAddr,
 }
 
 impl Premises {
-    pub async fn open(
-        config: &Arc<Config>,
-        state: &Arc<StateDir>,
-        holdings: &Arc<Holdings>,
-        is_one_shot: bool,
-    ) -> Result<Self, Error> {
+    pub fn open(config: &Config, is_one_shot: bool) -> Result<Self, Error> {
         let address = config.listen_address();
         let cannot_listen = |source| Error::Listen { setting: "listen", address, source };
         let listener =
@@ -57,51 +48,8 @@ impl Premises {
             .as_ref()
             .map_or(Ok(address), TcpListener::local_addr)
             .map_err(cannot_listen)?;
-        let (config, state, holdings) = (config.clone(), state.clone(), holdings.clone());
-        let database = blocking(move || open_ledger(&config, &state, &holdings.record())).await?;
-        Ok(Self { database, listener, address })
+        Ok(Self { listener, address })
     }
-}
-
-/// Opens the ledger and checks that it is this node's. It blocks.
-pub(super) fn open_ledger(
-    config: &Config,
-    state: &StateDir,
-    record: &crate::store::Record,
-) -> Result<Box<dyn Database>, Error> {
-    let (path, home) = (state.ledger_path(), record.home());
-    let mut database = Sqlite::open(&path, home.is_none())?;
-    let books =
-        transact(&mut database, |txn| Ok(txn.books().clone())).map_err(|error| match error {
-            LedgerError::Damaged(fault) => Error::from(StoreError::damaged(&path, fault)),
-            other => other.into(),
-        })?;
-    let held = books.authority.as_ref().map(|it| it.statement());
-    let is_ours = match (held, home) {
-        (Some(held), Some(home)) => held.root() == home.root(),
-        (Some(held), None) => {
-            (Some(&held.region), Some(&held.domain), Some(held.trust))
-                == (config.region.as_ref(), config.domain.as_ref(), config.trust)
-        }
-        (None, home) => home.is_none(),
-    };
-    if !is_ours {
-        return Err(StoreError::damaged(&path, "it does not hold this node's region").into());
-    }
-    for token in books.tokens.iter() {
-        let is_reused = |tier: &_| {
-            *tier != token.tier
-                && config.secrets.get(*tier).is_some_and(|it| it.key.same_as(&token.key))
-        };
-        if let Some(tier) = crate::identity::Tier::WITH_SECRET.into_iter().find(is_reused) {
-            let message = format!(
-                "discovery_secret_{tier} is this controller's own {} secret; each tier needs its own",
-                token.tier
-            );
-            return Err(ConfigError::new(message).into());
-        }
-    }
-    Ok(Box::new(database))
 }
 
 /// The addresses that go into a controller's certificate.
@@ -125,21 +73,27 @@ impl Inner {
     pub(super) async fn run_controller(
         &self,
         premises: Premises,
+        OpenLedger(database, server): OpenLedger,
         probing: watch::Sender<bool>,
     ) -> Result<(), Error> {
-        let (Premises { database, listener, address }, config) = (premises, &self.config);
+        let (Premises { listener, address }, config) = (premises, &self.config);
         let is_new = self.holdings.record().bundle.is_none();
         let (setup, charter) = (self.setup(address), self.charter(address).await?);
         let registrar = Arc::new(blocking(|| Registrar::open(setup, charter, database)).await?);
-        if let Err(error) = self.assume_region(&registrar, is_new).await {
-            registrar.ledger.close().await;
-            return Err(error);
-        }
-        if let Err(error) = self.run(Some(registrar.clone()), probing).await {
+        let start = async {
+            self.assume_region(&registrar, is_new).await?;
+            self.run(Some(registrar.clone()), probing).await
+        };
+        if let Err(error) = start.await {
             registrar.ledger.close().await;
             return Err(error);
         }
         let (Some(listener), Some(running)) = (listener, self.running.get()) else { return Ok(()) };
+        if let Some(server) = server {
+            self.spawn(
+                link::join_replicas(running.context.clone(), registrar.clone(), server).await?,
+            );
+        }
         if config.multicast != Some(false) {
             self.spawn(
                 udp::respond(
@@ -167,13 +121,7 @@ impl Inner {
     }
 
     async fn assume_region(&self, registrar: &Arc<Registrar>, is_new: bool) -> Result<(), Error> {
-        registrar.assume_region().await.map_err(|error| match error {
-            LedgerError::Trust(TrustError::Fork) => Error::from(StoreError::damaged(
-                &self.state.ledger_path(),
-                "it is from before a CA rollover",
-            )),
-            other => other.into(),
-        })?;
+        registrar.assume_region().await?;
         registrar.disown_former_parents().await?;
         match self.delivery.flush().await {
             // A region that already exists is better served from memory than not at all.
@@ -193,6 +141,7 @@ impl Inner {
             role: config.role(),
             contact: Contact { listener, advertised: config.advertise.clone() },
             secrets: config.role().admits().iter().filter_map(seal).collect(),
+            is_shared: config.ledger_url.is_some(),
             heartbeat: config.heartbeat,
             forget_after: config.forget_after,
             holdings: self.holdings.clone(),
@@ -230,7 +179,7 @@ async fn accept(listener: TcpListener, context: Arc<Context>, registrar: Arc<Reg
                 if address.ip() != address.ip().to_canonical() {
                     address = (address.ip().to_canonical(), address.port()).into();
                 }
-                let seat = lobby.enter(address.ip()).await;
+                let Some(seat) = lobby.enter(address.ip()).await else { continue };
                 context.tasks.spawn(link::serve(
                     context.clone(),
                     registrar.clone(),
@@ -260,7 +209,12 @@ async fn accept(listener: TcpListener, context: Arc<Context>, registrar: Arc<Reg
 async fn keep_up(context: Arc<Context>, registrar: Arc<Registrar>) {
     let (setup, started) = (&registrar.setup, Instant::now());
     let ticks_in = |period: Duration| (period.as_millis() / TICK.as_millis()).max(1) as u64;
+    let mut followed = None;
     for tick in 0.. {
+        let revision = context.holdings.record().bundle.as_ref().map(|it| it.revision());
+        if revision != followed && registrar.follow_revocations().await.is_ok() {
+            followed = revision;
+        }
         let every = |seconds| tick % ticks_in(Duration::from_secs(seconds)) == 0;
         let fault = registrar
             .keep_trust_current()
@@ -275,7 +229,8 @@ async fn keep_up(context: Arc<Context>, registrar: Arc<Registrar>) {
         }
         if every(10) {
             registrar
-                .set_addresses(ip_names(setup.contact.listener, &setup.contact.advertised).await);
+                .set_addresses(ip_names(setup.contact.listener, &setup.contact.advertised).await)
+                .await;
         }
         if every(10) && setup.role == Role::Global {
             context.spawn(link::deliver_orders(context.clone(), None));
@@ -288,8 +243,14 @@ async fn keep_up(context: Arc<Context>, registrar: Arc<Registrar>) {
             tick % ticks_in((limit / 8).min(RETURN_GRACE)) == 0
                 && started.elapsed() >= limit.min(RETURN_GRACE)
         };
-        if setup.forget_after.is_some_and(is_due) {
-            let _ = registrar.free_absent_names(context.registry.online()).await;
+        if setup.forget_after.is_some_and(is_due)
+            && let Ok(elsewhere) = context.linked_elsewhere().await
+        {
+            let _ = registrar
+                .free_absent_names(
+                    context.registry.online().into_iter().chain(elsewhere.into_keys()).collect(),
+                )
+                .await;
         }
         sleep(TICK).await;
     }

@@ -32,9 +32,11 @@ impl Inner {
             let mut links = running.map(|it| it.context.dialled.subscribe());
             let mut standing =
                 running.and_then(|it| it.uplinks.as_ref()).map(|it| it.standing.subscribe());
+            // In this order, a link that appears in between is not taken for settled.
+            let state = self.state();
             let is_settled =
                 links.as_ref().is_some_and(|it| it.borrow().values().all(|link| link.is_settled));
-            match self.state() {
+            match state {
                 State::Revoked => return Err(self.best_reason()),
                 State::Joined | State::Standalone if is_settled => {
                     self.delivery.flush().await?;
@@ -97,7 +99,7 @@ impl Inner {
     }
 
     fn best_reason(&self) -> Error {
-        let notice = ["renewal", "clock", Delivery::NOTICE]
+        let notice = ["renewal", "clock", super::builder::STARTING, Delivery::NOTICE]
             .into_iter()
             .find_map(|part| self.notices.get(part));
         let source_fault = self

@@ -7,6 +7,7 @@ mod delivery;
 mod error;
 mod hook;
 mod joining;
+mod ledger;
 mod mail;
 pub mod offline;
 mod operator;

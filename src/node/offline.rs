@@ -11,7 +11,7 @@ use crate::{
     identity::{FullName, Label, Role, SecretKey, Time},
     store::{
         Backup, CertsDir, Record, StateDir, StoreError,
-        ledger::{AuditEntry, AuditEvent, Sqlite, transact},
+        ledger::{AuditEntry, AuditEvent, LedgerError, transact},
     },
 };
 
@@ -47,7 +47,7 @@ pub fn reset(config: &Config) -> Result<bool, Error> {
         .flatten()
     {
         let certs = CertsDir { path, group: None };
-        if certs.claim("").is_ok() {
+        if certs.path.starts_with(state.path()) || certs.claim(record.id).is_ok() {
             certs.clear()?;
         }
     }
@@ -65,6 +65,7 @@ pub fn leave_parents(state_dir: &Path) -> Result<Vec<Label>, Error> {
         ));
     }
     let left = record.parents.drain(..).map(|parent| parent.region).collect();
+    record.is_leaving_parents = true;
     state.save(&record)?;
     Ok(left)
 }
@@ -80,6 +81,7 @@ pub fn restore(
     let Backup { taken_at, key, record, ledger } = Backup::open(file, secret)?;
     let name = record.name.clone().zip(record.home().map(|it| it.region.clone()));
     let (node, region) = name.ok_or(crate::store::BackupError::Unreadable)?;
+    let config = &super::settle(config.clone(), &record)?;
     let state = StateDir::lock(&config.state_dir)?;
     if state.is_used() {
         let place = state.path().display();
@@ -91,7 +93,10 @@ pub fn restore(
         // The record goes first, so that a restore that is cut short is seen as damage.
         state.save(&Record { certs_dir: None, ..record })?;
         state.save_key(&key)?;
-        transact(&mut Sqlite::open(&state.ledger_path(), true)?, |txn| {
+        transact(&mut *super::ledger::connect(config, &state, true)?.0, |txn| {
+            if txn.books().authority.is_some() {
+                return Err(LedgerError::Refused("that database already holds this region; start the node as a replica, or restore into another".into()));
+            }
             txn.load(&ledger)?;
             // Their uses since the backup are unknown.
             txn.edit_tokens(|tokens| tokens.retain(|token| token.limits.is_none()))?;

@@ -64,7 +64,7 @@ impl Inner {
         let waiting = || {
             Error::Unavailable(
                 self.notices
-                    .get("clock")
+                    .get(super::builder::STARTING)
                     .map_or("the controller is starting".into(), |it| it.to_string()),
             )
         };
@@ -119,7 +119,7 @@ impl Operator {
             return Ok(self.context.members(&self.registrar).await?);
         };
         self.check_is_child(&region).await?;
-        match self.context.registry.ask(&region, Question::Members).await {
+        match self.context.ask(&region, Question::Members).await {
             // A region speaks only for itself.
             Some(Answer::Members(members)) => {
                 Ok(members.into_iter().filter(|it| it.region == region).collect())
@@ -186,7 +186,7 @@ impl Operator {
             txn.audit(&AuditEntry::new(now, AuditEvent::Ordered, format!("revoke {target}")))?;
             txn.add_order(&target.region, &target.node, free_name, now)
         });
-        match deliver_order(&self.context, &self.registrar, order.await?).await {
+        match deliver_order(&self.context, &self.registrar, order.await?, false).await {
             Some(Answer::Revoked(done)) => Ok(Revoked::new(name, Some(done))),
             Some(Answer::Refused(why)) => {
                 Err(Error::Refused(format!("{} answers: {why}", name.region)))

@@ -56,6 +56,11 @@ pub(super) fn seeks_parent(config: &Config, record: &Record) -> bool {
     config.join_secret().is_some() || !record.parents.is_empty()
 }
 
+/// A replica may get one from the others.
+pub(super) fn may_get_parent(config: &Config, record: &Record) -> bool {
+    seeks_parent(config, record) || config.ledger_url.is_some()
+}
+
 pub(super) fn no_secret(config: &Config) -> ConfigError {
     let tier = config.role().joins_on();
     ConfigError::new(format!(

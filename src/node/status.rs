@@ -154,7 +154,11 @@ impl Inner {
         let dates = leaf.as_ref().map(|leaf| leaf.check_dates(now));
         let healthy = match self.config.role() {
             Role::Agent => state == State::Joined && dates == Some(Ok(())),
-            _ => registrar.is_some_and(|it| it.ledger.fault().is_none()) && now.is_plausible(),
+            _ => {
+                registrar.is_some_and(|it| it.ledger.fault().is_none())
+                    && now.is_plausible()
+                    && !self.is_forgotten_replica()
+            }
         };
 
         let mut problems: Vec<_> = dates
@@ -164,6 +168,7 @@ impl Inner {
             .collect();
         problems.extend(self.link_problems(&record));
         problems.extend(self.clock_skew());
+        problems.extend(self.is_forgotten_replica().then(|| "this replica is revoked, and members refuse it; stop it, and run `meshjoin reset --yes` to add it anew".into()));
         problems.extend(registrar.into_iter().flat_map(|it| controller_problems(it, &record)));
         problems.extend(self.notices.list());
         let sources = self.hub.states();
@@ -190,6 +195,15 @@ impl Inner {
             http: self.http,
             ..at_rest
         }
+    }
+
+    pub(super) fn is_forgotten_replica(&self) -> bool {
+        self.config.role().is_controller()
+            && self
+                .holdings
+                .record()
+                .home()
+                .is_some_and(|home| home.revoked.contains(&self.holdings.key.id()))
     }
 
     fn link_problems(&self, record: &Record) -> Vec<String> {
@@ -221,6 +235,7 @@ fn controller(registrar: &Registrar, context: &Context) -> ControllerStatus {
         listen: registrar.setup.contact.listener,
         members: registrar.books().members,
         online: context.registry.count(),
+        replicas: context.holdings.record().replicas.iter().map(|it| it.name.clone()).collect(),
         ca: authority
             .ca_not_after()
             .map(|not_after| CaStatus { number: authority.newest_ca(), not_after }),

@@ -13,8 +13,8 @@ use zeroize::Zeroizing;
 
 use super::{Holdings, Record, StoreError, files};
 use crate::{
-    identity::{Blob, Label},
-    trust::{Issuer, Leaf},
+    identity::{Blob, KeyId, Label, PrivateKey},
+    trust::{Issuer, presented_key},
 };
 
 const KEY: &str = "key.pem";
@@ -125,18 +125,20 @@ impl CertsDir {
         Ok(true)
     }
 
-    /// Refuses a directory that holds another program's key or certificate under our names.
-    pub fn claim(&self, key_pem: &str) -> Result<(), StoreError> {
-        let read = |name| fs::read(self.path.join(name)).ok().map(Zeroizing::new);
-        let has_our_key = read(KEY).is_some_and(|held| *held == key_pem.as_bytes());
-        let block = |name| pem::parse(&*read(name)?).ok();
-        let has_our_leaf = block(CERT).is_some_and(|it| Leaf::read(it.contents().into()).is_ok());
-        match [KEY, CERT].into_iter().find(|name| block(name).is_some()) {
-            Some(name) if !has_our_key && !has_our_leaf => {
-                Err(StoreError::Foreign(self.path.join(name)))
+    /// Refuses a directory that holds, under our names, a key or certificate that is not `own`.
+    pub fn claim(&self, own: Option<KeyId>) -> Result<(), StoreError> {
+        for path in [KEY, CERT].map(|name| self.path.join(name)) {
+            let text = Zeroizing::new(fs::read_to_string(&path).unwrap_or_default());
+            let Ok(block) = pem::parse(&*text) else { continue };
+            let key = PrivateKey::from_pem(&text)
+                .map(|it| it.public())
+                .ok()
+                .or_else(|| presented_key(block.contents()).ok());
+            if key.is_none_or(|key| Some(key.id()) != own) {
+                return Err(StoreError::Foreign(path));
             }
-            _ => Ok(()),
         }
+        Ok(())
     }
 
     /// Removes meshjoin's files, and leaves any others.

@@ -6,6 +6,7 @@ mod files;
 mod holdings;
 pub mod ledger;
 mod record;
+mod sealing;
 mod state_dir;
 
 use std::{
@@ -37,7 +38,7 @@ pub enum StoreError {
     #[error("{path} has format {found}, and this meshjoin reads up to {known}; upgrade meshjoin")]
     Newer { path: PathBuf, found: u64, known: u64 },
     #[error(
-        "{0} belongs to another program and would be overwritten; move it away, or choose another certs_dir"
+        "{0} belongs to another program or node, and would be overwritten; move it away, or choose another certs_dir"
     )]
     Foreign(PathBuf),
     #[error("{0} is shared with other users; give meshjoin a directory of its own")]

@@ -19,6 +19,12 @@ pub struct Record {
     pub leaf: Option<Leaf>,
     /// One at most, except on a global, where they are the peers that it dials.
     pub parents: Vec<Parent>,
+    /// On a replica, those of its region that are alive, itself included.
+    #[serde(skip)]
+    pub replicas: std::sync::Arc<Vec<crate::wire::Replica>>,
+    /// The operator has told this controller to leave its parents, and the ledger has yet to hear.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_leaving_parents: bool,
     /// Where copies of the key are, for `reset`, if that is outside the state directory.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub certs_dir: Option<std::path::PathBuf>,
@@ -36,6 +42,20 @@ pub struct Parent {
     /// A controller's leaf as a member of this parent. An agent's is [`Record::leaf`].
     pub membership: Option<Leaf>,
     pub has_revoked_us: bool,
+}
+
+impl Parent {
+    const MAX_ADDRESSES: usize = 64;
+
+    /// Adds other places where this parent may be. The oldest give way.
+    pub fn learn(&mut self, addresses: impl IntoIterator<Item = HostPort>) {
+        for address in addresses.into_iter().take(Self::MAX_ADDRESSES) {
+            if !self.advertised.contains(&address) {
+                self.advertised.push(address);
+            }
+        }
+        self.advertised.drain(..self.advertised.len().saturating_sub(Self::MAX_ADDRESSES));
+    }
 }
 
 impl Record {

@@ -42,13 +42,16 @@ struct Guest {
 }
 
 impl Seats {
-    /// Who must leave before one more from `address` fits.
-    fn in_the_way(&self, address: IpAddr) -> Option<(u64, Instant)> {
-        let oldest = match self.by_address.get(&address) {
-            Some(seats) if seats.len() >= CAPACITY_PER_ADDRESS => seats.first(),
-            _ => self.taken.keys().next().filter(|_| self.taken.len() >= CAPACITY),
-        };
-        oldest.and_then(|id| Some((*id, self.taken.get(id)?.since)))
+    fn oldest_if_full(&self) -> Option<(u64, Instant)> {
+        let (id, guest) = self.taken.first_key_value().filter(|_| self.taken.len() >= CAPACITY)?;
+        Some((*id, guest.since))
+    }
+
+    /// At an address's limit, drops its oldest if that has had its grace.
+    fn make_room_for(&mut self, address: IpAddr) -> Option<()> {
+        let full = self.by_address.get(&address).filter(|it| it.len() >= CAPACITY_PER_ADDRESS);
+        let Some(&oldest) = full.and_then(BTreeSet::first) else { return Some(()) };
+        (self.taken.get(&oldest)?.since.elapsed() >= GRACE).then(|| self.free(oldest))
     }
 
     fn free(&mut self, id: u64) {
@@ -62,9 +65,11 @@ impl Seats {
 }
 
 impl Lobby {
-    pub async fn enter(self: &Arc<Self>, address: IpAddr) -> Seat {
+    /// `None` if that address has more than its share. It must not hold up the others.
+    pub async fn enter(self: &Arc<Self>, address: IpAddr) -> Option<Seat> {
+        self.seats.lock().make_room_for(address)?;
         loop {
-            let Some((oldest, since)) = self.seats.lock().in_the_way(address) else { break };
+            let Some((oldest, since)) = self.seats.lock().oldest_if_full() else { break };
             tokio::select! {
                 () = self.freed.notified() => {}
                 () = sleep_until(since + GRACE) => self.seats.lock().free(oldest),
@@ -76,7 +81,7 @@ impl Lobby {
         seats.next += 1;
         seats.taken.insert(id, Guest { address, since, _stay: stay });
         seats.by_address.entry(address).or_default().insert(id);
-        Seat { lobby: self.clone(), id, leave, deadline: since + TIME_LIMIT }
+        Some(Seat { lobby: self.clone(), id, leave, deadline: since + TIME_LIMIT })
     }
 
     /// Frees a file descriptor when the process has run out. Returns whether there was one.
@@ -130,7 +135,7 @@ mod tests {
     async fn fill(lobby: &Arc<Lobby>, address: [u8; 4], count: usize) -> Vec<Seat> {
         let mut seats = Vec::new();
         for _ in 0..count {
-            seats.push(lobby.enter(address.into()).await);
+            seats.extend(lobby.enter(address.into()).await);
         }
         seats
     }
@@ -144,7 +149,9 @@ mod tests {
         let (lobby, start) = (Arc::default(), Instant::now());
         let mut other = fill(&lobby, [127, 0, 0, 1], 1).await;
         let mut busy = fill(&lobby, [127, 0, 0, 2], CAPACITY_PER_ADDRESS + 1).await;
-        assert_eq!(start.elapsed(), GRACE);
+        assert_eq!((start.elapsed(), busy.len()), (Duration::ZERO, CAPACITY_PER_ADDRESS));
+        tokio::time::advance(GRACE).await;
+        busy.extend(fill(&lobby, [127, 0, 0, 2], 1).await);
         assert!(!is_evicted(other.remove(0)));
         assert!(is_evicted(busy.remove(0)));
         assert!(!is_evicted(busy.remove(0)));

@@ -42,7 +42,7 @@ pub enum TrustError {
     Statement(&'static str),
     #[error("its CA succession does not extend the one that this node holds")]
     Fork,
-    #[error("the clock reads {0}, which cannot be right; nothing is signed until it is set")]
+    #[error("the clock reads {:.10}, which cannot be right; nothing is signed until it is set", .0.to_string())]
     ClockNotSet(Time),
     #[error("signing failed: {0}")]
     Signing(String),

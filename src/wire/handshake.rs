@@ -51,6 +51,8 @@ pub struct Application {
     pub heartbeat_ms: u32,
     /// Whether [`Credentials`] follow in the next frame, as they must from a controller.
     pub is_controller: bool,
+    /// Whether it may join other regions with this key, any of which may then revoke it.
+    pub roams: bool,
 }
 
 /// Shows which region a joining controller runs.

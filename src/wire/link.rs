@@ -41,6 +41,14 @@ pub enum Frame {
         piece: Blob,
         is_last: bool,
     },
+    /// The live controllers of the parent's region, whenever they change.
+    Replicas(Vec<Replica>),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Replica {
+    pub name: Label,
+    pub addresses: Vec<crate::identity::HostPort>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -49,8 +57,8 @@ pub enum Question {
     Revoke {
         name: Label,
         free_name: bool,
-        /// How long ago the operator asked. A node that took the name since is spared.
-        age_ms: u64,
+        /// For an order that had to wait: how long. A node that took over the name since is spared.
+        age_ms: Option<u64>,
     },
 }
 

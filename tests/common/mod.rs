@@ -5,8 +5,10 @@
 pub mod embedded;
 mod host;
 pub mod netns;
+pub mod postgres;
 pub mod raw;
 pub mod relay;
+pub mod swarm;
 
 use std::{
     net::{Ipv4Addr, UdpSocket},

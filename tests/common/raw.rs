@@ -52,6 +52,7 @@ pub fn application(name: &str) -> Application {
         instance: rand::random(),
         heartbeat_ms: 5000,
         is_controller: false,
+        roams: false,
     }
 }
 

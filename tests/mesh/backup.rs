@@ -92,6 +92,33 @@ fn a_backup_from_before_a_rollover_is_out_of_date_and_fools_nobody() {
 }
 
 #[test]
+fn a_global_refuses_a_region_that_has_stepped_back_and_keeps_its_orders() {
+    let site = Site::new();
+    let hq = site.global("hq");
+    let east = site.region_under(&hq, "east");
+    let files = back_up(&site, &east);
+    east.cli(&["ca", "rotate", "--now"]).ok();
+    until("the global has heard", || hq.certificates("regions/east.pem").len() == 2);
+    replace(&site, east, &files).wait_for_problem("older");
+    assert_eq!(hq.json(&["revoke", "web1.east"])["queued"], true);
+}
+
+#[test]
+fn an_order_for_a_member_that_the_backup_lacks_holds_when_that_returns() {
+    let site = Site::new();
+    let hq = site.global("hq");
+    let mut east = site.region_under(&hq, "east");
+    let files = back_up(&site, &east);
+    let stolen = site.agent(&east, "web1");
+    stolen.join().ok();
+    east.kill();
+    hq.cli(&["revoke", "web1.east"]).ok();
+    let _east = replace(&site, east, &files);
+    hq.wait_for_problem("revoked if it returns");
+    stolen.join().fails(4, &["revoked"]);
+}
+
+#[test]
 fn a_backup_is_sealed_and_overwrites_nothing_else() {
     let site = Site::new();
     let mut east = site.region("east");

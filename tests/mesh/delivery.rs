@@ -53,4 +53,8 @@ fn another_programs_key_is_never_overwritten() {
     agent.join().fails(1, &["key.pem", "another program"]);
     agent.configured(&["reset", "--yes"]).ok();
     assert_eq!(fs::read_to_string(path).unwrap(), *theirs);
+
+    let neighbours = east.read_cert_file("key.pem");
+    agent.with(&["--certs-dir", &east.cert_file("")]).join().fails(1, &["another program or node"]);
+    assert_eq!(east.read_cert_file("key.pem"), neighbours);
 }

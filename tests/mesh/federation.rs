@@ -196,6 +196,11 @@ fn an_agent_roams_only_within_its_bundle_and_never_once_revoked() {
         ),
         (Some("east"), 1, 0)
     );
+
+    // Revoked in its new region, it is revoked in its first one too.
+    west.cli(&["revoke", "rover"]).ok();
+    east.start();
+    east.wait_for_member("rover", "revoked");
 }
 
 #[test]

@@ -305,6 +305,21 @@ async fn a_controller_cannot_join_with_another_regions_statement() {
     assert_eq!(hq.members().len(), 0);
 }
 
+#[tokio::test]
+async fn a_dead_token_is_refused_before_any_large_frame() {
+    let site = Site::new();
+    let hq = site.global("hq");
+    let token = hq.cli(&["token", "create", "--tier", "region", "--ttl", "1ms"]).ok();
+    let (seal, mut connection) =
+        (raw::seal(&token, Tier::Region), dial(&new_key(), &hq.address).await);
+    let without_credentials =
+        proof(&seal, &connection, &Application { is_controller: true, ..application("c1") });
+    assert_eq!(
+        present(&mut connection, &seal, without_credentials).await,
+        Some(Err(Refusal::TokenExpired))
+    );
+}
+
 async fn linked(parent: &Host, key: &PrivateKey, name: &str) -> Connection {
     let (seal, mut connection) =
         (raw::seal(&parent.token("agent"), Tier::Agent), dial(key, &parent.address).await);
@@ -341,7 +356,8 @@ async fn a_member_cannot_give_orders() {
     let site = Site::new();
     let east = site.region("east");
     site.agent(&east, "alice").join().ok();
-    let question = Question::Revoke { name: "alice".parse().unwrap(), free_name: true, age_ms: 0 };
+    let question =
+        Question::Revoke { name: "alice".parse().unwrap(), free_name: true, age_ms: None };
     assert!(
         linked(&east, &new_key(), "mallory")
             .await

@@ -148,6 +148,21 @@ async fn a_region_that_rolled_over_while_away_comes_back_to_a_global_that_did_to
     soon("mutual TLS", async || handshake(&east, &hq, "c1.hq.mesh.internal").await.ok()).await;
 }
 
+#[tokio::test]
+async fn a_member_that_joined_by_a_wrong_clock_can_be_revoked_from_the_global() {
+    let (site, dial) = (Site::new(), Dial::at(3 * 3600));
+    let hq = Node::start(site.controller_config(Role::Global, "hq")).await.unwrap();
+    let mut config = site.controller_config(Role::Region, "east");
+    config.secrets.region = hq.operator().unwrap().token(Tier::Region).ok();
+    let east = dial.start(config).await;
+    east.join(PATIENCE).await.unwrap();
+    let _carol = joined(site.agent_config(&east, "carol")).await;
+    dial.set(0);
+    assert!(
+        !hq.operator().unwrap().revoke("carol.east".parse().unwrap(), false).await.unwrap().queued
+    );
+}
+
 #[test]
 fn a_clone_is_reported_and_held_off_but_a_quick_restart_is_not() {
     let site = Site::new();

@@ -40,6 +40,7 @@ pub fn samples() -> Vec<(&'static str, Vec<u8>)> {
         instance: 1,
         heartbeat_ms: 5000,
         is_controller: false,
+        roams: false,
     };
     let sealed = Sealed { tier: Tier::Region, secret: SecretId([0xbb; 8]), ciphertext: blob(1) };
     let address = "0.0.0.0:32005".parse().unwrap();
@@ -136,7 +137,11 @@ pub fn samples() -> Vec<(&'static str, Vec<u8>)> {
             "frame-ask",
             encoded(Frame::Ask {
                 id: 1,
-                question: Question::Revoke { name: label("web1"), free_name: false, age_ms: 3 },
+                question: Question::Revoke {
+                    name: label("web1"),
+                    free_name: false,
+                    age_ms: Some(3),
+                },
             }),
         ),
         (
@@ -147,6 +152,13 @@ pub fn samples() -> Vec<(&'static str, Vec<u8>)> {
             }),
         ),
         ("frame-mail", encoded(Frame::Mail { piece: blob(6), is_last: true })),
+        (
+            "frame-replicas",
+            encoded(Frame::Replicas(vec![Replica {
+                name: label("c2"),
+                addresses: vec!["c2.test".parse().unwrap()],
+            }])),
+        ),
         (
             "mail-post",
             encoded(Mail::Call { number: 1, call: Call::Post { id, to, body: blob(6) } }),

@@ -72,7 +72,7 @@ fn nothing_is_signed_in_1970() {
 }
 
 #[test]
-fn only_a_restored_controller_readmits_and_a_hurried_rotation_ends_that() {
+fn only_a_restored_controller_readmits_and_only_until_that_ca_is_replaced() {
     let mut east = Region::new("east");
     let leaf = east.issue("web1", start());
     assert!(!east.authority.readmits(&leaf));
@@ -81,6 +81,9 @@ fn only_a_restored_controller_readmits_and_a_hurried_rotation_ends_that() {
         east.authority.readmits(&leaf)
             && !east.authority.readmits(&Region::new("east").issue("web1", start()))
     );
+    let mut aged = east.clone();
     east.rotate(true, start());
     assert!(!east.authority.readmits(&leaf));
+    (2..5).for_each(|hours| aged.maintain(start() + hours * HOUR + HOUR / 2));
+    assert!(!aged.authority.readmits(&leaf));
 }

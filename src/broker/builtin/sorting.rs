@@ -69,7 +69,7 @@ impl Sorter<'_, '_> {
                 .then(queue)
                 .ok_or_else(|| MailError::UnknownRegion(to.clone())));
         }
-        if *to == self.home {
+        if self.txn.controller(&to.node).is_some() {
             return Ok(Ok(Mailbox::Controller(to.node.clone()).queue()));
         }
         let member = self
@@ -184,10 +184,6 @@ impl Sorter<'_, '_> {
         letter: &Letter,
         accounts: (&str, Option<&str>),
     ) -> Result<(), LedgerError> {
-        // A link to a parent or a peer may serve any region.
-        if queue.starts_with(REGION_QUEUE) {
-            self.txn.ring(REGION_QUEUE);
-        }
         self.txn.store_letter(queue, letter, self.key_of(letter), accounts, self.now)
     }
 

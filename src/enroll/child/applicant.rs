@@ -78,6 +78,7 @@ impl Applicant {
             instance: self.instance,
             heartbeat_ms: self.config.heartbeat.as_millis().try_into().unwrap_or(u32::MAX),
             is_controller: self.registrar.is_some(),
+            roams: self.config.roam,
         }
     }
 
@@ -142,7 +143,7 @@ impl Applicant {
             }
             if let Some(known) = record.parent_mut(&parent.region) {
                 (known.name, known.address) = (parent.name.clone(), address.clone());
-                known.advertised = admission.advertised.iter().take(64).cloned().collect();
+                known.learn(admission.advertised.iter().cloned());
             }
         });
         Ok(Linked { connection, address, parent, admission })

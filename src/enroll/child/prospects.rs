@@ -165,6 +165,13 @@ impl Prospects {
         (attempts.running, attempts.failure) = (None, Some(failure));
     }
 
+    /// For an attempt that is to be made again in another way. Its backoff stays.
+    pub fn retry_now(&mut self, address: &HostPort) {
+        if let Some(attempts) = self.attempts.get_mut(address) {
+            attempts.running = None;
+        }
+    }
+
     /// Ends an attempt that neither failed nor succeeded.
     pub fn abandon(&mut self, address: &HostPort) {
         self.attempts.remove(address);

@@ -307,7 +307,7 @@ impl Search {
                     && self.applicant.seal.is_some();
                 self.must_rejoin = can_rejoin;
                 if can_rejoin && !uses_secret {
-                    self.prospects.abandon(&address);
+                    self.prospects.retry_now(&address);
                 } else {
                     self.failed(&address, failure, uses_secret && !self.is_global());
                 }

@@ -16,7 +16,7 @@ use crate::{
 /// Whom to revoke.
 #[derive(Clone, Debug)]
 pub enum Selector {
-    /// An agent, by name or id. One that has joined within `spare_newer_than` is left alone.
+    /// An agent, by name or id. One that took over the name within `spare_newer_than` is left alone.
     Agent {
         name: Label,
         spare_newer_than: Option<Duration>,
@@ -71,10 +71,23 @@ pub(in crate::enroll) fn revoke_row(
 
 fn select(
     txn: &mut Txn,
+    charter: &Charter,
     selector: &Selector,
     now: Time,
 ) -> Result<Result<MemberRow, ActionError>, LedgerError> {
     let (Selector::Agent { name, .. } | Selector::Region(name)) = selector;
+    if let (Some(replica), Selector::Agent { spare_newer_than: None, .. }) =
+        (txn.controller(name).cloned(), selector)
+        && replica.id != charter.key.id()
+    {
+        // Another controller of this region is revoked through a row, like any other key.
+        let row = MemberRow {
+            holds_name: false,
+            ..MemberRow::new(replica.id, replica.name, Tier::Agent, None, Default::default(), now)
+        };
+        txn.put_controller(name, None)?;
+        return txn.put_member(None, &row).map(|()| Ok(row));
+    }
     let by_id = name.as_str().parse::<KeyId>().ok().map(|id| txn.member(id)).transpose()?.flatten();
     let row = match by_id.or(txn.holder_of(name)?) {
         Some(row) => Some(row),
@@ -85,7 +98,7 @@ fn select(
             refused(format!("{name} is a whole region; to withdraw it pass `--region {name}`"))
         }
         (Some(row), Selector::Agent { spare_newer_than: Some(age), .. })
-            if row.joined_at > now - *age =>
+            if (now - *age..=now).contains(&row.joined_at) && txn.has_changed_hands(name)? =>
         {
             refused(format!(
                 "the present {name} joined after the order was given, and is left alone"
@@ -111,6 +124,12 @@ fn select(
         (None, Selector::Region(_)) => refused(format!(
             "this controller has not admitted a region called {name}; run this on the global that did"
         )),
+        (None, Selector::Agent { spare_newer_than: Some(_), .. })
+            if txn.authority()?.was_restored() =>
+        {
+            txn.bar_name(name)?;
+            refused(format!("{name} is not in its restored ledger, and is revoked if it returns"))
+        }
         (None, Selector::Agent { .. }) => no_member(name),
     })
 }
@@ -122,10 +141,11 @@ impl Registrar {
         free_name: bool,
         why: &'static str,
     ) -> Result<Revocation, ActionError> {
-        let revoked = self.transact(move |txn, charter, now| match select(txn, &selector, now)? {
-            Ok(row) => revoke_row(txn, charter, &row, free_name, why, now).map(|()| Ok(row)),
-            Err(error) => Ok(Err(error)),
-        });
+        let revoked =
+            self.transact(move |txn, charter, now| match select(txn, charter, &selector, now)? {
+                Ok(row) => revoke_row(txn, charter, &row, free_name, why, now).map(|()| Ok(row)),
+                Err(error) => Ok(Err(error)),
+            });
         let row = revoked.await??;
         tracing::info!("revoked {} {} ({})", row.tier, row.name, row.id);
         let tokens = self.tokens().await.unwrap_or_default();

@@ -4,13 +4,16 @@ use std::sync::Arc;
 
 use super::{Grant, Setup, issuing};
 use crate::{
+    enroll::operator::revoke_row,
     gate::Proof,
     identity::{Blob, Holder, Label, PublicKey, SecretId, Text, Tier, Time},
     store::{
         Holdings,
-        ledger::{AuditEntry, AuditEvent, LedgerError, Limits, MemberRow, Standing, Txn},
+        ledger::{
+            AuditEntry, AuditEvent, IssuedLeaf, LedgerError, Limits, MemberRow, Standing, Txn,
+        },
     },
-    trust::{Bundle, Charter, Leaf, Statement},
+    trust::{Bundle, Charter, Leaf, Statement, Terms},
     wire::{Application, Introduction, Refusal, Relation},
 };
 
@@ -64,18 +67,29 @@ pub(super) struct Petition {
 
 pub(super) struct Policy {
     from_settings: Vec<SecretId>,
-    names_lapse: bool,
+
     holdings: Arc<Holdings>,
 }
 
 impl Policy {
+    /// Checks the token again, since it may have gone after the gate opened.
+    pub fn token_limits(&self, txn: &mut Txn, id: SecretId, now: Time) -> Decision<Option<Limits>> {
+        if self.from_settings.contains(&id) {
+            return Ok(Ok(None));
+        }
+        Ok(match txn.token(id).map(|token| token.limits) {
+            None => Err(Refusal::TokenSpent),
+            Some(Some(limits)) if now >= limits.expires_at => Err(Refusal::TokenExpired),
+            Some(Some(limits)) if txn.token_uses(id)? >= limits.uses.into() => {
+                Err(Refusal::TokenSpent)
+            }
+            Some(limits) => Ok(limits),
+        })
+    }
+
     pub fn of(setup: &Setup) -> Self {
         let from_settings = setup.secrets.iter().map(|seal| seal.id()).collect();
-        Self {
-            from_settings,
-            names_lapse: setup.forget_after.is_some(),
-            holdings: setup.holdings.clone(),
-        }
+        Self { from_settings, holdings: setup.holdings.clone() }
     }
 }
 
@@ -131,12 +145,25 @@ impl Hearing<'_, '_> {
                 trust: own.trust,
             }));
         }
+        let held = petition
+            .region
+            .as_ref()
+            .filter(|it| !it.is_current)
+            .and_then(|it| self.bundle?.get(&it.statement.region));
+        if held.is_some_and(|held| Some(held.statement.root()) == petition.root()) {
+            return invalid(crate::trust::ParentMismatch::SteppedBack);
+        }
         if matches!(petition.basis, Basis::Secret(_))
             && let Some(refusal) = issuing::cannot_issue(&authority, self.charter, self.now)
         {
             return Ok(Err(refusal));
         }
         let before = unless_refused!(self.existing_row());
+        let roams = petition.region.is_none()
+            && (petition.application.roams || before.as_ref().is_some_and(|row| row.roams));
+        if roams && self.bundle.is_some_and(|it| it.is_revoked_anywhere(petition.key.id())) {
+            return Ok(Err(Refusal::Revoked));
+        }
         let (mut row, event) = match (&before, &petition.basis) {
             (Some(row), Basis::Secret(proved))
                 if row.standing == Standing::Pending && row.secret != Some(proved.id) =>
@@ -148,6 +175,7 @@ impl Hearing<'_, '_> {
             (None, Basis::Membership(leaf)) => unless_refused!(self.lost_by_restore(leaf.as_ref())),
         };
 
+        row.roams = roams;
         let controller = petition.region.as_ref().map(|it| &it.controller);
         let mut grant = Grant::new(self.charter, &row, controller, petition.key);
         match &petition.basis {
@@ -212,7 +240,10 @@ impl Hearing<'_, '_> {
         }
         let name = unless_refused!(self.claim_name(&row.name, *name_is_explicit));
         if name != row.name {
-            row.leaves.clear();
+            // They are kept to be revoked, as if of another holder, and never given out again.
+            row.leaves
+                .iter_mut()
+                .for_each(|leaf| (leaf.holder, leaf.pinned) = (Some(row.id), None));
         }
         Ok(Ok((
             MemberRow { name, holds_name: true, last_seen: self.now, ..row },
@@ -225,14 +256,8 @@ impl Hearing<'_, '_> {
         if (proved.tier == Tier::Agent) != petition.region.is_none() {
             return invalid(format!("its role does not join on the {} tier", proved.tier));
         }
-        // An agent that one region revoked must not get back in by roaming to another.
-        if self
-            .bundle
-            .is_some_and(|it| it.regions().any(|held| held.has_revoked(petition.key.id())))
-        {
-            return Ok(Err(Refusal::Revoked));
-        }
-        let limits = unless_refused!(self.token_limits(proved.id));
+
+        let limits = unless_refused!(self.policy.token_limits(self.txn, proved.id, self.now));
         let (asked, is_explicit) = match &petition.region {
             Some(region) => (&region.statement.region, true),
             None => (&petition.application.name, petition.application.name_is_explicit),
@@ -252,21 +277,6 @@ impl Hearing<'_, '_> {
             true => (MemberRow { standing: Standing::Pending, ..row }, Some(AuditEvent::Pending)),
             false => (row, Some(AuditEvent::Joined)),
         }))
-    }
-
-    /// Checks the token again, since it may have gone after the gate opened.
-    fn token_limits(&mut self, id: SecretId) -> Decision<Option<Limits>> {
-        if self.policy.from_settings.contains(&id) {
-            return Ok(Ok(None));
-        }
-        Ok(match self.txn.token(id).map(|token| token.limits) {
-            None => Err(Refusal::TokenSpent),
-            Some(Some(limits)) if self.now >= limits.expires_at => Err(Refusal::TokenExpired),
-            Some(Some(limits)) if self.txn.token_uses(id)? >= limits.uses.into() => {
-                Err(Refusal::TokenSpent)
-            }
-            Some(limits) => Ok(limits),
-        })
     }
 
     /// A member that joined after the backup was taken shows what this region gave it.
@@ -302,6 +312,16 @@ impl Hearing<'_, '_> {
             }
             _ => return Ok(Err(Refusal::UnknownMember)),
         };
+        if let Some(leaf) = leaf.as_ref().filter(|_| tier == Tier::Agent)
+            && self.txn.barred_names()?.contains(name)
+        {
+            let leaves =
+                vec![IssuedLeaf { terms: Terms::of(leaf), holder: None, key: None, pinned: None }];
+            let row = MemberRow { holds_name: false, leaves, ..self.new_row(name.clone(), tier) };
+            self.txn.put_member(None, &row)?;
+            revoke_row(self.txn, self.charter, &row, false, "by order of the global", self.now)?;
+            return Ok(Err(Refusal::Revoked));
+        }
         let name = unless_refused!(self.claim_name(name, true));
         let joined_at = leaf.as_ref().map_or(self.now, Leaf::issued_at);
         Ok(Ok((MemberRow { joined_at, ..self.new_row(name, tier) }, Some(AuditEvent::Readmitted))))
@@ -332,14 +352,14 @@ impl Hearing<'_, '_> {
             .filter(|_| !is_explicit)
             .map(|digits| wanted.with_suffix(id, digits));
         for name in [wanted.clone()].into_iter().chain(variants) {
-            if !is_reserved(self.txn, self.charter, &name)
+            if !is_reserved(self.txn, &name)
                 && self.txn.holder_of(&name)?.is_none_or(|holder| holder.id == id)
             {
                 self.supersede(&name)?;
                 return Ok(Ok(name));
             }
         }
-        let is_reserved = is_reserved(self.txn, self.charter, wanted);
+        let is_reserved = is_reserved(self.txn, wanted);
         Ok(Err(if is_reserved {
             Refusal::NameReserved(wanted.clone())
         } else {
@@ -350,12 +370,11 @@ impl Hearing<'_, '_> {
     /// Two keys must never have live certificates for one name, so a member that lost the name
     /// through absence is revoked if its certificate still runs.
     fn supersede(&mut self, name: &Label) -> Result<(), LedgerError> {
-        for lapsed in if self.policy.names_lapse { self.txn.lapsed_from(name)? } else { Vec::new() }
-        {
+        for lapsed in self.txn.lapsed_from(name)? {
             if lapsed.id != self.petition.key.id()
                 && lapsed.leaves.iter().any(|leaf| leaf.terms.not_after > self.now)
             {
-                crate::enroll::operator::revoke_row(
+                revoke_row(
                     self.txn,
                     self.charter,
                     &lapsed,
@@ -369,8 +388,8 @@ impl Hearing<'_, '_> {
     }
 }
 
-fn is_reserved(txn: &Txn, charter: &Charter, name: &Label) -> bool {
-    *name == charter.identity.name
+fn is_reserved(txn: &Txn, name: &Label) -> bool {
+    txn.controller(name).is_some()
         || txn.books().authority.as_ref().is_some_and(|it| it.introduction(name).is_some())
 }
 
@@ -394,7 +413,7 @@ pub(super) fn region_name_is_free(
         bound.is_some_and(|bound| bound != root) || it.revoked.contains(&root)
     });
     Ok(!objections.any(|objects| objects)
-        && *name != charter.identity.name
+        && txn.controller(name).is_none()
         && *name != charter.identity.region
         && txn.holder_of(name)?.is_none_or(|holder| holder.root == Some(root)))
 }

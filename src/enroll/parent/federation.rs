@@ -17,6 +17,9 @@ use crate::{
     wire::{Introduction, Refusal, Relation, SignedStatement},
 };
 
+/// A statement and its witnesses are fewer.
+const MAX_OWN_SHOWN: usize = 16;
+
 /// Merges statements into the node's bundle, and returns those about a controller's own region.
 pub fn merge_statements(
     holdings: &Holdings,
@@ -27,7 +30,7 @@ pub fn merge_statements(
         .update(|record| record.bundle.as_mut().map(|it| it.merge(statements)))
         .unwrap_or_default();
     for (region, fault) in merge.refused {
-        notices.report(format!("a statement of the region {region} was refused: {fault}; its controller may be restored from an old backup, or its CA stolen"));
+        notices.report(format!("a statement about the region {region} was refused: {fault}; if this goes on, check that region's controller, and that all nodes run one version"));
     }
     merge.own
 }
@@ -36,7 +39,9 @@ impl Registrar {
     pub async fn take_statements(&self, statements: Vec<Arc<SignedStatement>>) {
         let (holdings, notices) = (&self.setup.holdings, &self.setup.notices);
         let before = self.authority();
-        for shown in merge_statements(holdings, notices, statements.clone()) {
+        for shown in
+            merge_statements(holdings, notices, statements.clone()).into_iter().take(MAX_OWN_SHOWN)
+        {
             let Ok(shown) = Statement::verify(shown, &before.statement().lineage) else { continue };
             match self.absorb(shown).await {
                 Err(LedgerError::Trust(TrustError::Fork)) => notices.report(
@@ -108,6 +113,11 @@ impl Registrar {
                 let (authority, introduction) =
                     (txn.authority()?, Introduction { root, relation: Relation::Parent });
                 if authority.statement().introductions.get(&name) != Some(&introduction) {
+                    // A region has one parent. A join that was cut short may have left another.
+                    for former in authority.statement().introductions.keys() {
+                        txn.set_authority(txn.authority()?.introduce(charter, former, None, now)?)?;
+                    }
+                    let authority = txn.authority()?;
                     txn.set_authority(authority.introduce(
                         charter,
                         &name,
@@ -141,8 +151,11 @@ impl Registrar {
         let holdings = self.setup.holdings.clone();
         self.transact(move |txn, charter, now| {
             let record = holdings.record();
-            let is_former =
-                |name: &Label| record.parent(name).is_none_or(|parent| parent.has_revoked_us);
+            let is_former = |name: &Label| {
+                record
+                    .parent(name)
+                    .map_or(record.is_leaving_parents, |parent| parent.has_revoked_us)
+            };
             for (name, introduction) in &txn.authority()?.statement().introductions {
                 if introduction.relation == Relation::Parent && is_former(name) {
                     txn.set_authority(txn.authority()?.introduce(charter, name, None, now)?)?;
@@ -150,6 +163,8 @@ impl Registrar {
             }
             Ok(())
         })
-        .await
+        .await?;
+        self.setup.holdings.update(|record| record.is_leaving_parents = false);
+        Ok(())
     }
 }

@@ -48,13 +48,8 @@ impl Registrar {
         address: SocketAddr,
         mut seat: Seat,
     ) -> Option<Admitted> {
-        let caller = seat.during(self.greet(tcp, address)).await??;
-        if caller.proof.is_none() {
-            // It is a stranger until the ledger has found its key.
-            return seat.during(self.hear(caller)).await?;
-        }
-        drop(seat);
-        self.hear(caller).await
+        // It is a stranger until the ledger has accepted it: the gate also opens for a spent token.
+        seat.during(async { self.hear(self.greet(tcp, address).await?).await }).await?
     }
 
     async fn hear(self: &Arc<Self>, mut caller: Caller) -> Option<Admitted> {
@@ -172,6 +167,18 @@ impl Registrar {
             return Ok(None);
         }
         let invalid = |fault: &dyn std::fmt::Display| Refusal::Invalid(Text::new(fault));
+        if let Some(proof) = &caller.proof {
+            if proof.tier() == Tier::Agent {
+                return Err(invalid(&"a controller does not join on the agent tier"));
+            }
+            let (id, policy) = (proof.secret(), Policy::of(&self.setup));
+            let limits = self.transact(move |txn, _, now| policy.token_limits(txn, id, now));
+            if let Err(dead) = limits.await.map_err(try_later)?
+                && !self.may_be_member(&caller.connection, &caller.application, None).await
+            {
+                return Err(dead);
+            }
+        }
         let connection = &mut caller.connection;
         connection.set_frame_limit(MEMBER_FRAME_LIMIT);
         let received = timeout(CREDENTIALS_TIMEOUT, connection.recv())

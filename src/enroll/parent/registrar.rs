@@ -31,11 +31,14 @@ pub struct Contact {
     pub advertised: Vec<HostPort>,
 }
 
+#[derive(Clone)]
 pub struct Setup {
     pub role: Role,
     pub contact: Contact,
     /// The standing secrets that come from the settings.
     pub secrets: Vec<Seal>,
+    /// Whether other controllers use the same ledger.
+    pub is_shared: bool,
     pub heartbeat: Duration,
     pub forget_after: Option<Duration>,
     pub holdings: Arc<Holdings>,
@@ -85,6 +88,7 @@ impl Registrar {
                 None => Some(Authority::found(&charter, now)?),
             };
             authority.map(|it| txn.set_authority(it)).transpose()?;
+            take_seat(txn, &setup, &charter)?;
             keep_standing_secrets(txn, &setup, now)?;
             load_pins(txn, &setup.holdings)?;
             Ok(txn.books().clone())
@@ -135,8 +139,12 @@ impl Registrar {
         self.charter.read().clone()
     }
 
-    pub fn set_addresses(&self, addresses: Vec<IpAddr>) {
-        Arc::make_mut(&mut self.charter.write()).addresses = addresses;
+    pub async fn set_addresses(&self, addresses: Vec<IpAddr>) {
+        if addresses != self.charter().addresses {
+            Arc::make_mut(&mut self.charter.write()).addresses = addresses;
+            let setup = self.setup.clone();
+            let _ = self.transact(move |txn, charter, _| take_seat(txn, &setup, charter)).await;
+        }
     }
 
     pub fn authority(&self) -> Arc<Authority> {
@@ -232,6 +240,49 @@ fn observer(
             members_changed.send_replace(());
         }
     }
+}
+
+/// Reserves this controller's name, and tells other replicas where it is.
+pub(super) fn take_seat(
+    txn: &mut Txn,
+    setup: &Setup,
+    charter: &Charter,
+) -> Result<(), LedgerError> {
+    let (name, id, Contact { listener, advertised }) =
+        (&charter.identity.name, charter.key.id(), &setup.contact);
+    let refused = |why: String| Err(LedgerError::Refused(why));
+    if txn.authority()?.statement().revoked.contains(&id) {
+        return refused(
+            "this replica is revoked; run `meshjoin reset --yes` to add it anew".into(),
+        );
+    }
+    if txn.controller(name).is_some_and(|it| it.id != id) || txn.holder_of(name)?.is_some() {
+        return refused(format!(
+            "the name {name} is taken in this region; give this replica its own --name, or if it replaces that node run `meshjoin forget {name}` on another"
+        ));
+    }
+    if let Some(other) = txn.books().controllers.iter().find(|it| it.role != setup.role) {
+        return refused(format!(
+            "this region's controller {} has the role {}; give every replica the same",
+            other.name, other.role
+        ));
+    }
+    let is_far_reaching = |ip: &&IpAddr| !ip.is_loopback() || listener.ip().is_loopback();
+    let own = charter
+        .addresses
+        .iter()
+        .filter(is_far_reaching)
+        .map(|ip| SocketAddr::new(*ip, listener.port()).into());
+    let addresses = if advertised.is_empty() { own.take(8).collect() } else { advertised.clone() };
+    txn.put_controller(
+        name,
+        Some(crate::store::ledger::ControllerRow {
+            name: name.clone(),
+            id,
+            role: setup.role,
+            addresses,
+        }),
+    )
 }
 
 /// A secret in the settings replaces the stored one, which must not come back if that is removed.

@@ -66,6 +66,29 @@ impl Registrar {
         face
     }
 
+    /// Revokes here too the roaming agents that another region has revoked.
+    pub async fn follow_revocations(&self) -> Result<(), LedgerError> {
+        let record = self.setup.holdings.record();
+        self.transact(move |txn, charter, now| {
+            let is_revoked =
+                |id: &KeyId| record.bundle.as_ref().is_some_and(|it| it.is_revoked_anywhere(*id));
+            for id in txn.roaming_members()?.into_iter().filter(is_revoked) {
+                if let Some(row) = txn.member(id)? {
+                    crate::enroll::operator::revoke_row(
+                        txn,
+                        charter,
+                        &row,
+                        false,
+                        "by a region that it roamed to or from",
+                        now,
+                    )?;
+                }
+            }
+            Ok(())
+        })
+        .await
+    }
+
     pub async fn summarise_strangers(&self) {
         let Some(summary) = self.tally.summary() else { return };
         tracing::warn!("{summary}");

@@ -27,6 +27,23 @@ pub trait Database: Send {
         Ok(())
     }
 
+    /// Says that other controllers should look at what this transaction has stored.
+    fn nudge(&mut self) {}
+
+    /// False once an error has left it unknown whether a commit took effect.
+    fn is_connected(&self) -> bool {
+        true
+    }
+
+    /// Encrypts a document, if the database is not on this machine's own disk.
+    fn conceal(&self, _name: &str, plain: Blob) -> Blob {
+        plain
+    }
+
+    fn reveal(&self, _name: &str, stored: Blob) -> Result<Blob, LedgerError> {
+        Ok(stored)
+    }
+
     /// How many more bytes may be stored before the reserve that keeps joins working.
     fn room(&mut self) -> Result<u64, LedgerError>;
 

@@ -138,6 +138,7 @@ impl Txn<'_> {
         }
         self.effects.room = self.effects.room.map(|room| room.saturating_sub(charge + MIN_CHARGE));
         self.ring(queue);
+        self.database.nudge();
         Ok(())
     }
 
@@ -235,10 +236,13 @@ impl Txn<'_> {
         Ok(*self.effects.room.insert(room))
     }
 
-    /// Wakes whoever listens for `bell`, once this transaction is committed.
-    pub fn ring(&mut self, bell: &str) {
-        if !self.effects.bells.contains(bell) {
-            self.effects.bells.insert(bell.into());
+    /// Once this transaction is committed, wakes whoever listens for the queue or, as `kind/`,
+    /// for all of its kind.
+    pub(super) fn ring(&mut self, queue: &str) {
+        if !self.effects.bells.contains(queue) {
+            self.effects
+                .bells
+                .extend(queue.split_inclusive('/').take(1).chain([queue]).map(String::from));
         }
     }
 }

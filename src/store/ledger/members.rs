@@ -48,6 +48,8 @@ pub struct MemberRow {
     pub last_seen: Time,
     /// Oldest first.
     pub leaves: Vec<IssuedLeaf>,
+    /// It has said that it may join other regions, so their revocations of its key count here.
+    pub roams: bool,
 }
 
 impl MemberRow {
@@ -73,6 +75,7 @@ impl MemberRow {
             joined_at: now,
             last_seen: now,
             leaves,
+            roams: false,
         }
     }
 
@@ -89,6 +92,7 @@ impl MemberRow {
             joined_at: row.time()?,
             last_seen: row.time()?,
             leaves: row.json()?,
+            roams: row.flag()?,
         })
     }
 
@@ -139,6 +143,22 @@ impl Txn<'_> {
         self.select(sql, params![time], MemberRow::read)
     }
 
+    /// Whether another key has had this name before.
+    pub fn has_changed_hands(&mut self, name: &Label) -> Result<bool, LedgerError> {
+        Ok(self.number(
+            "SELECT count(*) FROM members WHERE claim IS NULL AND name = ?1",
+            params![name],
+        )? > 0)
+    }
+
+    pub fn roaming_members(&mut self) -> Result<Vec<KeyId>, LedgerError> {
+        self.select(
+            "SELECT id FROM members WHERE roams = 1 AND standing <> 'revoked'",
+            &[],
+            Row::key,
+        )
+    }
+
     pub(super) fn count_members(&mut self) -> Result<u32, LedgerError> {
         let count =
             self.number("SELECT count(claim) FROM members WHERE standing = 'approved'", &[])?;
@@ -155,9 +175,11 @@ impl Txn<'_> {
             Some(before) if before == row => return Ok(()),
             Some(_) => {
                 "UPDATE members SET name = ?2, claim = ?3, tier = ?4, root = ?5, standing = ?6, secret = ?7, \
-                 address = ?8, joined_at = ?9, last_seen = ?10, leaves = ?11 WHERE id = ?1"
+                 address = ?8, joined_at = ?9, last_seen = ?10, leaves = ?11, roams = ?12 WHERE id = ?1"
             }
-            None => "INSERT INTO members VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11)",
+            None => {
+                "INSERT INTO members VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12)"
+            }
         };
         let claim = row.holds_name.then_some(&row.name);
         let values = params![
@@ -172,6 +194,7 @@ impl Txn<'_> {
             row.joined_at,
             row.last_seen,
             to_json(&row.leaves),
+            row.roams,
         ];
         self.execute(sql, values)?;
         self.effects.members_changed = true;

@@ -42,6 +42,17 @@ impl Txn<'_> {
         })
     }
 
+    /// The names that a restored region was ordered to revoke before their holders had returned.
+    pub fn barred_names(&mut self) -> Result<std::collections::BTreeSet<Label>, LedgerError> {
+        Ok(self.document("barred names")?.unwrap_or_default())
+    }
+
+    pub fn bar_name(&mut self, name: &Label) -> Result<(), LedgerError> {
+        let mut names = self.barred_names()?;
+        names.insert(name.clone());
+        self.put_document("barred names", &names)
+    }
+
     pub fn remove_order(&mut self, seq: u64) -> Result<(), LedgerError> {
         self.execute("DELETE FROM orders WHERE seq = ?1", params![seq])
     }

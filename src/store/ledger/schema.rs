@@ -23,10 +23,10 @@ macro_rules! tables {
 // Times are milliseconds since 1970. A member's `claim` is its name while it holds that.
 tables! {
     "documents" ("?1, ?2") "name TEXT PRIMARY KEY, body BLOB NOT NULL";
-    "members" ("?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11")
+    "members" ("?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12")
         "id BLOB PRIMARY KEY, name TEXT NOT NULL, claim TEXT UNIQUE, tier TEXT NOT NULL, root BLOB,
          standing TEXT NOT NULL, secret BLOB, address TEXT NOT NULL, joined_at INTEGER NOT NULL,
-         last_seen INTEGER NOT NULL, leaves BLOB NOT NULL";
+         last_seen INTEGER NOT NULL, leaves BLOB NOT NULL, roams INTEGER NOT NULL";
     "token_uses" ("?1, ?2") "id BLOB PRIMARY KEY, used INTEGER NOT NULL";
     "audit" ("?1, ?2, ?3, ?4, ?5, ?6, ?7")
         "seq INTEGER PRIMARY KEY, at INTEGER NOT NULL, event TEXT NOT NULL, name TEXT, id BLOB,
@@ -46,6 +46,7 @@ tables! {
 
 pub const INDEXES: &[&str] = &[
     "CREATE INDEX lapsed_members ON members (name) WHERE claim IS NULL",
+    "CREATE INDEX roaming_members ON members (id) WHERE roams = 1",
     "CREATE INDEX mail_by_queue ON mail (queue, seq, charge)",
     "CREATE INDEX mail_by_age ON mail (since)",
 ];

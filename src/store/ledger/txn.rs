@@ -19,6 +19,7 @@ pub struct Books {
     /// `None` only before the region is founded.
     pub authority: Option<Arc<Authority>>,
     pub tokens: Arc<Vec<TokenRow>>,
+    pub controllers: Arc<Vec<super::ControllerRow>>,
     /// Approved members that hold a name.
     pub members: u32,
 }
@@ -74,12 +75,13 @@ impl Txn<'_> {
         let body = self
             .select("SELECT body FROM documents WHERE name = ?1", params![name], Row::blob)?
             .pop();
-        body.map(|body| from_json(&body)).transpose()
+        body.map(|body| from_json(&self.database.reveal(name, body)?)).transpose()
     }
 
     pub fn put_document<T: Serialize>(&mut self, name: &str, value: &T) -> Result<(), LedgerError> {
         let sql = "INSERT INTO documents VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET body = excluded.body";
-        self.execute(sql, params![name, to_json(value)])
+        let body = self.database.conceal(name, to_json(value));
+        self.execute(sql, params![name, body])
     }
 
     pub fn books(&self) -> &Books {
@@ -90,6 +92,7 @@ impl Txn<'_> {
         self.books = Books {
             authority: self.document("authority")?,
             tokens: self.document("tokens")?.unwrap_or_default(),
+            controllers: self.document("controllers")?.unwrap_or_default(),
             members: self.count_members()?,
         };
         self.effects.books_changed = true;

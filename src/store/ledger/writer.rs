@@ -147,7 +147,7 @@ impl Writer {
             has_begun = true;
             group.iter_mut().try_for_each(|job| job.run(txn))
         });
-        if outcome.is_err() && has_begun && group.len() > 1 {
+        if outcome.is_err() && has_begun && group.len() > 1 && self.database.is_connected() {
             // One bad job, or a full disk, must not fail the jobs that only read.
             return group.into_iter().for_each(|job| self.settle(vec![job]));
         }

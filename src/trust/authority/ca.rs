@@ -26,13 +26,8 @@ pub(super) struct Ca {
     pub issues_from: Time,
     /// The longest lifetime that any of its leaves can have, whatever the setting is now.
     pub longest_leaf: Duration,
-    revoked: BTreeMap<Serial, RevokedLeaf>,
-}
-
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-struct RevokedLeaf {
-    at: Time,
-    not_after: Time,
+    /// When each was revoked. Entries stay as long as the CA, since any clock may be wrong.
+    revoked: BTreeMap<Serial, Time>,
 }
 
 impl Ca {
@@ -83,11 +78,8 @@ impl Ca {
     }
 
     pub fn revoke(&mut self, leaves: &[Terms], now: Time) {
-        // Entries stay for one more lifetime, for verifiers whose clocks lag.
-        self.revoked.retain(|_, leaf| leaf.not_after + self.longest_leaf + BACKDATE > now);
         for leaf in leaves.iter().filter(|leaf| leaf.ca == self.number) {
-            let entry = RevokedLeaf { at: now, not_after: leaf.not_after };
-            self.revoked.entry(leaf.serial).or_insert(entry);
+            self.revoked.entry(leaf.serial).or_insert(now);
         }
     }
 
@@ -96,16 +88,16 @@ impl Ca {
         let anchor = shown.anchors.iter().find(|it| it.certificate == self.certificate);
         let der = anchor.and_then(|it| it.crl.as_deref()).unwrap_or_default();
         let Ok((_, crl)) = CertificateRevocationList::from_der(der) else { return };
-        let entry = RevokedLeaf { at: now, not_after: self.not_after };
+
         for serial in
             crl.iter_revoked_certificates().filter_map(|it| it.raw_serial().try_into().ok())
         {
-            self.revoked.entry(Serial(serial)).or_insert(entry);
+            self.revoked.entry(Serial(serial)).or_insert(now);
         }
     }
 
     pub fn anchor(&self, body: &StatementBody, now: Time) -> Result<Anchor, TrustError> {
-        let revoked = self.revoked.iter().map(|(serial, leaf)| (*serial, leaf.at));
+        let revoked = self.revoked.iter().map(|(serial, at)| (*serial, *at));
         let crl = self.signer(body).crl(body.generation, revoked, now, self.not_after)?;
         Ok(Anchor { certificate: self.certificate.clone(), crl: Some(crl) })
     }

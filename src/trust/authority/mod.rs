@@ -284,13 +284,14 @@ impl Authority {
         self
     }
 
+    /// Whether members that a restore has lost may still come back.
     pub fn was_restored(&self) -> bool {
-        self.readmits.is_some()
+        self.readmits.is_some_and(|(_, last)| self.statement.lists_ca(last))
     }
 
     /// Whether a leaf proves a membership that was granted after the restored backup was taken.
     pub fn readmits(&self, leaf: &Leaf) -> bool {
-        let in_range = |(first, last)| matches!(leaf.issuer, Issuer::Ca(number) if (self.statement.renew_below.max(first)..=last).contains(&number));
+        let in_range = |(first, last)| matches!(leaf.issuer, Issuer::Ca(number) if (self.statement.renew_below.max(first)..=last).contains(&number) && self.statement.lists_ca(number));
         self.readmits.is_some_and(in_range) && self.statement.has_signed(leaf)
     }
 
@@ -308,13 +309,14 @@ impl Authority {
         {
             return Err(TrustError::Fork);
         }
-        // An older CA may be in a thief's hands. The one that was newest at a restore is heard,
-        // but after a hurried rotation only for revocations, and only until it is retired.
+        // An older CA may be in a thief's hands. The one that was newest at a restore is heard
+        // until it is retired, and after a hurried rotation only for revocations.
         let signer = shown.lineage.len() as u32 - 1;
-        let was_newest = self.readmits.is_some_and(|(_, last)| last == signer);
+        let was_newest =
+            self.readmits.is_some_and(|(_, last)| last == signer) && own.lists_ca(signer);
         let is_believed =
             shown.lineage.len() == own.lineage.len() || (was_newest && signer >= own.renew_below);
-        if !(is_believed || was_newest && own.lists_ca(signer)) {
+        if !is_believed && !was_newest {
             return Ok(None);
         }
         let mut draft = self.draft();

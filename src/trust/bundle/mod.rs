@@ -91,6 +91,10 @@ impl Bundle {
         self.regions().filter(|held| self.trusts(&held.statement.region))
     }
 
+    pub fn is_revoked_anywhere(&self, key: KeyId) -> bool {
+        self.regions().any(|held| held.has_revoked(key))
+    }
+
     pub fn revision(&self) -> u64 {
         self.revision
     }
@@ -139,7 +143,12 @@ impl Bundle {
                     Some(held) => held.statement.root() == root,
                     None => vouched.contains(&(body.region.clone(), root)),
                 };
-                if is_wanted && let Err(error) = self.take(statement, &mut merge) {
+                // One bad statement ends a region's turn, which bounds the checks that a frame can cost.
+                let has_failed = merge.refused.iter().any(|(region, _)| *region == body.region);
+                if is_wanted
+                    && !has_failed
+                    && let Err(error) = self.take(statement, &mut merge)
+                {
                     merge.refused.push((body.region.clone(), error));
                 }
                 !is_wanted

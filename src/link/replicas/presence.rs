@@ -1,0 +1,106 @@
+//! Which replicas are alive, and which members each of them holds.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use tokio::time::{Instant, sleep};
+
+use crate::{
+    enroll::parent::Registrar,
+    identity::{KeyId, Label, Text},
+    link::{Context, MISSED_LIMIT},
+    store::ledger::{AuditEntry, AuditEvent, LedgerError, LinkRow},
+    wire::Replica,
+};
+
+const BEAT: Duration = Duration::from_millis(500);
+/// The slower looks are taken every so many beats.
+const SLOW: u64 = 4;
+/// A reconnecting crowd is written in parts, so that joins get the ledger in between.
+const LINKS_PER_TURN: usize = 128;
+
+pub(super) async fn keep_up(context: &Context, registrar: &Registrar) {
+    let (mut written, mut doubled) = (None, HashMap::new());
+    for beat in 0.. {
+        // The ledger reports its own failures. After one, what is stored is in doubt.
+        if publish(context, registrar, &mut written).await.is_err() {
+            written = None;
+        } else if beat % SLOW == 0 {
+            let _ = look_for_clones(registrar, &mut doubled).await;
+        }
+        sleep(BEAT).await;
+    }
+}
+
+async fn publish(
+    context: &Context,
+    registrar: &Registrar,
+    written: &mut Option<HashMap<KeyId, LinkRow>>,
+) -> Result<(), LedgerError> {
+    let is_first = written.is_none();
+    let alive = registrar.transact(move |txn, charter, _| {
+        if is_first {
+            txn.clear_links(&charter.identity.name)?;
+        }
+        txn.beat(&charter.identity.name)
+    });
+    let (alive, books) = (alive.await?, registrar.books());
+    let replicas = books.controllers.iter().filter(|it| alive.contains(&it.name));
+    let replicas = replicas
+        .map(|it| Replica { name: it.name.clone(), addresses: it.addresses.clone() })
+        .collect();
+    context.holdings.update(|record| record.replicas = Arc::new(replicas));
+
+    let (present, before) = (context.registry.present(), written.get_or_insert_default());
+    let now: HashMap<_, _> = present
+        .into_iter()
+        .map(|(id, it)| (id, LinkRow { address: Text::new(it.address), instance: it.instance }))
+        .collect();
+    let came = now
+        .iter()
+        .filter(|(id, link)| before.get(id) != Some(link))
+        .map(|(id, link)| (*id, Some(link.clone())));
+    let changes: Vec<_> = came
+        .chain(before.keys().filter(|id| !now.contains_key(id)).map(|id| (*id, None)))
+        .collect();
+    for part in changes.chunks(LINKS_PER_TURN).map(<[_]>::to_vec) {
+        registrar
+            .transact(move |txn, charter, _| {
+                part.iter().try_for_each(|(id, link)| {
+                    txn.put_link(&charter.identity.name, *id, link.as_ref())
+                })?;
+                txn.beat(&charter.identity.name)
+            })
+            .await?;
+    }
+    *before = now;
+    Ok(())
+}
+
+/// A member that has moved leaves a dead link behind, which is gone within a few heartbeats.
+/// One that stays on two replicas for longer is two machines.
+async fn look_for_clones(
+    registrar: &Registrar,
+    since: &mut HashMap<Label, Option<Instant>>,
+) -> Result<(), LedgerError> {
+    let doubled = registrar
+        .ledger
+        .run(|txn| txn.recount_members().and_then(|()| txn.doubly_linked()))
+        .await?;
+    registrar.member_changes().send_replace(());
+    since.retain(|name, _| doubled.contains(name));
+    let patience = (MISSED_LIMIT + 1) * registrar.setup.heartbeat + 2 * BEAT;
+    for name in doubled {
+        let first_seen = since.entry(name.clone()).or_insert_with(|| Some(Instant::now()));
+        if first_seen.take_if(|it| it.elapsed() > patience).is_some() {
+            registrar.setup.notices.report(format!(
+                "two machines are using the key of {name}, on different replicas; run `meshjoin reset --yes` on the copy, or `meshjoin revoke {name}` if the key was stolen"
+            ));
+            let entry = AuditEntry {
+                name: Some(name),
+                ..AuditEntry::new(registrar.now(), AuditEvent::Cloned, "on two replicas")
+            };
+            registrar.ledger.run(move |txn| txn.audit(&entry)).await?;
+        }
+    }
+    Ok(())
+}

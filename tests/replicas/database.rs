@@ -1,0 +1,197 @@
+//! Reaching PostgreSQL safely, losing it, and moving to and from it.
+
+use std::{fs, os::unix::fs::PermissionsExt};
+
+use meshjoin::store::ledger::transact;
+
+use crate::{
+    STAY,
+    common::{
+        Host, Site,
+        postgres::{Cluster, PASSWORD},
+        raw, until,
+    },
+    ledger::{postgres, row},
+    replica, replicas, tethered,
+};
+
+fn with_url(mut host: Host, url: &str) -> Host {
+    host.environment.insert("MESHJOIN_LEDGER_URL".into(), url.into());
+    host
+}
+
+#[test]
+fn what_replicas_cannot_do_is_refused_at_start() {
+    let site = Site::new();
+    let key = site.file("key", "k".repeat(32));
+    let check = |url: &str, flags: &[&str]| {
+        site.controller("region", "east")
+            .with(&["--ledger-url", url])
+            .with(flags)
+            .configured(&["run"])
+    };
+    check("postgres://127.0.0.1/mesh", &[]).fails(2, &["needs ledger_key_file"]);
+    check("postgres://127.0.0.1/mesh", &["--ledger-key-file", &key, "--trust", "direct"])
+        .fails(2, &["regional-ca"]);
+    check("postgres://127.0.0.1/mesh", &["--ledger-key-file", &key, "--broker", "nats"])
+        .fails(2, &["builtin"]);
+    let as_flag = check("postgres://mesh:hunter2@127.0.0.1/mesh", &["--ledger-key-file", &key]);
+    as_flag.fails(2, &["MESHJOIN_LEDGER_URL"]);
+    assert!(!as_flag.stderr.contains("hunter2"));
+}
+
+#[test]
+#[ignore = "needs root and PostgreSQL"]
+fn keys_are_stored_encrypted_and_a_wrong_key_or_newer_schema_changes_nothing() {
+    let site = Site::with(&["--log", "trace"]);
+    let cluster = Cluster::start(&site);
+    let [mut east] = replicas(&site, &cluster, "region", "east");
+    let (secret, shown) = (
+        raw::seal(&east.token("agent"), meshjoin::Tier::Agent),
+        east.configured(&["config", "check"]).ok(),
+    );
+    east.stop();
+    let dump = || {
+        cluster
+            .run("pg_dump", &["mesh"])
+            .lines()
+            .filter(|it| !it.contains("restrict"))
+            .collect::<String>()
+    };
+    let before = dump();
+    for plain in ["PRIVATE KEY".into(), data_encoding::BASE64.encode(secret.key().expose())] {
+        assert!(!before.contains(&data_encoding::HEXLOWER.encode(plain.as_bytes())));
+    }
+
+    let other = || replica(&site, &cluster, "region", "east", "c2");
+    other()
+        .with(&["--ledger-key-file", &site.file("wrong", "w".repeat(32))])
+        .configured(&["run"])
+        .fails(1, &["wrong key"]);
+    replica(&site, &cluster, "region", "east", "c1")
+        .configured(&["run"])
+        .fails(1, &["name c1 is taken"]);
+    let refused = with_url(other(), &cluster.url().replace("5f3a", "5f3b")).configured(&["run"]);
+    refused.fails(1, &["check the user, password"]);
+    assert!(dump() == before);
+    assert!(
+        [shown, east.log(), refused.stderr]
+            .iter()
+            .all(|text| !text.contains(PASSWORD) && !text.contains("5f3"))
+    );
+
+    let schema = cluster.sql("mesh", "SELECT schemaname FROM pg_tables WHERE tablename = 'ledger'");
+    cluster.sql("mesh", &format!("UPDATE {schema}.ledger SET version = 2"));
+    let before = dump();
+    east.configured(&["run"]).fails(1, &["upgrade meshjoin"]);
+    assert!(dump() == before);
+}
+
+#[test]
+#[ignore = "needs root and PostgreSQL"]
+fn the_servers_certificate_is_verified() {
+    let site = Site::new();
+    let cluster = Cluster::start(&site);
+    let attempt = |options: &str| {
+        with_url(
+            replica(&site, &cluster, "region", "east", "c1"),
+            &cluster.url().replace("sslmode=disable", options),
+        )
+    };
+    attempt("sslmode=require").configured(&["run"]).fails(1, &["TLS"]);
+
+    let key = raw::new_key();
+    let certificate = |name: &str| {
+        rcgen::CertificateParams::new([name.into()]).unwrap().self_signed(key.pair()).unwrap().pem()
+    };
+    let own = certificate(&cluster.ip);
+    for (file, text) in [("server.crt", &own), ("server.key", &*key.expose_pem())] {
+        fs::write(cluster.data.join(file), text).unwrap();
+        fs::set_permissions(cluster.data.join(file), fs::Permissions::from_mode(0o600)).unwrap();
+        std::os::unix::fs::chown(
+            cluster.data.join(file),
+            Some(std::os::unix::fs::MetadataExt::uid(&cluster.data.metadata().unwrap())),
+            None,
+        )
+        .unwrap();
+    }
+    cluster.append("postgresql.conf", "ssl = on");
+    cluster.halt();
+    cluster.resume();
+    attempt("sslmode=require").configured(&["run"]).fails(1, &["certificate", "sslrootcert"]);
+    let east = attempt(&format!("sslrootcert={}", site.file("ca.pem", own))).started();
+    assert_eq!(east.status()["healthy"], true);
+    assert_eq!(cluster.sql("mesh", "SELECT bool_and(ssl) FROM pg_stat_ssl JOIN pg_stat_activity USING (pid) WHERE usename = 'mesh'"), "t");
+}
+
+#[test]
+#[ignore = "needs root and PostgreSQL"]
+fn while_the_database_is_away_links_stay_and_nothing_is_confirmed() {
+    let site = Site::with(&STAY);
+    let cluster = Cluster::start(&site);
+    let [east] = replicas(&site, &cluster, "region", "east");
+    let (alice, late) = (tethered(&site, &east, "alice"), site.agent(&east, "late"));
+    cluster.halt();
+    east.wait_for("it is unhealthy", |it| {
+        it["healthy"] == false && it["problems"].to_string().contains("PostgreSQL")
+    });
+    late.join_briefly().fails(1, &["try later"]);
+    east.cli(&["revoke", "alice"]).fails(1, &["cannot be used now"]);
+    let second = replica(&site, &cluster, "region", "east", "c2").started();
+    second.wait_for_problem("PostgreSQL");
+
+    cluster.resume();
+    late.join().ok();
+    crate::wait_for_replicas(&east, 2);
+    assert_eq!(east.members()["alice"], "online");
+    assert!(alice.status()["healthy"] == true && !alice.log().contains("lost the link"));
+}
+
+#[test]
+#[ignore = "needs root and PostgreSQL"]
+fn a_paused_replica_loses_the_lock_and_cannot_commit() {
+    let site = Site::new();
+    let cluster = Cluster::start(&site);
+    let (mut paused, mut other) = (postgres(&cluster, "east"), postgres(&cluster, "east"));
+    let outcome = transact(&mut *paused, |txn| {
+        txn.put_member(None, &row("paused"))?;
+        until("the other gets the lock", || {
+            transact(&mut *other, |txn| txn.put_member(None, &row("other"))).is_ok()
+        });
+        Ok(())
+    });
+    assert!(outcome.is_err());
+    let members = transact(&mut *paused, |txn| txn.members_after("", 9)).unwrap();
+    assert_eq!(members.iter().map(|it| it.name.as_str()).collect::<Vec<_>>(), ["other"]);
+}
+
+#[test]
+#[ignore = "needs root and PostgreSQL"]
+fn a_region_moves_to_postgres_and_back_with_no_member_joining_again() {
+    let site = Site::new();
+    let (cluster, hq) = (Cluster::start(&site), site.global("hq"));
+    let mut east = site.region_under(&hq, "east");
+    let agent = site.agent(&east, "web1");
+    agent.join().ok();
+    let (agent, token, backup) = (
+        agent.without_secrets().joined(),
+        east.token("agent"),
+        site.path("backup").display().to_string(),
+    );
+    let (on_sqlite, key) =
+        (east.twin(site.path("back")).without_secrets(), site.file("backup.key", "b".repeat(32)));
+    east.cli(&["send", "web1", "kept"]).ok();
+    for next in [cluster.serve(on_sqlite.twin(site.path("moved"))), on_sqlite] {
+        east.cli(&["backup", &backup, "--key-file", &key]).ok();
+        east.stop();
+        next.cli(&["restore", &backup, "--key-file", &key]).ok();
+        east = next.joined();
+        east.wait_for_member("web1", "online");
+        assert_eq!(east.token("agent"), token);
+    }
+    assert_eq!(agent.cli(&["recv", "--count", "1"]).ok(), "c1.east: kept");
+    cluster
+        .serve(site.host("again"))
+        .cli(&["restore", &backup, "--key-file", &key])
+        .fails(1, &["already holds this region"]);
+}
