@@ -1,5 +1,9 @@
 //! The `http` address: health, metrics, peers and the status page. Nothing here changes a node.
 
+mod access;
+mod cache;
+mod metrics;
+mod page;
 mod peers;
 mod routes;
 mod server;
@@ -21,5 +25,7 @@ pub trait View: Send + Sync + 'static {
 
 /// Serves until the future is dropped.
 pub async fn serve(listener: TcpListener, view: Arc<dyn View>) {
-    server::accept(listener, Arc::new(routes::Routes::new(view))).await
+    let journal = Arc::new(page::Journal::default());
+    let routes = Arc::new(routes::Routes::new(view.clone(), journal.clone()));
+    tokio::join!(server::accept(listener, routes), journal.follow(&*view));
 }
