@@ -18,7 +18,7 @@ use crate::{
 
 /// Chromium reads commands from descriptor 3 and answers on 4.
 const LAUNCH: &str = r#"exec chromium "$@" 3<&0 4>&1 </dev/null >/dev/null"#;
-const FLAGS: [&str; 10] = [
+const FLAGS: [&str; 11] = [
     "--headless",
     "--remote-debugging-pipe",
     // Its sandbox does not start as root.
@@ -26,6 +26,7 @@ const FLAGS: [&str; 10] = [
     "--disable-gpu",
     "--disable-dev-shm-usage",
     "--hide-scrollbars",
+    "--log-level=3",
     "--disable-background-networking",
     "--disable-component-update",
     "--no-proxy-server",
@@ -67,7 +68,7 @@ impl Browser {
         for domain in ["Network", "Runtime", "Log"] {
             browser.call(&format!("{domain}.enable"), json!({}));
         }
-        let screen = json!({"width": 1200, "height": 700, "deviceScaleFactor": 1, "mobile": false});
+        let screen = json!({"width": 1200, "height": 620, "deviceScaleFactor": 1, "mobile": false});
         browser.call("Emulation.setDeviceMetricsOverride", screen);
         browser.call("Page.navigate", json!({"url": format!("http://{}/", web.0)}));
         browser.wait_for("document.querySelector('#tree tr')");

@@ -33,7 +33,7 @@ impl Entry {
             Event::Linked { parent } => ("linked", parent.to_string(), none()),
             Event::LinkLost { parent } => ("link-lost", parent.to_string(), none()),
             Event::Renewed { not_after } => {
-                ("certificate", none(), format!("this node's is valid until {not_after}"))
+                ("new-certificate", none(), format!("valid until {not_after}"))
             }
             Event::TrustChanged => ("trust-changed", none(), none()),
             Event::Revoked => ("revoked", none(), "this node, by its parent".into()),
