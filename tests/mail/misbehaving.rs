@@ -103,6 +103,31 @@ async fn a_member_cannot_forge_a_sender_or_read_or_purge_another_inbox() {
 }
 
 #[tokio::test]
+async fn a_member_that_stops_reading_holds_up_nobody_else() {
+    let site = Site::new();
+    let east = site.region("east");
+    let mut mallory = member(&east, "mallory").await;
+    for _ in 0..50 {
+        crate::common::Output::of(&mut east.command(&["send", "mallory"]), &vec![0; 256 * 1024])
+            .ok();
+        let calls = std::iter::once(Call::Fetch { after: 0 })
+            .chain((0..8).map(|_| post(MessageId::new(now()), "mallory.east")));
+        for call in calls {
+            mallory
+                .queue(&Frame::Mail {
+                    piece: wire::encode(&Mail::Call { number: 1, call }).into(),
+                    is_last: true,
+                })
+                .unwrap();
+        }
+        // It returns as soon as all is written, before it would read.
+        let _ = mallory.pump().await;
+    }
+    east.cli(&["send", "c1", "still served"]).ok();
+    assert_eq!(next_line(&east), "c1.east: still served");
+}
+
+#[tokio::test]
 async fn a_repeat_is_dropped_but_nobody_can_suppress_anothers_id() {
     let site = Site::new();
     let east = site.region("east");
@@ -123,9 +148,10 @@ async fn a_repeat_is_dropped_but_nobody_can_suppress_anothers_id() {
 async fn a_region_or_peer_cannot_speak_for_another_or_touch_its_mail() {
     let site = Site::new();
     let mesh = Federation::start(&site);
+    let far = site.peer_of(&mesh.hq, "far");
     for (tier, name) in [(Tier::Region, "evil"), (Tier::Global, "worse")] {
         let mut rogue = controller(&mesh.hq, tier, name).await;
-        let letters = ["alice.east", "c1.hq", "carol.west", &format!("m.{name}")]
+        let letters = ["alice.east", "c1.hq", "c1.far", &format!("m.{name}")]
             .map(|from| letter(from, "bob.west"));
         let Some(Ok(Reply::Forwarded(outcomes))) =
             call(&mut rogue, Call::Forward(letters.into())).await
@@ -139,6 +165,7 @@ async fn a_region_or_peer_cannot_speak_for_another_or_touch_its_mail() {
         assert_eq!(next_line(&mesh.bob), format!("m.{name}: raw"));
         assert_eq!(call(&mut rogue, Call::Fetch { after: 0 }).await, None);
     }
+    drop(far);
     let mut rogue = controller(&mesh.hq, Tier::Region, "worst").await;
     assert_eq!(call(&mut rogue, Call::Acknowledge(Vec::new())).await, None);
 }

@@ -377,6 +377,22 @@ fn dead_and_silent_addresses_do_not_keep_a_node_from_the_live_one() {
 }
 
 #[test]
+fn an_expected_identity_holds_when_another_source_lists_the_same_address() {
+    let site = Site::new();
+    let east = site.region("east");
+    let roster = format!(
+        "nodes: [{{node_id: '{}', identity: {{kind: dns, value: c2.east.mesh.internal}}}}]",
+        east.address
+    );
+    let agent = site.agent(&east, "web1").with(&[
+        "--multicast",
+        "--roster-file",
+        &site.file("roster.yml", roster),
+    ]);
+    agent.join_briefly().fails(5, &["c2.east", "c1.east"]);
+}
+
+#[test]
 fn a_tcp_relay_carries_the_join_and_every_reconnect() {
     let site = Site::new();
     let mut east = site.region("east");

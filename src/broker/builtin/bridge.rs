@@ -17,7 +17,7 @@ use crate::{
     identity::{Blob, Label, Text},
     link::Lane,
     store::ledger::{LedgerError, Stored},
-    trust::Bundle,
+    trust::{Bundle, Route},
     wire::{self, Call, Letter, Mail, MailError, Relation, Reply},
 };
 
@@ -162,13 +162,15 @@ impl Neighbour {
     /// The regions that this neighbour may bring letters from.
     fn speaks_for(&self, sorter: &Sorter) -> HashSet<Label> {
         let Some(bundle) = &sorter.record.bundle else { return HashSet::new() };
-        let home = &bundle.home().statement;
-        let mut regions = bundle.behind(&self.name);
-        regions.retain(|region| {
-            home.introductions
-                .get(region)
-                .is_none_or(|it| it.relation != Relation::Child || *region == self.name)
-        });
+        let (mut regions, routes) = (bundle.behind(&self.name), bundle.routes());
+        // What another neighbour or one of its own regions sends comes over that one's link.
+        let is_anothers = |region: &Label, route: &Route| {
+            route.via != self.name
+                && (route.via == *region
+                    || (route.via == route.introducer && route.relation == Relation::Child))
+        };
+        regions
+            .retain(|region| routes.get(region).is_some_and(|route| !is_anothers(region, route)));
         regions
     }
 
@@ -179,7 +181,8 @@ impl Neighbour {
     ) -> Result<Vec<Option<MailError>>, LedgerError> {
         // The ledger's list of ids is bounded, and this neighbour may have been away for days.
         let document = format!("last batch from {}", self.name);
-        let last: Vec<Blob> = sorter.txn.document(&document)?.unwrap_or_default();
+        let last: Vec<(Blob, Result<(), MailError>)> =
+            sorter.txn.document(&document)?.unwrap_or_default();
         let (senders, mut taken, mut outcomes) =
             (self.speaks_for(sorter), Vec::new(), Vec::<Option<MailError>>::new());
         let refused = |why: String| Err(MailError::Refused(Text::new(why)));
@@ -187,7 +190,10 @@ impl Neighbour {
             let letter = Letter { hops: letter.hops.saturating_add(1), ..letter.clone() };
             let key = sorter.key_of(&letter);
             let outcome = match outcomes.last() {
-                _ if last.contains(&key) => Ok(()),
+                // A refusal is repeated too, or that letter would land behind later ones.
+                _ if let Some((_, before)) = last.iter().find(|(seen, _)| *seen == key) => {
+                    before.clone()
+                }
                 // What follows a delayed letter must not overtake it.
                 Some(Some(delay @ MailError::Unavailable(_))) => Err(delay.clone()),
                 _ if !senders.contains(&letter.from.region) => {
@@ -201,7 +207,10 @@ impl Neighbour {
                 }
                 _ => sorter.take(&letter)?,
             };
-            taken.extend(outcome.is_ok().then_some(key));
+            taken.extend(
+                (!matches!(outcome, Err(MailError::Unavailable(_))))
+                    .then(|| (key, outcome.clone())),
+            );
             outcomes.push(outcome.err());
         }
         if !taken.is_empty() {

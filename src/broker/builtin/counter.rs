@@ -8,38 +8,41 @@ use tokio_util::sync::CancellationToken;
 use super::{Office, caller::reply_bytes, sorting::Mailbox};
 use crate::{
     identity::{KeyId, Label},
-    link::Lane,
+    link::{Lane, Parcel},
     wire::{self, Call, Mail, MailError},
 };
 
 const MAX_CALLS: usize = 512;
 
-pub(super) async fn serve(office: Arc<Office>, name: Label, id: KeyId, mut lane: Lane) {
-    let (office, mailbox) = (&office, &Mailbox::Agent { name, id });
-    let (mut calls, mut fetch) = (FuturesUnordered::new(), CancellationToken::new());
+/// A reply waits for the link inside its own call. The loop never does, since the calls that it
+/// polls hold shares of the ledger that every member needs.
+pub(super) async fn serve(office: Arc<Office>, name: Label, id: KeyId, lane: Lane) {
+    let (Lane { mut incoming, outgoing }, mailbox) = (lane, Mailbox::Agent { name, id });
+    let answer = async |number, call, parcel: Parcel| {
+        let answer = office.answer(&mailbox, call).await;
+        drop(parcel);
+        let _ = outgoing.send(reply_bytes(number, answer)).await;
+    };
+    let answer_unless = async |replaced: CancellationToken, number, call, parcel| {
+        if replaced.run_until_cancelled(answer(number, call, parcel)).await.is_none() {
+            let refusal = Err(MailError::unavailable("a newer fetch took its place"));
+            let _ = outgoing.send(reply_bytes(number, refusal)).await;
+        }
+    };
+    let (mut calls, mut fetch, never) =
+        (FuturesUnordered::new(), CancellationToken::new(), CancellationToken::new());
     loop {
         tokio::select! {
-            Some(reply) = calls.next() => {
-                if lane.outgoing.send(reply).await.is_err() {
-                    return;
-                }
-            }
-            parcel = lane.incoming.recv(), if calls.len() < MAX_CALLS => {
+            Some(()) = calls.next() => {}
+            parcel = incoming.recv(), if calls.len() < MAX_CALLS => {
                 let Some(parcel) = parcel else { return };
                 let Ok(Mail::Call { number, call }) = wire::decode(&parcel.bytes) else { return };
-                let replaced = matches!(call, Call::Fetch { .. }).then(|| {
+                let is_fetch = matches!(call, Call::Fetch { .. });
+                if is_fetch {
                     std::mem::take(&mut fetch).cancel();
-                    fetch.clone()
-                });
-                calls.push(async move {
-                    let answer = office.answer(mailbox, call);
-                    let answer = match replaced {
-                        Some(replaced) => replaced.run_until_cancelled(answer).await,
-                        None => Some(answer.await),
-                    };
-                    drop(parcel);
-                    reply_bytes(number, answer.unwrap_or_else(|| Err(MailError::unavailable("a newer fetch took its place"))))
-                });
+                }
+                let replaced = if is_fetch { &fetch } else { &never };
+                calls.push(answer_unless(replaced.clone(), number, call, parcel));
             }
         }
     }

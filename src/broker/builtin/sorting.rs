@@ -18,8 +18,7 @@ use crate::{
 
 pub(super) const AGENT_QUEUE: &str = "agent/";
 pub(super) const REGION_QUEUE: &str = "region/";
-/// Quota notices must not push their reader further over.
-const NOTICE_ACCOUNT: &str = "notices";
+
 /// Another region could invent senders, so all of its own together get this many ceilings.
 const REGION_SHARE: u64 = 16;
 
@@ -42,6 +41,15 @@ impl Mailbox {
             Self::Agent { id, .. } => format!("{AGENT_QUEUE}{id}"),
             Self::Controller(name) => format!("controller/{name}"),
         }
+    }
+}
+
+/// Notices have an account for each reader, with a ceiling and no quota. So one reader's cannot
+/// stop their author from writing to others, and a forged one cannot stop its reader.
+fn payer_of(letter: &Letter) -> String {
+    match letter.kind {
+        MessageKind::Ordinary => letter.from.to_string(),
+        _ => format!("notices for {}", letter.to),
     }
 }
 
@@ -102,7 +110,7 @@ impl Sorter<'_, '_> {
             Ok(queue) => queue,
             Err(unknown) => return Ok(Err(unknown)),
         };
-        let (payer, is_foreign) = (letter.from.to_string(), letter.from.region != self.home.region);
+        let (payer, is_foreign) = (payer_of(letter), letter.from.region != self.home.region);
         let region_account = is_foreign.then(|| format!("*.{}", letter.from.region));
         if self.is_owed(letter)? {
             self.store(&queue, letter, (&letter.to.to_string(), None))?;
@@ -146,8 +154,7 @@ impl Sorter<'_, '_> {
         region_account: Option<&str>,
     ) -> Result<Option<MailError>, LedgerError> {
         let (sender, controller, charge) = (&letter.from, &self.home, charge_for(&letter.body));
-        let (account, ceiling) =
-            (self.txn.account(&sender.to_string())?, quota::ceiling(self.limit));
+        let (account, ceiling) = (self.txn.account(&payer_of(letter))?, quota::ceiling(self.limit));
         let full = |text: String| Ok(Some(MailError::Full(Text::new(text))));
         if account.marks.is_stopped {
             Ok(Some(MailError::Stopped { sender: sender.clone(), controller: controller.clone() }))
@@ -187,7 +194,7 @@ impl Sorter<'_, '_> {
         self.txn.store_letter(queue, letter, self.key_of(letter), accounts, self.now)
     }
 
-    /// Writes to a sender in this controller's name. No quota holds a notice back.
+    /// Writes to a sender in this controller's name.
     pub fn notify(
         &mut self,
         to: &FullName,
@@ -197,11 +204,18 @@ impl Sorter<'_, '_> {
         let (id, body) = (MessageId::new(self.now), text.as_bytes().into());
         let notice =
             Letter { id, from: self.home.clone(), to: to.clone(), kind, age_ms: 0, hops: 0, body };
-        let payer = if kind == MessageKind::Quota { NOTICE_ACCOUNT.into() } else { to.to_string() };
+        let region_account = (to.region != self.home.region).then(|| format!("*.{}", to.region));
+        let is_owed = region_account.is_none() && kind != MessageKind::Quota;
+        let payer = if is_owed { to.to_string() } else { payer_of(&notice) };
+        // Another region could cause notices without end, and never fetch them.
+        let has_room = region_account.is_none()
+            || self.objection(&notice, region_account.as_deref())?.is_none();
         match self.queue_for(to)? {
             Ok(_) if self.txn.has_seen(&self.key_of(&notice))? => Ok(()),
-            Ok(queue) => self.store(&queue, &notice, (&payer, None)),
-            Err(_) => self.txn.audit(&AuditEntry::new(
+            Ok(queue) if has_room => {
+                self.store(&queue, &notice, (&payer, region_account.as_deref()))
+            }
+            _ => self.txn.audit(&AuditEntry::new(
                 self.now,
                 AuditEvent::Undelivered,
                 format!("a notice for {to}: {text}"),

@@ -226,6 +226,7 @@ impl<T: Clone + PartialEq> Publisher<T> {
 
 /// The reading end of some collections: the present items, the sync marker, then live changes.
 pub struct Subscription<T> {
+    collections: Vec<Arc<Collection<T>>>,
     readers: VecDeque<Arc<Reader<T>>>,
     wake: Arc<Notify>,
 }
@@ -236,8 +237,13 @@ impl<T: Clone + PartialEq> Subscription<T> {
         T: 'a,
     {
         let wake = Arc::new(Notify::new());
-        let readers = collections.into_iter().map(|it| it.add_reader(wake.clone())).collect();
-        Self { readers, wake }
+        let collections: Vec<_> = collections.into_iter().cloned().collect();
+        let readers = collections.iter().map(|it| it.add_reader(wake.clone())).collect();
+        Self { collections, readers, wake }
+    }
+
+    pub fn states(&self) -> impl Iterator<Item = SourceState> {
+        self.collections.iter().map(|it| it.state())
     }
 
     /// A waiting change, with the name of its source.

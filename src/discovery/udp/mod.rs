@@ -12,5 +12,7 @@ pub use interfaces::{Interface, interfaces};
 pub use prober::{Prober, Round};
 pub use responder::{Announcer, respond};
 
+/// Its name in the hub.
+pub const SOURCE: &str = "udp";
 pub const GROUP_V4: Ipv4Addr = Ipv4Addr::new(239, 255, 32, 5);
 pub const GROUP_V6: Ipv6Addr = Ipv6Addr::new(0xff12, 0, 0, 0, 0, 0, 0, 0x3205);

@@ -146,7 +146,7 @@ impl Prober {
 
 impl Source for Prober {
     fn name(&self) -> &str {
-        "udp"
+        super::SOURCE
     }
 
     fn run<'a>(

@@ -57,6 +57,16 @@ pub(super) fn no_reply(address: &HostPort, fault: ConnectionError) -> JoinError 
     JoinError::NoReply { address: address.clone(), fault: Text::new(fault) }
 }
 
+pub(super) fn check_identity(chain: &ParentChain, candidate: &Candidate) -> Result<(), JoinError> {
+    let Some(expected) = &candidate.identity else { return Ok(()) };
+    let wrong = |found| JoinError::WrongIdentity {
+        address: candidate.address.clone(),
+        expected: expected.clone(),
+        found,
+    };
+    expected.check(&chain.leaf.identity, &chain.leaf.addresses).map_err(wrong)
+}
+
 impl Applicant {
     pub async fn approach(
         &self,
@@ -85,14 +95,7 @@ impl Applicant {
             chain.check(pin, known.as_ref(), None).map(|()| chain)
         };
         let chain = chain.map_err(untrusted)?;
-        if let Some(expected) = &candidate.identity {
-            let wrong = |found| JoinError::WrongIdentity {
-                address: address.clone(),
-                expected: expected.clone(),
-                found,
-            };
-            expected.check(&chain.leaf.identity, &chain.leaf.addresses).map_err(wrong)?;
-        }
+        check_identity(&chain, candidate)?;
 
         let mut sighting = candidate.sighting.clone();
         if uses_secret && intent.wants_record && sighting.is_none() {

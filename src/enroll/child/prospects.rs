@@ -112,7 +112,8 @@ impl Prospects {
                         .as_ref()
                         .is_some_and(|it| it.node.address != candidate.address);
                     let rank = (
-                        attempts.map_or(0, |it| it.count),
+                        // Its backoff paces a remembered address, so no roster need go before it.
+                        attempts.filter(|_| &**source != REMEMBERED).map_or(0, |it| it.count),
                         first != Some(&candidate.address),
                         &**source != REMEMBERED,
                         candidate
@@ -121,8 +122,6 @@ impl Prospects {
                             .map_or((u32::MAX, 0, false), |it| nearness.rank(it)),
                         is_advertised,
                         self.shuffle.hash_one(&candidate.address),
-                        // Of two entries for one address, the stricter.
-                        candidate.identity.is_none(),
                     );
                     ranked.push((rank, candidate));
                 }

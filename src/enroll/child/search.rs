@@ -12,9 +12,15 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use super::{Applicant, Approach, Intent, JoinError, Linked, prospects::Prospects};
+use super::{
+    Applicant, Approach, Intent, JoinError, Linked, approach::check_identity, prospects::Prospects,
+};
 use crate::{
-    discovery::{Candidate, Nearness, hub::Subscription},
+    discovery::{
+        Candidate, Nearness,
+        hub::{SourceState, Subscription},
+        udp,
+    },
     identity::{HostPort, Label, Role, Tier},
     store::Record,
     wire::Refusal,
@@ -25,6 +31,7 @@ const CHOICE_WINDOW: Duration = Duration::from_millis(10);
 const STAGGER: Duration = Duration::from_millis(100);
 /// Candidates that no probe has measured are dialled this many at a time, to compare them.
 const BATCH: usize = 4;
+const ROSTER_PATIENCE: Duration = Duration::from_secs(5);
 const MAX_DIALS: usize = 32;
 /// A member gives its last address this long before it probes.
 const HEAD_START: Duration = Duration::from_millis(300);
@@ -232,9 +239,15 @@ impl Search {
         }
         let is_clear_favourite = best.sighting.is_some()
             || (Some(&best.address) == last_used && self.prospects.is_untried(&best.address));
-        let wants_record = record.parents.is_empty()
-            && !is_clear_favourite
-            && (due.len() > 1 || !race.dials.is_empty());
+        let has_rivals = due.len() > 1 || !race.dials.is_empty();
+        // The query proves the secret too, so it is left out where a roster may yet object.
+        let is_constrained = self.awaits_rosters(race)
+            || self.prospects.candidates().any(|it| {
+                it.identity.is_some()
+                    && due.iter().any(|due| due.address == it.address && due != it)
+            });
+        let wants_record =
+            record.parents.is_empty() && !is_clear_favourite && has_rivals && !is_constrained;
         due.truncate(if is_clear_favourite { 1 } else { BATCH });
         let intent =
             Intent { must_rejoin: self.must_rejoin, may_roam: self.may_roam(race), wants_record };
@@ -276,8 +289,21 @@ impl Search {
         }
     }
 
+    /// Whether a roster that could expect an identity has neither delivered nor failed yet.
+    fn awaits_rosters(&self, race: &Race) -> bool {
+        let is_silent = |it: SourceState| {
+            it.name != udp::SOURCE && !it.ready && it.error.is_none() && it.items == 0
+        };
+        race.began.elapsed() < ROSTER_PATIENCE && self.subscription.states().any(is_silent)
+    }
+
     /// Asks the best verified candidate, and no other at the same time.
     async fn choose(&mut self, race: &mut Race<'_>) -> Option<Linked> {
+        if race.ready.iter().any(|it| it.uses_secret) && self.awaits_rosters(race) {
+            race.choose_at = Some(Instant::now() + CHOICE_WINDOW);
+            return None;
+        }
+        self.catch_up(race);
         let nearness = Nearness::among(race.ready.iter().filter_map(|it| it.sighting.as_ref()));
         let rank =
             |it: &Approach| (it.uses_secret, it.sighting.as_ref().map(|it| nearness.rank(it)));
@@ -295,6 +321,14 @@ impl Search {
             || self.asked.as_ref().is_some_and(|(asked, _)| *asked != address)
         {
             self.prospects.abandon(&address);
+            return None;
+        }
+        // It was dialled as one source listed it, and must be what every source expects there.
+        let listings = self.prospects.candidates().filter(|it| it.address == address);
+        if let Some(mismatch) =
+            listings.filter_map(|it| check_identity(&approach.chain, it).err()).next()
+        {
+            self.failed(&address, mismatch, false);
             return None;
         }
         match self.applicant.apply(approach).await {

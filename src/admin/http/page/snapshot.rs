@@ -84,7 +84,7 @@ async fn ask_regions(
 }
 
 async fn ask(context: &Context, region: Label) -> (Label, Result<Vec<Member>, Text>) {
-    let list = match context.registry.ask(&region, Question::Members).await {
+    let list = match context.ask(&region, Question::Members).await {
         Some(Answer::Members(members)) => Ok(members),
         Some(Answer::Refused(why) | Answer::TryLater(why)) => {
             Err(Text::new(format_args!("it cannot list its members: {why}")))
