@@ -325,9 +325,9 @@ impl Search {
         }
         // It was dialled as one source listed it, and must be what every source expects there.
         let listings = self.prospects.candidates().filter(|it| it.address == address);
-        if let Some(mismatch) =
-            listings.filter_map(|it| check_identity(&approach.chain, it).err()).next()
-        {
+        let mismatches: Vec<_> =
+            listings.filter_map(|it| check_identity(&approach.chain, it).err()).collect();
+        if let Some(mismatch) = mismatches.into_iter().next() {
             self.failed(&address, mismatch, false);
             return None;
         }

@@ -75,7 +75,7 @@ impl Registrar {
             return None;
         }
         let stranger = |reason| self.tally.stranger(reason, address.ip());
-        let acceptor = self.current_face().acceptor;
+        let (acceptor, _join_is_near) = (self.current_face().acceptor, self.ledger.expect_work());
         let mut connection =
             acceptor.accept(tcp, address).await.map_err(|_| stranger("bad_handshake")).ok()?;
         let (exporter, mut has_queried, mut has_lineage) = (connection.exporter, false, false);

@@ -1,6 +1,6 @@
 //! The thread that owns the database and commits work in groups.
 
-use std::{sync::Arc, thread::JoinHandle};
+use std::{sync::Arc, thread::JoinHandle, time::Duration};
 
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
@@ -10,6 +10,9 @@ use crate::store::blocking;
 
 const QUEUE: usize = 4096;
 const MAX_GROUP: usize = 256;
+/// A sync costs as much CPU as a third of a join, so in a crowd the first job waits for company.
+const LINGER: Duration = Duration::from_millis(4);
+const CROWD: usize = 8;
 
 trait Job: Send {
     fn run(&mut self, txn: &mut Txn) -> Result<(), LedgerError>;
@@ -50,6 +53,8 @@ pub struct Ledger {
     fault: Arc<Mutex<Option<LedgerError>>>,
     thread: Mutex<Option<JoinHandle<()>>>,
     pub bells: Arc<Bells>,
+    /// Each clone beyond the two that are always there stands for work that is on its way.
+    expected: Arc<()>,
 }
 
 impl Ledger {
@@ -58,17 +63,23 @@ impl Ledger {
         observer: impl FnMut(&Books, Effects) + Send + 'static,
     ) -> std::io::Result<Self> {
         let (jobs, queue) = mpsc::channel(QUEUE);
-        let (fault, bells) = (Arc::default(), Arc::default());
+        let (fault, bells, expected) = (Arc::default(), Arc::default(), Arc::default());
         let writer = Writer {
             database,
             books: None,
             observer: Box::new(observer),
             fault: Arc::clone(&fault),
             bells: Arc::clone(&bells),
+            expected: Arc::clone(&expected),
         };
         let thread =
             std::thread::Builder::new().name("ledger".into()).spawn(|| writer.serve(queue))?;
-        Ok(Self { jobs, fault, thread: Mutex::new(Some(thread)), bells })
+        Ok(Self { jobs, fault, thread: Mutex::new(Some(thread)), bells, expected })
+    }
+
+    /// Says, for as long as the value is kept, that work is about to come.
+    pub fn expect_work(&self) -> impl Send + use<> {
+        self.expected.clone()
     }
 
     /// Runs `work` in a transaction and returns once that is on disk.
@@ -125,6 +136,7 @@ struct Writer {
     /// `None` when they must be read again.
     books: Option<Books>,
     observer: Observer,
+    expected: Arc<()>,
     bells: Arc<Bells>,
     fault: Arc<Mutex<Option<LedgerError>>>,
 }
@@ -133,6 +145,10 @@ impl Writer {
     fn serve(mut self, mut queue: mpsc::Receiver<Option<Box<dyn Job>>>) {
         let mut received = Vec::new();
         while queue.blocking_recv_many(&mut received, MAX_GROUP) > 0 {
+            if Arc::strong_count(&self.expected) > CROWD && received.len() < MAX_GROUP / 4 {
+                std::thread::sleep(LINGER);
+                received.extend(std::iter::from_fn(|| queue.try_recv().ok()).take(MAX_GROUP));
+            }
             let must_stop = received.iter().any(Option::is_none);
             self.settle(received.drain(..).flatten().collect());
             if must_stop {
