@@ -1,23 +1,64 @@
-//! The NATS broker.
+//! The NATS broker: inboxes are JetStream streams, and regions are bridged by leaf nodes.
+//!
+//! A controller runs one `nats-server` for its members and, if it has neighbours, one for the
+//! bridges. It takes each message from its sender, stores it, and carries it between the two.
+
+mod bridge;
+mod bridge_plan;
+mod client;
+mod connection;
+mod controller;
+mod courier;
+mod desk;
+mod feed;
+mod layout;
+mod neighbours;
+mod office;
+mod plan;
+mod ports;
+mod process;
+mod protocol;
+mod reader;
+mod region_plan;
+mod roll;
+mod streams;
+mod supervisor;
+mod tasks;
+mod upkeep;
 
 use std::{path::Path, sync::Arc};
 
-use super::Broker;
-use crate::{config::Config, enroll::parent::Registrar, link::Context, wire::BrokerOffer};
+use client::Client;
+use controller::Controller;
 
+use super::Broker;
+use crate::{
+    config::Config, enroll::parent::Registrar, link::Context, store::StoreError, wire::BrokerOffer,
+};
+
+/// Why a controller's NATS server cannot run.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct NatsError(String);
 
-pub async fn start(
-    _context: &Arc<Context>,
-    _registrar: Arc<Registrar>,
-    _config: &Config,
-    _folder: &Path,
-) -> Result<(Arc<dyn Broker>, BrokerOffer), NatsError> {
-    Err(NatsError("this build has no NATS broker; set broker to builtin".into()))
+impl From<StoreError> for NatsError {
+    fn from(error: StoreError) -> Self {
+        Self(error.to_string())
+    }
 }
 
+/// Starts a controller's servers, which keep their files in `folder`.
+pub async fn start(
+    context: &Arc<Context>,
+    registrar: Arc<Registrar>,
+    config: &Config,
+    folder: &Path,
+) -> Result<(Arc<dyn Broker>, BrokerOffer), NatsError> {
+    let controller = Controller::start(context, registrar, config, folder).await?;
+    Ok((Client::start(context, Some(controller.endpoint())), controller.offer()))
+}
+
+/// An agent's way to whichever server its parent offers.
 pub fn connect(context: &Arc<Context>) -> Arc<dyn Broker> {
-    super::builtin::connect(context)
+    Client::start(context, None)
 }

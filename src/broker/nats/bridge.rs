@@ -1,0 +1,166 @@
+//! Batches of letters between two controllers, as requests over their leaf-node link.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashSet},
+    net::SocketAddr,
+    sync::Arc,
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use tokio::{sync::watch, time::sleep};
+
+use super::{
+    bridge_plan::Gate,
+    connection::{Connection, Endpoint},
+    feed::PULL_LETTERS,
+    neighbours::{Acquaintance, Neighbours, mismatch},
+    office::Office,
+    tasks,
+};
+use crate::{
+    identity::{Label, Text},
+    trust::Bundle,
+    wire::{self, Letter, MailError, Relation},
+};
+
+const MAX_HOPS: u8 = 32;
+const MAX_WAITING_BATCHES: usize = 16;
+const REDIAL: Duration = Duration::from_millis(200);
+
+/// For each letter, why it was refused if it was.
+pub(super) type Outcomes = Vec<Option<MailError>>;
+
+pub(super) struct Bridge {
+    pub office: Arc<Office>,
+    pub neighbours: Arc<Neighbours>,
+    /// The bridge server's client port.
+    pub server: watch::Receiver<Option<SocketAddr>>,
+    pub connections: Mutex<BTreeMap<Gate, Connection>>,
+}
+
+fn subject(receiver: &Label) -> String {
+    format!("bridge.{receiver}")
+}
+
+impl Bridge {
+    pub async fn keep_gates(self: &Arc<Self>, mut gates: watch::Receiver<BTreeSet<Gate>>) {
+        let mut running = BTreeMap::new();
+        loop {
+            let wanted = gates.borrow_and_update().clone();
+            self.connections.lock().retain(|gate, _| wanted.contains(gate));
+            tasks::one_for_each(&mut running, wanted, |gate| self.clone().keep_gate(gate));
+            if gates.changed().await.is_err() {
+                return;
+            }
+        }
+    }
+
+    async fn keep_gate(self: Arc<Self>, gate: Gate) {
+        loop {
+            if let Err(error) = self.serve(&gate).await {
+                tracing::debug!("the bridge to {} is closed: {error}", gate.neighbour);
+            }
+            self.connections.lock().remove(&gate);
+            sleep(REDIAL).await;
+        }
+    }
+
+    async fn serve(&self, gate: &Gate) -> Result<(), MailError> {
+        let Office { context, registrar, home, .. } = &*self.office;
+        let address = *self.server.borrow();
+        let address = address.ok_or_else(|| MailError::unavailable("its server is starting"))?;
+        let endpoint = Endpoint { address, identity: registrar.charter().identity.dns_name() };
+        let password = self.neighbours.settled.own_password().to_string();
+        let connection =
+            Connection::open(context, &endpoint, Some((&gate.account, &password))).await?;
+        let mut batches = connection.subscribe(&subject(&home.region), MAX_WAITING_BATCHES).await?;
+        self.connections.lock().insert(gate.clone(), connection.clone());
+        loop {
+            let batch = batches.next().await?;
+            if let (Some(reply), Ok(letters)) =
+                (&batch.reply, wire::decode::<Vec<Letter>>(&batch.body))
+                && letters.len() <= PULL_LETTERS
+            {
+                let outcomes = self.receive(&gate.neighbour, letters).await;
+                connection.publish(reply, "", &wire::encode(&outcomes)).await?;
+            }
+        }
+    }
+
+    /// One letter at a time, so that none overtakes one that fails.
+    async fn receive(&self, neighbour: &Label, letters: Vec<Letter>) -> Outcomes {
+        let (record, home) = (self.office.context.holdings.record(), &self.office.home);
+        let licence = record.bundle.as_ref().and_then(|it| Licence::of(it, neighbour));
+        let mut outcomes = Outcomes::new();
+        for mut letter in letters {
+            letter.hops = letter.hops.saturating_add(1);
+            let refused = |why: String| Some(MailError::Refused(Text::new(why)));
+            outcomes.push(match (outcomes.last(), &licence) {
+                (Some(Some(delay @ MailError::Unavailable(_))), _) => Some(delay.clone()),
+                (_, None) => Some(MailError::unavailable(format!("{home} knows no {neighbour}"))),
+                (_, Some(it)) if !it.senders.contains(&letter.from.region) => {
+                    refused(format!("{neighbour} cannot speak for {}", letter.from.region))
+                }
+                (_, Some(it))
+                    if letter.hops > MAX_HOPS
+                        || (it.relation == Relation::Parent && letter.to.region != home.region) =>
+                {
+                    refused(format!("{home} has no way to {}", letter.to.region))
+                }
+                _ => self.office.take(&letter).await.err(),
+            });
+        }
+        outcomes
+    }
+
+    /// Hands letters for `region` to the next controller on the way. An empty batch only asks
+    /// whether that one is there.
+    pub async fn forward(
+        &self,
+        region: &Label,
+        letters: &[&Letter],
+        patience: Duration,
+    ) -> Result<Outcomes, MailError> {
+        let record = self.office.context.holdings.record();
+        let route = record.bundle.as_ref().and_then(|it| it.routes().remove(region));
+        let via = route.ok_or_else(|| MailError::unavailable("there is no route"))?.via;
+        if self.neighbours.known.borrow().get(&via) == Some(&Acquaintance::Builtin) {
+            let refusal = MailError::Refused(Text::new(mismatch(&via, &self.office.home.region)));
+            return Ok(vec![Some(refusal); letters.len()]);
+        }
+        // Between peers, either may be the one that dials.
+        let mut connections = self.connections.lock().clone();
+        connections.retain(|gate, _| gate.neighbour == via);
+        let batch = wire::encode(&letters);
+        for connection in connections.values() {
+            if let Ok(answer) = connection.request(&subject(&via), &[], &batch, patience).await
+                && let Ok(outcomes) = wire::decode::<Outcomes>(&answer.body)
+                && outcomes.len() == letters.len()
+            {
+                return Ok(outcomes);
+            }
+        }
+        Err(MailError::unavailable(format!("the NATS bridge to {via} does not answer")))
+    }
+}
+
+/// What a neighbour may bring.
+struct Licence {
+    relation: Relation,
+    senders: HashSet<Label>,
+}
+
+impl Licence {
+    fn of(bundle: &Bundle, neighbour: &Label) -> Option<Self> {
+        let introductions = &bundle.home().statement.introductions;
+        let mut senders = bundle.behind(neighbour);
+        // This global's own regions come in by their own links, whatever a peer says of them.
+        senders.retain(|region| {
+            region == neighbour
+                || introductions.get(region).is_none_or(|it| it.relation != Relation::Child)
+        });
+        let relation = introductions.get(neighbour)?.relation;
+        senders.contains(neighbour).then_some(Self { relation, senders })
+    }
+}

@@ -1,0 +1,116 @@
+//! The configuration of the server that holds the leaf-node links.
+//!
+//! It is a server of its own, without JetStream. A neighbour then has no stream within reach, and
+//! the restart that cuts off a revoked region disturbs no member. Each link has its own account,
+//! with no import or export, so whatever arrives in it is from that neighbour.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::{IpAddr, SocketAddr},
+};
+
+use serde_json::{Value, json};
+
+use super::{
+    neighbours::{Acquaintance, Remote},
+    plan::Plan,
+    ports::Settled,
+    region_plan::{anchors, own_anchors},
+};
+use crate::{
+    identity::{Label, TrustMode},
+    link::MAX_MAIL_LEN,
+    store::Record,
+    wire::Relation,
+};
+
+/// The account of one link. The controller's user in it has the same name.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Gate {
+    pub neighbour: Label,
+    pub account: String,
+}
+
+/// `None` on a region that has no global to dial.
+pub(super) fn plan(
+    ip: IpAddr,
+    settled: &Settled,
+    record: &Record,
+    known: &BTreeMap<Label, Acquaintance>,
+) -> Option<(Plan, BTreeSet<Gate>)> {
+    let (bundle, leaf) = record.bundle.as_ref().zip(record.leaf.as_ref())?;
+    let (home, mut plan) = (&bundle.home().statement, Plan::new(&leaf.identity.dns_name()));
+    let own_user = |name: &str| {
+        let password = settled.own_password();
+        json!({ "user": name, "password": password, "allowed_connection_types": ["STANDARD"] })
+    };
+    // With no user at all, the server would admit any trusted certificate.
+    let mut accounts = json!({ "idle": { "users": [own_user("idle")] } });
+    let (mut gates, mut remotes, mut callers) = (BTreeSet::new(), vec![], own_anchors(home, leaf));
+    for (name, introduction) in bundle.home().introductions() {
+        let theirs = bundle.get(name).map(|it| anchors(&it.statement)).unwrap_or_default();
+        if introduction.relation != Relation::Parent && settled.bridge_port.is_some() {
+            let account = format!("in_{name}_{}", introduction.root);
+            let guest = json!({
+                "user": guest(name), "password": settled.password_of(name, introduction.root),
+                "allowed_connection_types": ["LEAFNODE"],
+            });
+            accounts[&account] = json!({ "users": [own_user(&account), guest] });
+            gates.insert(Gate { neighbour: name.clone(), account });
+            callers.extend(theirs.iter().filter(|_| home.trust == TrustMode::Direct).cloned());
+        }
+        let shown = match home.trust {
+            TrustMode::RegionalCa => record.leaf_from(name),
+            TrustMode::Direct => Some(leaf),
+        };
+        if let (Some(Acquaintance::Nats(Some(remote))), Some(shown)) = (known.get(name), shown)
+            && !theirs.is_empty()
+        {
+            let account = format!("out_{name}");
+            remotes.push(json!({
+                "urls": urls(remote, &leaf.identity), "no_randomize": true, "account": account,
+                "tls": plan.tls(&account, &shown.der, theirs),
+            }));
+            accounts[&account] = json!({ "users": [own_user(&account)] });
+            gates.insert(Gate { neighbour: name.clone(), account });
+        }
+    }
+    if settled.bridge_port.is_none() && remotes.is_empty() {
+        return None;
+    }
+    let mut leafnodes = json!({ "remotes": remotes, "reconnect": 1 });
+    if let Some(port) = settled.bridge_port {
+        leafnodes["listen"] = SocketAddr::new(ip, port).to_string().into();
+        leafnodes["no_advertise"] = true.into();
+        leafnodes["tls"] = verifying(plan.tls("regions", &leaf.der, callers));
+    }
+    plan.config["tls"] = verifying(plan.tls("local", &leaf.der, own_anchors(home, leaf)));
+    plan.config["listen"] = "127.0.0.1:-1".into();
+    plan.config["max_payload"] = MAX_MAIL_LEN.into();
+    // By default a leaf node that has vanished would hold its place for minutes.
+    plan.config["ping_interval"] = "10s".into();
+    (plan.config["accounts"], plan.config["leafnodes"]) = (accounts, leafnodes);
+    Some((plan, gates))
+}
+
+/// A certificate opens the port, and the password chooses the account. Mapping by name would let
+/// a withdrawn region's unexpired certificate pass for a later region of that name.
+fn verifying(mut tls: Value) -> Value {
+    tls["verify"] = true.into();
+    tls
+}
+
+fn guest(region: &Label) -> String {
+    format!("region_{region}")
+}
+
+fn urls(remote: &Remote, own: &crate::identity::Identity) -> Vec<String> {
+    let login = format!("tls://{}:{}", guest(&own.region), remote.password);
+    let mut urls = vec![format!("{login}@{}", remote.address)];
+    if !remote.is_address_certified {
+        // The name need not resolve. Being listed, it is what the certificate is checked for.
+        let (name, port) = (&remote.controller, remote.address.port());
+        urls.push(format!("{login}@{name}.{}:{port}", own.domain));
+    }
+    urls
+}

@@ -1,0 +1,274 @@
+//! One connection to a NATS server. It never reconnects, so nothing is ever replayed out of order.
+
+use std::{
+    collections::HashMap,
+    io,
+    net::SocketAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use serde_json::json;
+use tokio::{
+    io::{AsyncBufRead, AsyncWrite, AsyncWriteExt, BufReader, BufWriter},
+    net::TcpStream,
+    sync::{mpsc, oneshot},
+    time::{sleep, timeout},
+};
+use tokio_rustls::{TlsConnector, client::TlsStream};
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::protocol::{self, Delivery, Heard};
+use crate::{link::Context, transport::PeerTls, wire::MailError};
+
+const DIAL_PATIENCE: Duration = Duration::from_secs(10);
+const PING_EVERY: Duration = Duration::from_secs(10);
+const SILENCE_LIMIT: Duration = Duration::from_secs(45);
+const MAX_LEAVING: usize = 64;
+const BUFFER: usize = 64 * 1024;
+/// The subscription that every request's answer comes on.
+const ANSWERS: u64 = 0;
+const NO_RESPONDERS: u16 = 503;
+
+/// A server, and the DNS identity that its certificate must have.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Endpoint {
+    pub address: SocketAddr,
+    pub identity: String,
+}
+
+/// The connection closes when its last clone is dropped.
+#[derive(Clone)]
+pub(super) struct Connection {
+    shared: Arc<Shared>,
+    _close: Arc<DropGuard>,
+}
+
+struct Shared {
+    endpoint: Endpoint,
+    outgoing: mpsc::Sender<Bytes>,
+    /// What this connection's reply subjects start with.
+    prefix: String,
+    count: AtomicU64,
+    requests: Mutex<HashMap<u64, oneshot::Sender<Delivery>>>,
+    subscriptions: Mutex<HashMap<u64, mpsc::Sender<Delivery>>>,
+    lost: CancellationToken,
+}
+
+fn lost() -> MailError {
+    MailError::unavailable("the connection to nats-server is closed")
+}
+
+impl Connection {
+    /// Connects with this node's certificate and, if given, a user's name and password.
+    pub async fn open(
+        context: &Context,
+        endpoint: &Endpoint,
+        login: Option<(&str, &str)>,
+    ) -> Result<Self, MailError> {
+        let tls = PeerTls::new(context.holdings.clone(), context.clock.clone()).client_config();
+        let greeted = timeout(DIAL_PATIENCE, greet(endpoint, Arc::new(tls).into(), login)).await;
+        let stream = greeted.unwrap_or_else(|late| Err(late.into())).map_err(|error| {
+            MailError::unavailable(format!("nats-server at {}: {error}", endpoint.address))
+        })?;
+        let (outgoing, leaving) = mpsc::channel(MAX_LEAVING);
+        let shared = Arc::new(Shared {
+            endpoint: endpoint.clone(),
+            outgoing,
+            prefix: format!("_INBOX.{:032x}", rand::random::<u128>()),
+            count: (ANSWERS + 1).into(),
+            requests: Mutex::default(),
+            subscriptions: Mutex::default(),
+            lost: context.stopping.child_token(),
+        });
+        context.spawn(shared.clone().pump(stream, leaving));
+        let connection = Self { _close: Arc::new(shared.lost.clone().drop_guard()), shared };
+        connection.put(format!("SUB {}.* {ANSWERS}\r\n", connection.shared.prefix).into()).await?;
+        Ok(connection)
+    }
+
+    pub fn endpoint(&self) -> &Endpoint {
+        &self.shared.endpoint
+    }
+
+    pub fn is_lost(&self) -> bool {
+        self.shared.lost.is_cancelled()
+    }
+
+    pub async fn until_lost(&self) -> MailError {
+        self.shared.lost.cancelled().await;
+        lost()
+    }
+
+    async fn put(&self, bytes: Bytes) -> Result<(), MailError> {
+        self.shared.outgoing.send(bytes).await.map_err(|_| lost())
+    }
+
+    pub async fn publish(&self, subject: &str, reply: &str, body: &[u8]) -> Result<(), MailError> {
+        self.put(protocol::publish(subject, reply, &[], body)).await
+    }
+
+    /// For an answer that is better dropped than waited for.
+    pub fn publish_if_idle(&self, subject: &str, body: &[u8]) {
+        let _ = self.shared.outgoing.try_send(protocol::publish(subject, "", &[], body));
+    }
+
+    pub async fn request(
+        &self,
+        subject: &str,
+        headers: &[(&str, String)],
+        body: &[u8],
+        patience: Duration,
+    ) -> Result<Delivery, MailError> {
+        let (shared, (sender, answer)) = (&*self.shared, oneshot::channel());
+        let request = Request { shared, number: shared.count.fetch_add(1, Ordering::Relaxed) };
+        shared.requests.lock().insert(request.number, sender);
+        let exchange = async {
+            let reply = format!("{}.{}", shared.prefix, request.number);
+            self.put(protocol::publish(subject, &reply, headers, body)).await?;
+            answer.await.map_err(|_| lost())
+        };
+        let answer = timeout(patience, shared.lost.run_until_cancelled(exchange)).await;
+        let silent = || MailError::unavailable(format!("nobody answers {subject}"));
+        let answer = answer.map_err(|_| silent())?.ok_or_else(lost)??;
+        if answer.status() == Some(NO_RESPONDERS) { Err(silent()) } else { Ok(answer) }
+    }
+
+    /// The whole connection waits while `room` deliveries lie unread.
+    pub async fn subscribe(&self, subject: &str, room: usize) -> Result<Subscription, MailError> {
+        let (sender, deliveries) = mpsc::channel(room);
+        let number = self.shared.count.fetch_add(1, Ordering::Relaxed);
+        self.shared.subscriptions.lock().insert(number, sender);
+        let subscription = Subscription { connection: self.clone(), number, deliveries };
+        self.put(format!("SUB {subject} {number}\r\n").into()).await?;
+        Ok(subscription)
+    }
+}
+
+/// Forgets a request, however it ends.
+struct Request<'a> {
+    shared: &'a Shared,
+    number: u64,
+}
+
+impl Drop for Request<'_> {
+    fn drop(&mut self) {
+        self.shared.requests.lock().remove(&self.number);
+    }
+}
+
+pub(super) struct Subscription {
+    connection: Connection,
+    number: u64,
+    deliveries: mpsc::Receiver<Delivery>,
+}
+
+impl Subscription {
+    /// Cancelling it loses nothing.
+    pub async fn next(&mut self) -> Result<Delivery, MailError> {
+        tokio::select! {
+            biased;
+            Some(delivery) = self.deliveries.recv() => Ok(delivery),
+            error = self.connection.until_lost() => Err(error),
+        }
+    }
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        let shared = &self.connection.shared;
+        shared.subscriptions.lock().remove(&self.number);
+        // If the queue is full, the server keeps the subscription and its messages are ignored.
+        let _ = shared.outgoing.try_send(format!("UNSUB {}\r\n", self.number).into());
+    }
+}
+
+type Stream = BufReader<TlsStream<TcpStream>>;
+
+async fn greet(
+    endpoint: &Endpoint,
+    tls: TlsConnector,
+    login: Option<(&str, &str)>,
+) -> io::Result<Stream> {
+    let mut tcp = BufReader::new(TcpStream::connect(endpoint.address).await?);
+    tcp.get_ref().set_nodelay(true)?;
+    // The server speaks first, in the clear. Nothing that it says there is used.
+    protocol::read(&mut tcp).await?;
+    let name = endpoint.identity.clone().try_into().map_err(io::Error::other)?;
+    let mut stream = BufReader::with_capacity(BUFFER, tls.connect(name, tcp.into_inner()).await?);
+    let (user, password) = login.unzip();
+    let options = json!({
+        "name": "meshjoin", "verbose": false, "tls_required": true, "headers": true,
+        "no_responders": true, "user": user, "pass": password,
+    });
+    stream.write_all(format!("CONNECT {options}\r\nPING\r\n").as_bytes()).await?;
+    stream.flush().await?;
+    loop {
+        match protocol::read(&mut stream).await? {
+            Heard::Pong => return Ok(stream),
+            Heard::Error(text) => return Err(io::Error::other(text)),
+            _ => {}
+        }
+    }
+}
+
+impl Shared {
+    async fn pump(self: Arc<Self>, stream: Stream, leaving: mpsc::Receiver<Bytes>) {
+        let (reader, writer) = tokio::io::split(stream);
+        let ping = async {
+            while self.outgoing.send("PING\r\n".into()).await.is_ok() {
+                sleep(PING_EVERY).await;
+            }
+        };
+        let outcome = tokio::select! {
+            outcome = self.listen(BufReader::new(reader)) => outcome,
+            outcome = speak(BufWriter::with_capacity(BUFFER, writer), leaving) => outcome,
+            () = ping => Ok(()),
+            () = self.lost.cancelled() => Ok(()),
+        };
+        if let Err(error) = outcome {
+            tracing::debug!("lost nats-server at {}: {error}", self.endpoint.address);
+        }
+        self.lost.cancel();
+    }
+
+    async fn listen(&self, mut reader: impl AsyncBufRead + Unpin) -> io::Result<()> {
+        loop {
+            match timeout(SILENCE_LIMIT, protocol::read(&mut reader)).await?? {
+                Heard::Message { subscription: ANSWERS, delivery } => {
+                    let number = delivery.subject.rsplit('.').next().and_then(|it| it.parse().ok());
+                    if let Some(waiting) = number.and_then(|it| self.requests.lock().remove(&it)) {
+                        let _ = waiting.send(delivery);
+                    }
+                }
+                Heard::Message { subscription, delivery } => {
+                    let subscriber = self.subscriptions.lock().get(&subscription).cloned();
+                    if let Some(subscriber) = subscriber {
+                        let _ = subscriber.send(delivery).await;
+                    }
+                }
+                Heard::Ping => drop(self.outgoing.send("PONG\r\n".into()).await),
+                Heard::Error(text) => return Err(io::Error::other(text)),
+                Heard::Pong | Heard::Other => {}
+            }
+        }
+    }
+}
+
+async fn speak(
+    mut writer: impl AsyncWrite + Unpin,
+    mut leaving: mpsc::Receiver<Bytes>,
+) -> io::Result<()> {
+    while let Some(bytes) = leaving.recv().await {
+        writer.write_all(&bytes).await?;
+        if leaving.is_empty() {
+            writer.flush().await?;
+        }
+    }
+    Ok(())
+}

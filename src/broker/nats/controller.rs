@@ -1,0 +1,242 @@
+//! Starts a controller's two servers, and the work that it does on them.
+
+use std::{
+    collections::BTreeSet, convert::Infallible, net::SocketAddr, path::Path, sync::Arc,
+    time::Duration,
+};
+
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep},
+};
+
+use super::{
+    NatsError,
+    bridge::Bridge,
+    bridge_plan::{self, Gate},
+    client::QUIET_FOR,
+    connection::{Connection, Endpoint},
+    courier, desk,
+    layout::{Queue, REQUESTS},
+    neighbours::Neighbours,
+    office::{Office, Queues},
+    plan::Plan,
+    ports::{Settled, Wishes},
+    process::Version,
+    region_plan,
+    roll::Roll,
+    streams::Streams,
+    supervisor::{Supervisor, local},
+    tasks::publish,
+};
+use crate::{
+    config::Config,
+    enroll::parent::Registrar,
+    identity::Role,
+    link::Context,
+    store::blocking,
+    wire::{BrokerOffer, MailError},
+};
+
+/// Another program can take a free port before the server binds it.
+const PORT_ATTEMPTS: u32 = 3;
+const MAX_WAITING_REQUESTS: usize = 64;
+const REDIAL: Duration = Duration::from_millis(100);
+
+pub(super) struct Controller {
+    context: Arc<Context>,
+    registrar: Arc<Registrar>,
+    version: Version,
+    storage_limit: u64,
+    listen: SocketAddr,
+    neighbours: Arc<Neighbours>,
+    roll: watch::Sender<Arc<Roll>>,
+    queues: watch::Sender<Queues>,
+    gates: watch::Sender<BTreeSet<Gate>>,
+    bridge_server: watch::Receiver<Option<SocketAddr>>,
+}
+
+impl Controller {
+    pub async fn start(
+        context: &Arc<Context>,
+        registrar: Arc<Registrar>,
+        config: &Config,
+        folder: &Path,
+    ) -> Result<Arc<Self>, NatsError> {
+        let version = Version::installed().await?;
+        if !version.can_sync_each_write() {
+            tracing::warn!(
+                "this nats-server confirms a message before it is synced to disk, so a power loss can lose the latest; 2.10 or later syncs first"
+            );
+        }
+        let mut region = Supervisor::new(context, "nats-server", folder.join("region"));
+        let mut bridge =
+            Supervisor::new(context, "the bridge's nats-server", folder.join("bridge"));
+        let wishes = Wishes {
+            ip: registrar.setup.contact.listener.ip(),
+            client_port: config.nats_port,
+            bridge_port: config.nats_bridge_port,
+            takes_bridges: registrar.setup.role == Role::Global,
+        };
+        let roll = Roll::read(&registrar).await.map_err(|error| NatsError(error.to_string()))?;
+        let (roll, mut attempts) = (Arc::new(roll), 1);
+        let controller = loop {
+            region.await_vacancy().await?;
+            bridge.await_vacancy().await?;
+            let folder = folder.to_owned();
+            let settled = blocking(move || Settled::choose(&folder, wishes)).await?;
+            let (weak, known) = (Arc::downgrade(context), Default::default());
+            let controller = Arc::new(Self {
+                context: context.clone(),
+                registrar: registrar.clone(),
+                version,
+                storage_limit: config.storage_limit,
+                listen: SocketAddr::new(wishes.ip, settled.client_port),
+                neighbours: Arc::new(Neighbours { context: weak, settled, known }),
+                roll: watch::Sender::new(roll.clone()),
+                queues: Default::default(),
+                gates: Default::default(),
+                bridge_server: bridge.address.subscribe(),
+            });
+            let Err(error) = controller.launch(&mut region, &mut bridge).await else {
+                break controller;
+            };
+            region.stop().await;
+            if attempts == PORT_ATTEMPTS {
+                return Err(error);
+            }
+            attempts += 1;
+        };
+        context.channels.get_or_init(|| controller.neighbours.clone());
+        let region_plans = watch::Sender::new(controller.region_plan());
+        let bridge_plans = watch::Sender::new(controller.bridge_plan());
+        region.keep(region_plans.subscribe());
+        bridge.keep(bridge_plans.subscribe());
+        context.spawn(Roll::follow(registrar, controller.roll.clone()));
+        context.spawn(controller.clone().keep_planning(region_plans, bridge_plans));
+        context.spawn(controller.clone().keep_serving());
+        Ok(controller)
+    }
+
+    async fn launch(
+        &self,
+        region: &mut Supervisor,
+        bridge: &mut Supervisor,
+    ) -> Result<(), NatsError> {
+        for (server, plan) in [(region, self.region_plan()), (bridge, self.bridge_plan())] {
+            if let Some(plan) = plan {
+                server.launch(plan).await?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn offer(&self) -> BrokerOffer {
+        let Settled { client_port, bridge_port, .. } = self.neighbours.settled;
+        BrokerOffer::Nats { client_port, bridge_port }
+    }
+
+    pub fn endpoint(&self) -> Endpoint {
+        let identity = self.registrar.charter().identity.dns_name();
+        Endpoint { address: local(self.listen), identity }
+    }
+
+    fn region_plan(&self) -> Option<Arc<Plan>> {
+        let (record, mut members) =
+            (self.context.holdings.record(), self.roll.borrow().members.clone());
+        let (home, leaf) = record.home().zip(record.leaf.as_ref())?;
+        // A member gets in only once the inbox of its name is its own.
+        let queues = self.queues.borrow();
+        members.retain(|name, member| {
+            let key = member.key.id();
+            queues.get(&Queue::Inbox(name.clone())) == Some(&Some(key))
+                && !home.revoked.contains(&key)
+        });
+        drop(queues);
+        let crowded = region_plan::is_crowded(&members, &leaf.identity).then_some(
+            "this region is near the most members that NATS can trust directly, beyond which nobody can connect; split it, or use the built-in broker",
+        );
+        self.context.notices.set("NATS members", crowded);
+        Some(Arc::new(region_plan::plan(self.listen, self.version, (home, leaf), &members)))
+    }
+
+    fn bridge_plan(&self) -> Option<Arc<Plan>> {
+        let (record, known) =
+            (self.context.holdings.record(), self.neighbours.known.borrow().clone());
+        let planned =
+            bridge_plan::plan(self.listen.ip(), &self.neighbours.settled, &record, &known);
+        let (plan, gates) = planned.unzip();
+        publish(&self.gates, gates.unwrap_or_default());
+        plan.map(Arc::new)
+    }
+
+    async fn keep_planning(
+        self: Arc<Self>,
+        region: watch::Sender<Option<Arc<Plan>>>,
+        bridge: watch::Sender<Option<Arc<Plan>>>,
+    ) {
+        let (mut record, mut known) =
+            (self.context.holdings.watch(), self.neighbours.known.subscribe());
+        let (mut roll, mut queues) = (self.roll.subscribe(), self.queues.subscribe());
+        loop {
+            let (this, started) = (self.clone(), Instant::now());
+            // With thousands of members this takes a while.
+            let plans = blocking(move || (this.region_plan(), this.bridge_plan())).await;
+            publish(&region, plans.0);
+            publish(&bridge, plans.1);
+            sleep(started.elapsed()).await;
+            tokio::select! {
+                _ = record.changed() => {}
+                _ = known.changed() => {}
+                _ = roll.changed() => {}
+                _ = queues.changed() => {}
+            }
+        }
+    }
+
+    async fn keep_serving(self: Arc<Self>) {
+        let mut served_at = Instant::now();
+        loop {
+            let Err(cause) = self.serve(&mut served_at).await;
+            let problem = (served_at.elapsed() > QUIET_FOR).then(|| {
+                format!("no message can be sent: {cause}; see the server's log with --log debug")
+            });
+            self.context.notices.set("NATS", problem);
+            sleep(REDIAL).await;
+        }
+    }
+
+    /// Does all the work on one connection. The next one starts afresh from what the streams hold.
+    async fn serve(&self, served_at: &mut Instant) -> Result<Infallible, MailError> {
+        let connection = Connection::open(&self.context, &self.endpoint(), None).await?;
+        let home = self.registrar.charter().identity.region.clone();
+        let streams = Streams { connection: connection.clone(), home, limit: self.storage_limit };
+        let (context, registrar) = (self.context.clone(), self.registrar.clone());
+        let office = Arc::new(Office::new(context, registrar, streams, self.queues.clone()));
+        let roll = self.roll.borrow().clone();
+        let retiring = office.resume(&roll).await?;
+        let requests = connection.subscribe(REQUESTS, MAX_WAITING_REQUESTS).await?;
+        self.context.notices.set("NATS", None::<String>);
+        let bridge = Arc::new(Bridge {
+            office: office.clone(),
+            neighbours: self.neighbours.clone(),
+            server: self.bridge_server.clone(),
+            connections: Default::default(),
+        });
+        let upkeep = async {
+            tokio::join!(
+                office.keep_queues(self.roll.subscribe(), retiring),
+                office.keep_sweeping(),
+                office.keep_measuring_room(),
+                bridge.keep_gates(self.gates.subscribe()),
+                courier::keep_couriers(&bridge),
+            )
+        };
+        let cause = tokio::select! {
+            cause = desk::serve(&office, requests) => cause,
+            _ = upkeep => MailError::unavailable("the node is stopping"),
+        };
+        *served_at = Instant::now();
+        Err(cause)
+    }
+}

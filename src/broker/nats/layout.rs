@@ -1,0 +1,176 @@
+//! The names of subjects and streams, and how a letter lies in a stream.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use super::protocol::Delivery;
+use crate::{
+    identity::{Blob, FullName, Label, Time},
+    wire::{Letter, MailError, MessageId, MessageKind},
+};
+
+/// A member asks its controller on `mail.send.<node>.<region>` and `mail.rewind`.
+pub(super) const SEND: &str = "mail.send";
+pub(super) const REWIND: &str = "mail.rewind";
+/// The server passes `mail.<request>` on as `from.<member>.<request>`.
+pub(super) const REQUESTS: &str = "from.>";
+pub(super) const REPEAT_KEY: &str = "Nats-Msg-Id";
+
+const ID: &str = "Mesh-Id";
+const FROM: &str = "Mesh-From";
+const TO: &str = "Mesh-To";
+const KIND: &str = "Mesh-Kind";
+const SINCE: &str = "Mesh-Since";
+const HOPS: &str = "Mesh-Hops";
+
+/// A stream with its one consumer.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Queue {
+    /// Of a node in this region.
+    Inbox(Label),
+    /// For another region.
+    Outbox(Label),
+}
+
+impl Queue {
+    pub fn toward(to: &FullName, home: &Label) -> Self {
+        if to.region == *home {
+            Self::Inbox(to.node.clone())
+        } else {
+            Self::Outbox(to.region.clone())
+        }
+    }
+
+    pub fn of_stream(name: &str) -> Option<Self> {
+        match name.split_once('_')? {
+            ("IN", node) => node.parse().ok().map(Self::Inbox),
+            ("OUT", region) => region.parse().ok().map(Self::Outbox),
+            _ => None,
+        }
+    }
+
+    pub fn stream(&self) -> String {
+        match self {
+            Self::Inbox(node) => format!("IN_{node}"),
+            Self::Outbox(region) => format!("OUT_{region}"),
+        }
+    }
+
+    pub fn consumer(&self) -> &Label {
+        let (Self::Inbox(name) | Self::Outbox(name)) = self;
+        name
+    }
+
+    pub fn subjects(&self, home: &Label) -> String {
+        match self {
+            Self::Inbox(node) => format!("inbox.{home}.{node}.>"),
+            Self::Outbox(region) => format!("inbox.{region}.>"),
+        }
+    }
+
+    /// The subject of a JetStream call about the consumer.
+    pub fn consumer_call(&self, verb: &str) -> String {
+        format!("$JS.API.CONSUMER.{verb}.{}.{}", self.stream(), self.consumer())
+    }
+
+    pub fn acknowledgements(&self) -> String {
+        format!("$JS.ACK.{}.{}.>", self.stream(), self.consumer())
+    }
+}
+
+pub(super) fn subject_of(Letter { from, to, .. }: &Letter) -> String {
+    format!("inbox.{}.{}.{}.{}", to.region, to.node, from.region, from.node)
+}
+
+pub(super) fn headers_of(letter: &Letter, home: &Label, now: Time) -> [(&'static str, String); 7] {
+    let kind = match letter.kind {
+        MessageKind::Ordinary => "ordinary".into(),
+        MessageKind::Undelivered(about) => format!("undelivered {about}"),
+        MessageKind::Quota => "quota".into(),
+    };
+    // With the sender in the key, nobody can suppress another's message. In transit the hops
+    // count too, or a letter that came round again would be taken for a repeat and vanish.
+    let hops = if letter.to.region == *home { 0 } else { letter.hops };
+    [
+        (REPEAT_KEY, format!("{}/{}/{hops}", letter.from, letter.id)),
+        (ID, letter.id.to_string()),
+        (FROM, letter.from.to_string()),
+        (TO, letter.to.to_string()),
+        (KIND, kind),
+        (SINCE, (now - Duration::from_millis(letter.age_ms)).millis().to_string()),
+        (HOPS, letter.hops.to_string()),
+    ]
+}
+
+/// `None` for a message that the controller did not store.
+pub(super) fn letter_in(stored: &Delivery, now: Time) -> Option<Letter> {
+    let kind = match stored.header(KIND)? {
+        "ordinary" => MessageKind::Ordinary,
+        "quota" => MessageKind::Quota,
+        other => MessageKind::Undelivered(other.strip_prefix("undelivered ")?.parse().ok()?),
+    };
+    let since = Time::from_millis(stored.header(SINCE)?.parse().ok()?);
+    Some(Letter {
+        id: stored.header(ID)?.parse().ok()?,
+        from: stored.header(FROM)?.parse().ok()?,
+        to: stored.header(TO)?.parse().ok()?,
+        kind,
+        age_ms: now.since(since).as_millis() as u64,
+        hops: stored.header(HOPS)?.parse().ok()?,
+        body: Blob(stored.body.clone()),
+    })
+}
+
+/// The id that any text stands for.
+pub(super) fn id_from(text: &str) -> MessageId {
+    text.parse().unwrap_or_else(|_| {
+        let hash = Sha256::digest(text);
+        MessageId(std::array::from_fn(|i| hash[i]))
+    })
+}
+
+/// The controller's answer to a member. It is a JetStream publish acknowledgement, so that any
+/// client's `publish` understands it.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Receipt {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stream: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seq: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<Fault>,
+}
+
+/// An error in JetStream's form.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Fault {
+    pub code: u16,
+    pub err_code: u32,
+    pub description: String,
+    pub cause: Option<MailError>,
+}
+
+impl From<MailError> for Receipt {
+    fn from(cause: MailError) -> Self {
+        let code = if matches!(cause, MailError::Unavailable(_)) { 503 } else { 400 };
+        let fault = Fault { code, err_code: 0, description: cause.to_string(), cause: Some(cause) };
+        Self { error: Some(fault), ..Self::default() }
+    }
+}
+
+impl Receipt {
+    pub fn read(answer: &Delivery) -> Result<Self, MailError> {
+        serde_json::from_slice(&answer.body).map_err(MailError::unavailable)
+    }
+
+    pub fn checked(self) -> Result<Self, MailError> {
+        match self.error {
+            Some(fault) => Err(fault.cause.unwrap_or(MailError::unavailable(fault.description))),
+            None => Ok(self),
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! Where a letter goes and whether it is taken, for as long as one connection to the server lasts.
+//!
+//! Only the controller writes to a stream, so it writes every header that a reader relies on.
+
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+};
+
+use bytesize::ByteSize;
+use tokio::sync::{RwLock, watch};
+
+use super::{
+    layout::{self, Queue, Receipt},
+    roll::has_inbox,
+    streams::Streams,
+};
+use crate::{
+    broker::undelivered_text,
+    enroll::parent::Registrar,
+    identity::{FullName, KeyId, Label, Text},
+    link::Context,
+    store::ledger::{AuditEntry, AuditEvent, charge_for},
+    wire::{Letter, MAX_MESSAGE_LEN, MailError, MessageKind},
+};
+
+/// The queues that take letters, each inbox with its owner's key.
+pub(super) type Queues = BTreeMap<Queue, Option<KeyId>>;
+
+pub(super) struct Office {
+    pub context: Arc<Context>,
+    pub registrar: Arc<Registrar>,
+    pub streams: Streams,
+    pub home: FullName,
+    pub queues: watch::Sender<Queues>,
+    /// Read-locked while a queue is used, so that none is retired under a letter.
+    in_use: RwLock<()>,
+    /// How much more mail fits before the space that joins need is touched.
+    pub room: AtomicU64,
+}
+
+impl Office {
+    pub fn new(
+        context: Arc<Context>,
+        registrar: Arc<Registrar>,
+        streams: Streams,
+        queues: watch::Sender<Queues>,
+    ) -> Self {
+        let (home, (in_use, room)) = (registrar.charter().identity.full_name(), Default::default());
+        Self { context, registrar, streams, home, queues, in_use, room }
+    }
+
+    pub fn knows_region(&self, region: &Label) -> bool {
+        self.context.holdings.record().bundle.as_ref().is_some_and(|it| it.get(region).is_some())
+    }
+
+    pub fn is_revoked(&self, key: KeyId) -> bool {
+        self.registrar.authority().statement().revoked.contains(&key)
+    }
+
+    /// The key that the inbox of this name belongs to.
+    pub fn owner(&self, name: &Label) -> Option<KeyId> {
+        *self.queues.borrow().get(&Queue::Inbox(name.clone()))?
+    }
+
+    /// Once this returns, no letter is on its way into the queue.
+    pub async fn close(&self, queue: &Queue) {
+        let _alone = self.in_use.write().await;
+        self.queues.send_if_modified(|queues| queues.remove(queue).is_some());
+    }
+
+    /// A region that has come back may have opened its outbox again.
+    pub async fn delete_if_closed(&self, queue: &Queue) -> Result<(), MailError> {
+        let _alone = self.in_use.write().await;
+        let is_open = self.queues.borrow().contains_key(queue);
+        if is_open { Ok(()) } else { self.streams.delete(queue).await }
+    }
+
+    pub async fn open(&self, queue: &Queue, owner: Option<KeyId>) -> Result<(), MailError> {
+        self.streams.ensure(queue, owner).await?;
+        self.queues.send_if_modified(|it| it.insert(queue.clone(), owner) != Some(owner));
+        Ok(())
+    }
+
+    /// Stores a letter whose sender has been checked. A recent repeat succeeds and stores nothing.
+    pub async fn take(&self, letter: &Letter) -> Result<Receipt, MailError> {
+        if letter.body.len() > MAX_MESSAGE_LEN {
+            return Err(MailError::TooLarge);
+        }
+        let _in_use = self.in_use.read().await;
+        let (queue, home) = (self.queue_for(&letter.to).await?, &self.home);
+        let spend = |room: u64| room.checked_sub(charge_for(&letter.body));
+        if self.room.try_update(Ordering::Relaxed, Ordering::Relaxed, spend).is_err() {
+            let cause = format!(
+                "the disk of {home} is nearly full; free some space there, or have the waiting messages read"
+            );
+            // A bridge keeps what was confirmed, and tries again.
+            let is_new = letter.hops == 0 && letter.kind == MessageKind::Ordinary;
+            let kind = if is_new { MailError::Full } else { MailError::Unavailable };
+            return Err(kind(Text::new(cause)));
+        }
+        self.streams.append(letter, self.context.clock.now()).await?.ok_or_else(|| {
+            MailError::Full(Text::new(format!(
+                "at most {} may wait on {home} for {}; send again once some is read, or raise storage_limit",
+                ByteSize(self.streams.capacity(&queue)),
+                queue.consumer()
+            )))
+        })
+    }
+
+    async fn queue_for(&self, to: &FullName) -> Result<Queue, MailError> {
+        let queue = Queue::toward(to, &self.home.region);
+        match &queue {
+            Queue::Outbox(region) if !self.knows_region(region) => {
+                return Err(MailError::UnknownRegion(to.clone()));
+            }
+            Queue::Outbox(_) if self.queues.borrow().contains_key(&queue) => {}
+            Queue::Outbox(_) => self.open(&queue, None).await?,
+            Queue::Inbox(name) if self.owner(name).is_some_and(|it| !self.is_revoked(it)) => {}
+            Queue::Inbox(name) => {
+                let name = name.clone();
+                let row = self.registrar.ledger.run(move |txn| txn.holder_of(&name)).await;
+                let is_member =
+                    row.map_err(MailError::unavailable)?.is_some_and(|it| has_inbox(&it));
+                return Err(match is_member || *to == self.home {
+                    true => MailError::unavailable(format!("the inbox of {to} is being made")),
+                    false => MailError::UnknownRecipient(to.clone()),
+                });
+            }
+        }
+        Ok(queue)
+    }
+
+    /// Tells the sender of a letter that it is dropped or, failing that, the audit log. After an
+    /// error nobody has been told, and the letter must stay.
+    pub async fn bounce(&self, letter: &Letter, why: &str) -> Result<(), MailError> {
+        if letter.kind == MessageKind::Ordinary {
+            let notice = Letter {
+                // The same every time, so that a second try is a repeat.
+                id: layout::id_from(&format!("about {} from {}", letter.id, letter.from)),
+                from: self.home.clone(),
+                to: letter.from.clone(),
+                kind: MessageKind::Undelivered(letter.id),
+                age_ms: 0,
+                hops: 0,
+                body: undelivered_text(letter.id, &letter.to, why).into_bytes().into(),
+            };
+            match self.take(&notice).await {
+                Ok(_) => return Ok(()),
+                Err(delay @ MailError::Unavailable(_)) => return Err(delay),
+                Err(_) => {}
+            }
+        }
+        self.record_loss(letter, why).await
+    }
+
+    pub async fn record_loss(&self, letter: &Letter, why: &str) -> Result<(), MailError> {
+        let text = undelivered_text(letter.id, &letter.to, why);
+        let detail = format!("a notice for {}: {text}", letter.from);
+        let entry = AuditEntry::new(self.context.clock.now(), AuditEvent::Undelivered, detail);
+        self.registrar
+            .ledger
+            .run(move |txn| txn.audit(&entry))
+            .await
+            .map_err(MailError::unavailable)
+    }
+}

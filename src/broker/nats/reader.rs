@@ -1,0 +1,172 @@
+//! Reading an inbox, across lost connections and restarts of the server.
+
+use std::{
+    collections::{HashMap, HashSet, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
+
+use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
+
+use super::{
+    client::{Line, ask},
+    feed::{self, Fed, Feed, PULL_LETTERS},
+    layout::{Queue, REWIND},
+};
+use crate::{
+    broker::{Message, Reader},
+    discovery::Backoff,
+    identity::{FullName, Text},
+    wire::{MailError, MessageId},
+};
+
+/// JetStream forgets the ids of read messages when it restarts, so the reader remembers these many.
+const IDS_KEPT: usize = 65_536;
+const RETRY: Duration = Duration::from_millis(200);
+const FLUSH_PATIENCE: Duration = Duration::from_secs(1);
+
+type Key = (FullName, MessageId);
+
+#[derive(Clone)]
+struct Ack {
+    /// The identity of the server. On another one, the subject would name another message.
+    server: String,
+    subject: String,
+}
+
+/// What a node has acknowledged. It outlives each reader.
+#[derive(Default)]
+pub(super) struct Tally {
+    done: Mutex<(HashSet<Key>, VecDeque<Key>)>,
+    /// No longer than the inbox: reading stops too while the server is away.
+    untold: watch::Sender<VecDeque<Ack>>,
+}
+
+impl Tally {
+    fn remember(&self, key: Key) {
+        let (known, order) = &mut *self.done.lock();
+        if known.insert(key.clone()) {
+            order.push_back(key);
+        }
+        if order.len() > IDS_KEPT {
+            order.pop_front().map(|oldest| known.remove(&oldest));
+        }
+    }
+
+    fn tell(&self, ack: Ack) {
+        self.untold.send_modify(|untold| untold.push_back(ack));
+    }
+
+    async fn flush(&self) {
+        let _ = self.untold.subscribe().wait_for(VecDeque::is_empty).await;
+    }
+
+    pub async fn tell_server(self: Arc<Self>, line: Arc<Line>) {
+        let mut untold = self.untold.subscribe();
+        while untold.wait_for(|it| !it.is_empty()).await.is_ok() {
+            let batch: Vec<_> = untold.borrow().iter().take(PULL_LETTERS).cloned().collect();
+            let count = batch.len();
+            if tell_batch(&line, batch).await.is_ok() || line.is_superseded() {
+                self.untold.send_modify(|untold| drop(untold.drain(..count)));
+            } else {
+                sleep(RETRY).await;
+            }
+        }
+    }
+}
+
+async fn tell_batch(line: &Line, batch: Vec<Ack>) -> Result<(), MailError> {
+    let connection = line.connection().await?;
+    let here = batch.into_iter().filter(|it| it.server == connection.endpoint().identity);
+    feed::acknowledge(&connection, &here.map(|it| it.subject).collect::<Vec<_>>()).await
+}
+
+pub(super) struct InboxReader {
+    line: Arc<Line>,
+    tally: Arc<Tally>,
+    feed: Option<Feed>,
+    /// Being opened. It is kept so that a caller who cancels often still gets somewhere.
+    opening: Option<BoxFuture<'static, Result<Feed, MailError>>>,
+    /// Handed out and not yet acknowledged, with their places in the stream.
+    held: HashMap<Key, (u64, Ack)>,
+}
+
+impl InboxReader {
+    pub fn new(line: Arc<Line>, tally: Arc<Tally>) -> Self {
+        Self { line, tally, feed: None, opening: None, held: HashMap::new() }
+    }
+
+    async fn next_new(&mut self) -> Result<Message, MailError> {
+        let feed = match &mut self.feed {
+            Some(feed) => feed,
+            None => {
+                let start = || Box::pin(rewind(self.line.clone(), self.tally.clone())) as _;
+                let opened = self.opening.get_or_insert_with(start).await;
+                self.opening = None;
+                self.feed.insert(opened?)
+            }
+        };
+        loop {
+            let Fed { letter, seq, ack } = feed.next().await?;
+            let ack = Ack { server: feed.connection.endpoint().identity.clone(), subject: ack };
+            let key = (letter.from.clone(), letter.id);
+            match self.held.get_mut(&key) {
+                Some(held) if held.0 == seq => held.1 = ack,
+                Some(_) => self.tally.tell(ack),
+                None if self.tally.done.lock().0.contains(&key) => self.tally.tell(ack),
+                None => {
+                    self.held.insert(key, (seq, ack));
+                    let (id, from, kind) = (letter.id, letter.from, letter.kind);
+                    return Ok(Message { id, from, kind, body: letter.body.0 });
+                }
+            }
+        }
+    }
+}
+
+async fn rewind(line: Arc<Line>, tally: Arc<Tally>) -> Result<Feed, MailError> {
+    let (connection, context) = (line.connection().await?, line.context()?);
+    let name = context.holdings.record().name.clone();
+    let name = name.ok_or_else(|| MailError::unavailable("this node has not joined"))?;
+    // An acknowledgement that meets the rewind is lost, and has to be sent again.
+    let _ = timeout(FLUSH_PATIENCE, tally.flush()).await;
+    ask(&connection, REWIND, &[], b"").await?;
+    Feed::open(connection, Queue::Inbox(name), context.clock.clone()).await
+}
+
+impl Reader for InboxReader {
+    fn next(&mut self) -> BoxFuture<'_, Result<Message, MailError>> {
+        Box::pin(async {
+            let mut backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(1));
+            while !self.line.is_superseded() {
+                match self.next_new().await {
+                    Err(MailError::Unavailable(cause)) => {
+                        tracing::debug!("will open the inbox again: {cause}");
+                        self.feed = None;
+                    }
+                    outcome => return outcome,
+                }
+                sleep(backoff.next_delay()).await;
+            }
+            let advice = "the controller has changed to the built-in broker; open the inbox again";
+            Err(MailError::Refused(Text::new(advice)))
+        })
+    }
+
+    fn acknowledge(&mut self, message: &Message) {
+        let key = (message.from.clone(), message.id);
+        if let Some((_, ack)) = self.held.remove(&key) {
+            self.tally.remember(key);
+            self.tally.tell(ack);
+        }
+    }
+
+    fn flush(&mut self) -> BoxFuture<'_, ()> {
+        Box::pin(self.tally.flush())
+    }
+}

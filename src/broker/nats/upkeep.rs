@@ -1,0 +1,168 @@
+//! Makes and retires queues as members come and go, and returns letters that will never be read.
+
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
+
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
+
+use super::{
+    layout::{self, Queue},
+    office::{Office, Queues},
+    roll::Roll,
+};
+use crate::{
+    broker::{EXPIRED, MAX_AGE},
+    identity::KeyId,
+    wire::MailError,
+};
+
+const SWEEP: Duration = Duration::from_secs(60);
+/// A burst of changes gets one sweep.
+const SWEEP_PAUSE: Duration = Duration::from_millis(500);
+const RETRY: Duration = Duration::from_secs(1);
+const MEASURE_EVERY: Duration = Duration::from_secs(1);
+
+impl Office {
+    /// Takes over the queues that the server has. Returns those that are to be retired.
+    pub async fn resume(&self, roll: &Roll) -> Result<Queues, MailError> {
+        let (mut kept, mut retiring) = (Queues::new(), Queues::new());
+        for (queue, owner) in self.streams.list().await? {
+            if self.is_wanted(&queue, owner, roll) {
+                self.streams.ensure(&queue, owner).await?;
+                kept.insert(queue, owner);
+            } else {
+                retiring.insert(queue, owner);
+            }
+        }
+        self.queues.send_replace(kept);
+        self.measure_room().await;
+        Ok(retiring)
+    }
+
+    /// An inbox goes by its owner's key, so that whoever gets the name later does not get its mail.
+    fn is_wanted(&self, queue: &Queue, owner: Option<KeyId>, roll: &Roll) -> bool {
+        match queue {
+            Queue::Inbox(name) => owner.is_some() && roll.owners.get(name) == owner.as_ref(),
+            Queue::Outbox(region) => self.knows_region(region),
+        }
+    }
+
+    pub async fn keep_queues(&self, mut roll: watch::Receiver<Arc<Roll>>, mut retiring: Queues) {
+        let mut record = self.context.holdings.watch();
+        loop {
+            let present = roll.borrow_and_update().clone();
+            let fault = self.arrange(&present, &mut retiring).await.err();
+            let problem = fault.as_ref().filter(|_| !self.streams.connection.is_lost());
+            let problem = problem.map(|it| format!("cannot make or remove an inbox: {it}"));
+            self.context.notices.set("NATS inboxes", problem);
+            match fault {
+                Some(_) => sleep(RETRY).await,
+                None => tokio::select! {
+                    _ = roll.changed() => {}
+                    _ = record.changed() => {}
+                },
+            }
+        }
+    }
+
+    async fn arrange(&self, roll: &Roll, retiring: &mut Queues) -> Result<(), MailError> {
+        let open = self.queues.borrow().clone();
+        for (queue, owner) in open.iter().filter(|(queue, it)| !self.is_wanted(queue, **it, roll)) {
+            self.close(queue).await;
+            retiring.insert(queue.clone(), *owner);
+        }
+        self.open_inboxes(roll, retiring).await?;
+        while let Some((queue, owner)) = retiring.first_key_value() {
+            self.retire(queue, *owner, retiring).await?;
+            retiring.pop_first();
+        }
+        self.open_inboxes(roll, retiring).await
+    }
+
+    async fn open_inboxes(&self, roll: &Roll, retiring: &Queues) -> Result<(), MailError> {
+        for (name, key) in &roll.owners {
+            let queue = Queue::Inbox(name.clone());
+            if self.owner(name).is_none() && !retiring.contains_key(&queue) {
+                self.open(&queue, Some(*key)).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn retire(
+        &self,
+        queue: &Queue,
+        owner: Option<KeyId>,
+        retiring: &Queues,
+    ) -> Result<(), MailError> {
+        let why = match queue {
+            Queue::Inbox(_) if owner.is_some_and(|it| self.is_revoked(it)) => {
+                "the recipient was revoked"
+            }
+            Queue::Inbox(_) => "the recipient is no longer a member",
+            Queue::Outbox(region) if self.knows_region(region) => {
+                return self.open(queue, None).await;
+            }
+            Queue::Outbox(_) => "its region is no longer part of this mesh",
+        };
+        while let Some((seq, stored)) = self.streams.oldest(queue).await? {
+            if let Some(letter) = layout::letter_in(&stored, self.context.clock.now()) {
+                // A sender that has gone too must not wait for its successor's inbox.
+                match retiring.contains_key(&Queue::toward(&letter.from, &self.home.region)) {
+                    true => self.record_loss(&letter, why).await?,
+                    false => self.bounce(&letter, why).await?,
+                }
+            }
+            self.streams.discard(queue, seq).await?;
+        }
+        self.delete_if_closed(queue).await
+    }
+
+    pub async fn keep_sweeping(&self) {
+        let mut record = self.context.holdings.watch();
+        loop {
+            sleep(SWEEP_PAUSE).await;
+            record.mark_unchanged();
+            let queues: Vec<_> = self.queues.borrow().keys().cloned().collect();
+            for queue in queues {
+                if let Err(error) = self.return_expired(&queue).await {
+                    tracing::debug!("could not sweep {}: {error}", queue.stream());
+                }
+            }
+            // A jump of the clock changes the record, since it makes the certificate due.
+            let _ = timeout(SWEEP, record.changed()).await;
+        }
+    }
+
+    /// A stream's own age limit would drop them without a word.
+    async fn return_expired(&self, queue: &Queue) -> Result<(), MailError> {
+        while let Some((seq, stored)) = self.streams.oldest(queue).await? {
+            match layout::letter_in(&stored, self.context.clock.now()) {
+                Some(letter) if Duration::from_millis(letter.age_ms) < MAX_AGE => break,
+                Some(letter) => self.bounce(&letter, EXPIRED).await?,
+                None => {}
+            }
+            self.streams.discard(queue, seq).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn keep_measuring_room(&self) {
+        loop {
+            sleep(MEASURE_EVERY).await;
+            self.measure_room().await;
+        }
+    }
+
+    /// A failure is the ledger's, which reports it.
+    async fn measure_room(&self) {
+        if let Ok(room) = self.registrar.ledger.run(|txn| txn.room()).await {
+            self.room.store(room, Ordering::Relaxed);
+        }
+    }
+}
