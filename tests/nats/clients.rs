@@ -57,7 +57,9 @@ impl Raw {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(certificates(files[0]));
         let key = PrivateKeyDer::from_pem_file(files[2]).unwrap();
-        let config = ClientConfig::builder()
+        let config = ClientConfig::builder_with_provider(meshjoin::transport::provider())
+            .with_safe_default_protocol_versions()
+            .unwrap()
             .with_root_certificates(roots)
             .with_client_auth_cert(certificates(files[1]).collect(), key)
             .unwrap();

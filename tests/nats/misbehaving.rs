@@ -18,7 +18,7 @@ use crate::{
 const TARGETS: [&str; 11] = [
     "from.c1.send.alice",
     "inbox.east.alice.east.c1",
-    "sub.c1.news",
+    "said.c1.news",
     "$JS.API.CONSUMER.MSG.NEXT.IN_alice.alice",
     "$JS.API.DIRECT.GET.IN_alice.inbox.east.alice.east.c1",
     "$JS.ACK.IN_alice.alice.1.1.1.0.0",

@@ -69,4 +69,10 @@ async fn it_publishes_and_subscribes_in_its_region_across_reloads() {
         assert_eq!(heard.subject.as_str(), format!("sub.{name}.news.today"));
         assert_eq!(heard.payload, "rain");
     }
+
+    let speaker = ordinary(&alice, &east).await;
+    for subject in ["sub.c1.news.today", "said.c1.news.today", "pub.news.last"] {
+        speaker.publish(subject, "forged?".into()).await.unwrap();
+    }
+    assert_eq!(in_time(news.next()).await.unwrap().subject.as_str(), "sub.alice.news.last");
 }

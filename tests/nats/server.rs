@@ -61,7 +61,7 @@ fn the_servers_end_with_their_controller() {
     assert_eq!(running.len(), 2);
     hq.kill();
     until("the servers end", || running.iter().all(has_ended));
-    assert!(TcpStream::connect(port).is_err());
+    until("the port closes", || TcpStream::connect(port).is_err());
 
     hq.start();
     let running = servers(&hq);

@@ -204,7 +204,7 @@ async fn greet(
     let (user, password) = login.unzip();
     let options = json!({
         "name": "meshjoin", "verbose": false, "tls_required": true, "headers": true,
-        "no_responders": true, "user": user, "pass": password,
+        "no_responders": true, "pedantic": false, "user": user, "pass": password,
     });
     stream.write_all(format!("CONNECT {options}\r\nPING\r\n").as_bytes()).await?;
     stream.flush().await?;

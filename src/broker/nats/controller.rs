@@ -28,6 +28,7 @@ use super::{
     streams::Streams,
     supervisor::{Supervisor, local},
     tasks::publish,
+    topics,
 };
 use crate::{
     config::Config,
@@ -115,6 +116,7 @@ impl Controller {
         context.spawn(Roll::follow(registrar, controller.roll.clone()));
         context.spawn(controller.clone().keep_planning(region_plans, bridge_plans));
         context.spawn(controller.clone().keep_serving());
+        context.spawn(topics::keep_repeating(context.clone(), controller.endpoint()));
         Ok(controller)
     }
 

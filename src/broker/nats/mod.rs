@@ -24,6 +24,7 @@ mod roll;
 mod streams;
 mod supervisor;
 mod tasks;
+mod topics;
 mod upkeep;
 
 use std::{path::Path, sync::Arc};

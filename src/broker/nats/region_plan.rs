@@ -17,6 +17,7 @@ use super::{
     process::Version,
     protocol::MAX_PAYLOAD,
     roll::Member,
+    topics::{HEARD, SAID},
 };
 use crate::{
     identity::{Blob, Identity, Label, PublicKey},
@@ -80,7 +81,7 @@ fn pin(key: PublicKey) -> String {
 
 /// What a node publishes on, and the subjects with its name that the shared account sees.
 fn stamped(node: &Label) -> [(&'static str, String); 2] {
-    [("mail.>", format!("from.{node}.>")), ("pub.>", format!("sub.{node}.>"))]
+    [("mail.>", format!("from.{node}.>")), ("pub.>", format!("said.{node}.>"))]
 }
 
 fn shared_account(controller: &Identity) -> Value {
@@ -90,8 +91,8 @@ fn shared_account(controller: &Identity) -> Value {
         "mappings": BTreeMap::from(stamped(&controller.name)),
         "exports": [
             { "service": REQUESTS },
-            { "service": "sub.>" },
-            { "stream": "sub.>" },
+            { "service": SAID },
+            { "stream": HEARD },
             { "service": "$JS.API.CONSUMER.MSG.NEXT.*.*", "response_type": "stream" },
             { "service": "$JS.API.CONSUMER.INFO.*.*" },
             { "service": "$JS.ACK.>" },
@@ -111,13 +112,13 @@ fn account(name: &Label, controller: &Identity) -> Value {
         publish.push(local);
         imports.push(service(local, &subject));
     }
-    imports.push(json!({ "stream": { "account": SHARED, "subject": "sub.>" } }));
+    imports.push(json!({ "stream": { "account": SHARED, "subject": HEARD } }));
     // It takes the place of the whole JetStream API, which the server gives every other account.
     imports.push(service("$JS.API.>", "nowhere.>"));
     json!({
         "users": [{
             "user": format!("{name}.{}.{}", controller.region, controller.domain),
-            "permissions": { "publish": publish, "subscribe": ["_INBOX.>", "sub.>"] },
+            "permissions": { "publish": publish, "subscribe": ["_INBOX.>", HEARD] },
         }],
         "imports": imports,
         "limits": {

@@ -77,6 +77,12 @@ impl Office {
             retiring.insert(queue.clone(), *owner);
         }
         self.open_inboxes(roll, retiring).await?;
+        if retiring.is_empty() {
+            return Ok(());
+        }
+        // A deletion whose answer was lost may have happened.
+        let existing = self.streams.list().await?;
+        retiring.retain(|queue, _| existing.contains_key(queue));
         while let Some((queue, owner)) = retiring.first_key_value() {
             self.retire(queue, *owner, retiring).await?;
             retiring.pop_first();
