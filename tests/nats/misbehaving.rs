@@ -36,6 +36,21 @@ async fn admitted(member: &Host, controller: &Host) -> Raw {
     raw
 }
 
+const OWN_PULL: &str = "$JS.API.CONSUMER.MSG.NEXT.IN_mallory.mallory";
+
+/// Returns where to acknowledge it.
+async fn take_own_message(raw: &mut Raw) -> String {
+    raw.request("PUB", "mail.send.mallory", "_INBOX.stock", b"{}").await;
+    let start = raw.heard.len();
+    raw.say(format!("PUB {OWN_PULL} _INBOX.pull 0\r\n\r\n")).await.unwrap();
+    loop {
+        if let Some(ack) = raw.heard[start..].split(' ').find(|word| word.starts_with("$JS.ACK.")) {
+            return ack.into();
+        }
+        raw.hear().await.unwrap();
+    }
+}
+
 /// Runs an attack by `mallory` on a region in which `alice` has one private message.
 async fn attack(tricks: impl AsyncFnOnce(&mut Raw)) {
     let site = site(&[]);
@@ -71,18 +86,16 @@ async fn a_member_cannot_use_subjects_that_are_not_its_own() {
 async fn a_member_cannot_have_the_server_publish_for_it_by_a_reply_subject() {
     attack(async |raw| {
         for target in TARGETS {
+            let ack = take_own_message(raw).await;
             raw.request("PUB", "mail.send.mallory", "_INBOX.stock", b"{}").await;
-            for request in [
-                "mail.send.mallory",
-                "$JS.API.CONSUMER.MSG.NEXT.IN_mallory.mallory",
-                "$JS.API.CONSUMER.INFO.IN_mallory.mallory",
-                "$JS.ACK.IN_mallory.mallory.1.999.999.0.0",
-            ] {
+            let info = "$JS.API.CONSUMER.INFO.IN_mallory.mallory";
+            for request in ["mail.send.mallory", OWN_PULL, info, &ack] {
                 raw.say(format!("PUB {request} {target} 0\r\n\r\n")).await.unwrap();
             }
         }
-        // Its answer comes behind those to the acknowledgements.
-        raw.request("PUB", "$JS.ACK.IN_mallory.mallory.1.999.999.0.0", "_INBOX.last", b"").await;
+        // Its answer comes behind those to the other acknowledgements.
+        let ack = take_own_message(raw).await;
+        raw.request("PUB", &ack, "_INBOX.last", b"").await;
     })
     .await;
 }

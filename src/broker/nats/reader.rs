@@ -28,6 +28,7 @@ use crate::{
 /// JetStream forgets the ids of read messages when it restarts, so the reader remembers these many.
 const IDS_KEPT: usize = 65_536;
 const RETRY: Duration = Duration::from_millis(200);
+const MAX_IGNORED: u32 = 10;
 const FLUSH_PATIENCE: Duration = Duration::from_secs(1);
 
 type Key = (FullName, MessageId);
@@ -70,20 +71,27 @@ impl Tally {
         let mut untold = self.untold.subscribe();
         while untold.wait_for(|it| !it.is_empty()).await.is_ok() {
             let batch: Vec<_> = untold.borrow().iter().take(PULL_LETTERS).cloned().collect();
-            let count = batch.len();
-            if tell_batch(&line, batch).await.is_ok() || line.is_superseded() {
-                self.untold.send_modify(|untold| drop(untold.drain(..count)));
-            } else {
-                sleep(RETRY).await;
-            }
+            tell_batch(&line, &batch).await;
+            self.untold.send_modify(|untold| drop(untold.drain(..batch.len())));
         }
     }
 }
 
-async fn tell_batch(line: &Line, batch: Vec<Ack>) -> Result<(), MailError> {
-    let connection = line.connection().await?;
-    let here = batch.into_iter().filter(|it| it.server == connection.endpoint().identity);
-    feed::acknowledge(&connection, &here.map(|it| it.subject).collect::<Vec<_>>()).await
+/// Waits for as long as the server is away. One that is there may ignore an acknowledgement for
+/// good, as when its streams were lost, and that must not hold up all later ones.
+async fn tell_batch(line: &Line, batch: &[Ack]) {
+    let mut ignored = 0;
+    while ignored < MAX_IGNORED && !line.is_superseded() {
+        if let Ok(connection) = line.connection().await {
+            let here = batch.iter().filter(|it| it.server == connection.endpoint().identity);
+            let subjects: Vec<_> = here.map(|it| it.subject.clone()).collect();
+            if feed::acknowledge(&connection, &subjects).await.is_ok() {
+                return;
+            }
+            ignored += u32::from(!connection.is_lost());
+        }
+        sleep(RETRY).await;
+    }
 }
 
 pub(super) struct InboxReader {
