@@ -53,8 +53,7 @@ pub struct Context {
     pub registry: Registry,
     /// The links that this node has dialled, by the region at the other end.
     pub dialled: watch::Sender<BTreeMap<Label, ParentLink>>,
-    /// For each parent region, the replica that this node last tried to move to.
-    pub(super) tried_replicas: parking_lot::Mutex<BTreeMap<Label, Label>>,
+
     pub channels: OnceLock<Arc<dyn Channels>>,
     pub notices: Arc<Notices>,
     pub clock: Clock,
@@ -73,15 +72,13 @@ impl Context {
         stopping: CancellationToken,
         tasks: TaskTracker,
     ) -> Self {
-        let (registry, dialled, tried_replicas, channels) = Default::default();
+        let (registry, dialled, channels) = Default::default();
         Self {
             holdings,
             registrar,
             registry,
             dialled,
-            tried_replicas,
-            channels,
-            notices,
+            channels, notices,
             clock,
             events,
             stopping,

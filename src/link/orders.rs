@@ -35,13 +35,13 @@ pub async fn deliver_order(
         Answer::TryLater(_) | Answer::Members(_) => return None,
     };
     let detail = format!("revoke {}.{}: {outcome}", order.name, order.region);
-    let _ = registrar
-        .transact(move |txn, _, now| {
-            txn.remove_order(order.seq)?;
-            txn.audit(&AuditEntry::new(now, AuditEvent::Ordered, &detail))
-        })
-        .await;
-    Some(answer)
+    let close = registrar.transact(move |txn, _, now| {
+        let was_open = txn.remove_order(order.seq)?;
+        was_open.then(|| txn.audit(&AuditEntry::new(now, AuditEvent::Ordered, &detail))).transpose()
+    });
+    // An order can be delivered twice, and the second answer is no news.
+    let is_repeat = close.await == Ok(None) && has_waited;
+    (!is_repeat).then_some(answer)
 }
 
 /// Delivers what waited for a region that has just come back or, with `None`, what is overdue.

@@ -17,7 +17,7 @@ use tokio::{
 };
 
 use crate::{
-    identity::{KeyId, Label, Text, Tier},
+    identity::{KeyId, Label, Tier},
     wire::{Answer, Question},
 };
 
@@ -141,16 +141,18 @@ impl Registry {
     /// Asks a region that is a member of this global. `None` if it is not linked or is silent.
     pub async fn ask(&self, region: &Label, question: Question) -> Option<Answer> {
         let of_region = |it: &&Arc<Presence>| it.name == *region;
-        let questions = self
-            .controllers
-            .lock()
-            .values()
-            .filter(of_region)
-            .find_map(|it| it.questions.clone())?;
-        let (reply, answer) = oneshot::channel();
-        if questions.try_send((question, reply)).is_err() {
-            return Some(Answer::TryLater(Text::new("it has too many questions to answer")));
+        let links: Vec<_> = self.controllers.lock().values().filter(of_region).filter_map(|it| it.questions.clone()).collect();
+        let mut excuse = None;
+        // Each is one of the region's replicas, and another may be able where the first is not.
+        for questions in links {
+            let (reply, answer) = oneshot::channel();
+            let _ = questions.try_send((question.clone(), reply));
+            match timeout(ASK_TIMEOUT, answer).await {
+                Ok(Ok(later @ Answer::TryLater(_))) => excuse = Some(later),
+                Ok(Ok(answer)) => return Some(answer),
+                _ => {}
+            }
         }
-        timeout(ASK_TIMEOUT, answer).await.ok()?.ok()
+        excuse
     }
 }

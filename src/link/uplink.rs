@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures_util::{StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep_until};
 
 use super::{
@@ -12,7 +12,7 @@ use super::{
 use crate::{
     discovery::Backoff,
     enroll::child::{Applicant, Linked},
-    identity::{Blob, Identity, Role, Time, TrustMode},
+    identity::{Blob, Holder, Identity, Role, Time, TrustMode},
     transport::ConnectionError,
     trust::{Leaf, Terms, TrustError, profile},
     wire::{Frame, Refusal, Relation, Replica},
@@ -24,6 +24,13 @@ const CLOCK_JUMP: Duration = Duration::from_secs(3);
 /// After a sleep, how long the parent has to show that the link has survived.
 const WAKE_CHECK: Duration = Duration::from_secs(3);
 const MAX_ANSWERS_RUNNING: usize = 128;
+
+enum Ending {
+    Left,
+    Dismissed(Refusal),
+    /// Another replica of the parent has taken over.
+    Moved(Box<Linked>),
+}
 
 pub(super) struct Uplink {
     session: Session,
@@ -39,7 +46,7 @@ pub(super) struct Uplink {
     renew_not_before: Instant,
     renew_backoff: Backoff,
     trust_changed_at: Instant,
-    planned_move: Option<(Instant, Replica)>,
+    moving: Option<BoxFuture<'static, Linked>>,
     answers: FuturesUnordered<BoxFuture<'static, Frame>>,
 }
 
@@ -83,31 +90,35 @@ impl Uplink {
             renew_not_before: now,
             renew_backoff: Backoff::new(Duration::from_secs(1), Duration::from_secs(4)),
             trust_changed_at: now,
-            planned_move: None,
+            moving: None,
             answers: FuturesUnordered::new(),
         }
     }
 
     /// Keeps the link until it is lost or the node stops.
     pub async fn keep(mut self) {
-        let (context, parent) = (self.session.context.clone(), self.link.name.clone());
-        tracing::info!("linked to {parent} at {} as {}", self.link.address, self.identity.name);
-        context.emit(Event::Linked { parent: parent.clone() });
-        let ending = self.run().await;
-        if let Ok(Some(refusal)) = &ending {
+        let context = self.session.context.clone();
+        let ending = loop {
+            tracing::info!("linked to {} at {} as {}", self.link.name, self.link.address, self.identity.name);
+            context.emit(Event::Linked { parent: self.link.name.clone() });
+            let ending = self.run().await;
+            let Ok(Ending::Moved(linked)) = ending else { break ending };
+            self = Self::new(context.clone(), self.applicant, *linked);
+        };
+        let parent = self.link.name.clone();
+        if let Ok(Ending::Dismissed(refusal)) = &ending {
             self.applicant.heed(&parent.region, refusal).await;
         }
         context.dialled.send_modify(|links| drop(links.remove(&parent.region)));
         match ending {
-            Ok(None) => return self.session.into_connection().close().await,
-            Ok(Some(refusal)) => tracing::warn!("{parent} ended the link: {refusal}"),
+            Ok(Ending::Dismissed(refusal)) => tracing::warn!("{parent} ended the link: {refusal}"),
+            Ok(_) => return self.session.into_connection().close().await,
             Err(error) => tracing::warn!("lost the link to {parent}: {error}"),
         }
         context.emit(Event::LinkLost { parent });
     }
 
-    /// `Ok` with the parent's reason if it ends the link, and `Ok(None)` if this side does.
-    async fn run(&mut self) -> Result<Option<Refusal>, ConnectionError> {
+    async fn run(&mut self) -> Result<Ending, ConnectionError> {
         let context = self.session.context.clone();
         let mut stopped = std::pin::pin!(context.stopping.cancelled());
         let mut beats = interval(self.heartbeat);
@@ -117,7 +128,7 @@ impl Uplink {
             let look_at = self.tend_leaf()?.min(last_look.1 + CLOCK_CHECK);
             tokio::select! {
                 biased;
-                () = &mut stopped => return Ok(None),
+                () = &mut stopped => return Ok(Ending::Left),
                 _ = beats.tick() => {
                     // The third ping gets a moment to be answered, not a whole heartbeat.
                     if self.session.beat()? {
@@ -135,15 +146,12 @@ impl Uplink {
                         beats.reset_after(WAKE_CHECK);
                     }
                 }
-                () = or_never(self.planned_move.as_ref().map(|(at, _)| sleep_until(*at))) => {
-                    self.move_on();
-                    return Ok(None);
-                }
+                linked = or_never(self.moving.as_mut()) => return Ok(Ending::Moved(linked.into())),
                 Some(answer) = self.answers.next() => self.session.connection.queue(&answer)?,
                 turn = self.session.turn() => match turn? {
-                    Some(Frame::Dismissed(refusal)) => return Ok(Some(refusal)),
+                    Some(Frame::Dismissed(refusal)) => return Ok(Ending::Dismissed(refusal)),
                     Some(frame) => self.handle(frame).await?,
-                    None if self.is_withdrawn() => return Ok(None),
+                    None if self.is_withdrawn() => return Ok(Ending::Left),
                     None => {}
                 },
             }
@@ -221,38 +229,14 @@ impl Uplink {
         Ok(())
     }
 
-    /// Remembers where the parent's replicas are, and plans one try at the preferred one.
+    /// Remembers where the parent's replicas are, and starts to move if another is preferred.
     fn learn_replicas(&mut self, replicas: &[Replica]) {
         let (holdings, parent) = (&self.applicant.holdings, &self.link.name);
         let addresses = replicas.iter().flat_map(|it| it.addresses.iter().cloned());
-        holdings
-            .update(|record| record.parent_mut(&parent.region).map(|known| known.learn(addresses)));
-        let preferred = replicas::preferred(holdings.key.id(), replicas);
-        let mut tried = self.session.context.tried_replicas.lock();
-        if preferred.is_some_and(|it| it.name == parent.node) {
-            tried.remove(&parent.region);
-        }
-        // Each member picks its own moment, so that a new replica is not rushed.
-        let at = Instant::now() + self.heartbeat.mul_f64(rand::random_range(1.0..2.0));
-        let is_worth_a_try =
-            |it: &&Replica| it.name != parent.node && tried.get(&parent.region) != Some(&it.name);
-        self.planned_move = preferred.filter(is_worth_a_try).map(|it| (at, it.clone()));
-    }
-
-    /// The search starts with the remembered address, and comes back here if that fails.
-    fn move_on(&mut self) {
-        let (Some((_, replica)), region) = (self.planned_move.take(), &self.link.name.region)
-        else {
-            return;
-        };
-        tracing::debug!("moving to the replica {}", replica.name);
-        self.session.context.tried_replicas.lock().insert(region.clone(), replica.name);
-        self.applicant.holdings.update(|record| {
-            let (known, address) = record.parent_mut(region).zip(replica.addresses.first())?;
-            let left = std::mem::replace(&mut known.address, address.clone());
-            known.learn([left]);
-            Some(())
-        });
+        holdings.update(|record| record.parent_mut(&parent.region).map(|known| known.learn(addresses)));
+        let other = replicas::preferred(holdings.key.id(), replicas).filter(|it| it.name != parent.node);
+        let target = |it: &Replica| Identity { name: it.name.clone(), holder: Holder::Controller, ..self.identity.clone() };
+        self.moving = other.map(|it| replicas::move_to(self.applicant.clone(), target(it), it.addresses.clone(), self.heartbeat).boxed());
     }
 
     fn is_disowned(&self) -> bool {

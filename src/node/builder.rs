@@ -13,7 +13,7 @@ use super::{
     controller::Premises,
     delivery::Delivery,
     hook::Hook,
-    ledger::{self, OpenLedger},
+    ledger,
     remembered, reporter,
 };
 use crate::{
@@ -206,10 +206,11 @@ impl Inner {
     ) -> Result<(), Error> {
         match premises {
             None => self.run(None, probing).await?,
-            Some(premises) => match self.try_ledger().await? {
-                Some(ledger) => self.run_controller(premises, ledger, probing).await?,
-                None => self.spawn(self.clone().await_ledger(premises, probing)),
-            },
+            Some(mut premises) => {
+                if !self.try_controller(&mut premises, &probing).await? {
+                    self.spawn(self.clone().await_controller(premises, probing));
+                }
+            }
         }
         for key in self.config.unused_settings() {
             tracing::warn!("{key} has no effect on an agent; set it on the controller");
@@ -225,36 +226,36 @@ impl Inner {
         Ok(())
     }
 
-    /// Opens the ledger, unless the clock is not set or PostgreSQL is away. Both pass by themselves.
-    async fn try_ledger(&self) -> Result<Option<OpenLedger>, Error> {
-        let (config, state, record, now) =
-            (self.config.clone(), self.state.clone(), self.holdings.record(), self.clock.now());
-        let opened = match blocking(move || ledger::open(&config, &state, &record)).await {
-            Ok(ledger) if now.is_plausible() => Ok(ledger),
-            Ok(_) => Err(TrustError::ClockNotSet(now).to_string()),
-            Err(Error::Ledger(away @ LedgerError::Unavailable(_)))
-                if self.config.ledger_url.is_some() =>
-            {
-                Err(away.to_string())
+    /// Starts a controller, unless its clock is not set or PostgreSQL is away, which both pass
+    /// by themselves. Returns whether it has started.
+    async fn try_controller(&self, premises: &mut Premises, probing: &watch::Sender<bool>) -> Result<bool, Error> {
+        let (config, state, record, now) = (self.config.clone(), self.state.clone(), self.holdings.record(), self.clock.now());
+        let start = async {
+            let ledger = blocking(move || ledger::open(&config, &state, &record)).await?;
+            if !now.is_plausible() {
+                return Err(TrustError::ClockNotSet(now).into());
             }
+            self.run_controller(premises, ledger, probing.clone()).await
+        };
+        let obstacle = match start.await {
+            Ok(()) => None,
+            Err(unset @ Error::Trust(TrustError::ClockNotSet(_))) => Some(unset),
+            Err(away @ Error::Ledger(LedgerError::Unavailable(_))) if self.config.ledger_url.is_some() => Some(away),
             Err(error) => return Err(error),
         };
-        self.notices.set(STARTING, opened.as_ref().err());
-        Ok(opened.ok())
+        self.notices.set(STARTING, obstacle.as_ref());
+        Ok(obstacle.is_none())
     }
 
-    async fn await_ledger(self: Arc<Self>, premises: Premises, probing: watch::Sender<bool>) {
-        let ledger = loop {
+    async fn await_controller(self: Arc<Self>, mut premises: Premises, probing: watch::Sender<bool>) {
+        loop {
             tokio::time::sleep(Duration::from_secs(1)).await;
-            match self.try_ledger().await {
-                Ok(Some(ledger)) => break ledger,
-                Ok(None) => {}
-                Err(error) => self.notices.set(STARTING, Some(error)),
+            match self.try_controller(&mut premises, &probing).await {
+                Ok(true) => return,
+                Ok(false) => {}
+                Err(error) => self.notices.set(STARTING, Some(format!("the controller cannot start: {error}"))),
             }
-        };
-        let failure = self.run_controller(premises, ledger, probing).await.err();
-        self.notices
-            .set(STARTING, failure.map(|error| format!("the controller could not start: {error}")));
+        }
     }
 
     /// Starts the links, and the search if there is a parent to look for.

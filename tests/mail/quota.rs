@@ -9,7 +9,7 @@ use meshjoin::{
     AuditEvent::{self, *},
     Clock, Config, Error, MailError, Message, MessageKind, Node, Role,
 };
-use tokio::time::{Instant, advance};
+use tokio::{task::yield_now, time::{Instant, advance, sleep}};
 
 use crate::common::Site;
 
@@ -80,11 +80,12 @@ impl Paused {
 
     /// Lets one `storage_check` pass, and returns what that added to the audit log.
     async fn reading(&mut self) -> Vec<AuditEvent> {
-        advance(self.config.storage_check).await;
-        // The reading's task runs during this first wait, and is in the ledger's queue after it.
-        let operator = self.node.operator().unwrap();
-        operator.audit(None, 1).await.unwrap();
-        let entries = operator.audit(None, 1000).await.unwrap();
+        // Each yield lets the reading's task go on: to set its timer, then to queue its job.
+        yield_now().await;
+        let interval = self.config.storage_check;
+        tokio::join!(sleep(interval), advance(interval + Duration::from_millis(1)));
+        yield_now().await;
+        let entries = self.node.operator().unwrap().audit(None, 1000).await.unwrap();
         let new = entries[self.audited..].iter().map(|it| it.event).collect();
         self.audited = entries.len();
         new

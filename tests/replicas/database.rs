@@ -9,8 +9,7 @@ use crate::{
     common::{
         Host, Site,
         postgres::{Cluster, PASSWORD},
-        raw, until,
-    },
+        embedded::{Dial, joined}, raw, relay::Relay, until},
     ledger::{postgres, row},
     replica, replicas, tethered,
 };
@@ -145,6 +144,34 @@ fn while_the_database_is_away_links_stay_and_nothing_is_confirmed() {
     crate::wait_for_replicas(&east, 2);
     assert_eq!(east.members()["alice"], "online");
     assert!(alice.status()["healthy"] == true && !alice.log().contains("lost the link"));
+}
+
+#[test]
+#[ignore = "needs root and PostgreSQL"]
+fn members_leave_a_replica_that_alone_has_lost_the_database() {
+    let site = Site::with(&["--heartbeat", "1s"]);
+    let cluster = Cluster::start(&site);
+    let (relay, [c1]) = (Relay::to(&format!("{}:5432", cluster.ip)), replicas(&site, &cluster, "region", "east"));
+    let c2 = with_url(replica(&site, &cluster, "region", "east", "c2"), &cluster.url().replace(&cluster.ip, &relay.address)).started();
+    crate::wait_for_replicas(&c2, 2);
+    let agents: Vec<_> = (0..12).map(|at| site.agent(&c2, &format!("web{at}")).joined()).collect();
+    relay.sever();
+    c1.wait_for("all have moved", |it| it["controller"]["online"] == agents.len());
+    assert!(agents.iter().all(|agent| !agent.log().contains("lost the link")));
+}
+
+#[tokio::test]
+#[ignore = "needs root and PostgreSQL"]
+async fn a_replica_with_a_wrong_clock_goes_by_the_databases() {
+    let site = Site::new();
+    let cluster = Cluster::start(&site);
+    let [c1] = replicas(&site, &cluster, "region", "east");
+    let mut config = site.controller_config(meshjoin::Role::Region, "east");
+    (config.name, config.ledger_url) = ("c2".parse().ok(), cluster.url().parse().ok());
+    config.ledger_key = fs::read_to_string(&cluster.key_file).unwrap().parse().ok();
+    let c2 = Dial::at(400 * 24 * 3600).start(config).await;
+    joined(site.agent_config(&c2, "web1")).await;
+    assert_eq!(c1.status()["controller"]["ca"]["number"], 0);
 }
 
 #[test]

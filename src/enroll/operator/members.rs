@@ -8,7 +8,7 @@ use super::{ActionError, refused};
 use crate::{
     enroll::parent::{Registrar, introduce},
     identity::{KeyId, Label, Tier, Time, TrustMode},
-    store::ledger::{AuditEntry, AuditEvent, LedgerError, MemberRow, Standing, Txn},
+    store::ledger::{AuditEntry, AuditEvent, IssuedLeaf, LedgerError, MemberRow, Standing, Txn},
     trust::Charter,
     wire::Revocation,
 };
@@ -81,8 +81,8 @@ fn select(
         && replica.id != charter.key.id()
     {
         // Another controller of this region is revoked through a row, like any other key.
-        let row = MemberRow {
-            holds_name: false,
+        let leaves = replica.leaves.iter().map(|&terms| IssuedLeaf { terms, holder: None, key: None, pinned: None }).collect();
+        let row = MemberRow { holds_name: false, leaves,
             ..MemberRow::new(replica.id, replica.name, Tier::Agent, None, Default::default(), now)
         };
         txn.put_controller(name, None)?;

@@ -20,7 +20,7 @@ use crate::{
         ledger::{Books, Database, Effects, Ledger, LedgerError, TokenRow, Txn},
     },
     transport::{Acceptor, Dialer},
-    trust::{Authority, Bundle, Charter, Leaf, TrustError},
+    trust::{Authority, Bundle, Charter, Leaf, Terms, TrustError},
     wire::DiscoveryNode,
 };
 
@@ -88,7 +88,7 @@ impl Registrar {
                 None => Some(Authority::found(&charter, now)?),
             };
             authority.map(|it| txn.set_authority(it)).transpose()?;
-            take_seat(txn, &setup, &charter)?;
+            take_seat(txn, &setup, &charter, &[])?;
             keep_standing_secrets(txn, &setup, now)?;
             load_pins(txn, &setup.holdings)?;
             Ok(txn.books().clone())
@@ -139,12 +139,15 @@ impl Registrar {
         self.charter.read().clone()
     }
 
-    pub async fn set_addresses(&self, addresses: Vec<IpAddr>) {
-        if addresses != self.charter().addresses {
-            Arc::make_mut(&mut self.charter.write()).addresses = addresses;
-            let setup = self.setup.clone();
-            let _ = self.transact(move |txn, charter, _| take_seat(txn, &setup, charter)).await;
-        }
+    pub fn set_addresses(&self, addresses: Vec<IpAddr>) {
+        Arc::make_mut(&mut self.charter.write()).addresses = addresses;
+    }
+
+    /// Keeps what the other replicas know of this one up to date.
+    pub async fn keep_seat(&self) -> Result<(), LedgerError> {
+        let (setup, face) = (self.setup.clone(), self.current_face());
+        let leaves: Vec<_> = setup.holdings.record().leaf.iter().chain([&face.leaf]).map(Terms::of).collect();
+        self.transact(move |txn, charter, _| take_seat(txn, &setup, charter, &leaves)).await
     }
 
     pub fn authority(&self) -> Arc<Authority> {
@@ -170,7 +173,7 @@ impl Registrar {
         mut work: impl FnMut(&mut Txn, &Charter, Time) -> Result<T, LedgerError> + Send + 'static,
     ) -> Result<T, LedgerError> {
         let (charter, clock) = (self.charter(), self.setup.clock.clone());
-        self.ledger.run(move |txn| work(txn, &charter, clock.now())).await
+        self.ledger.run(move |txn| check_not_revoked(txn, &charter).and_then(|()| work(txn, &charter, clock.now()))).await
     }
 }
 
@@ -242,20 +245,19 @@ fn observer(
     }
 }
 
+fn check_not_revoked(txn: &Txn, charter: &Charter) -> Result<(), LedgerError> {
+    match txn.authority()?.statement().revoked.contains(&charter.key.id()) {
+        true => Err(LedgerError::Refused("this replica is revoked; run `meshjoin reset --yes` to add it anew".into())),
+        false => Ok(()),
+    }
+}
+
 /// Reserves this controller's name, and tells other replicas where it is.
-pub(super) fn take_seat(
-    txn: &mut Txn,
-    setup: &Setup,
-    charter: &Charter,
-) -> Result<(), LedgerError> {
+fn take_seat(txn: &mut Txn, setup: &Setup, charter: &Charter, in_use: &[Terms]) -> Result<(), LedgerError> {
     let (name, id, Contact { listener, advertised }) =
         (&charter.identity.name, charter.key.id(), &setup.contact);
     let refused = |why: String| Err(LedgerError::Refused(why));
-    if txn.authority()?.statement().revoked.contains(&id) {
-        return refused(
-            "this replica is revoked; run `meshjoin reset --yes` to add it anew".into(),
-        );
-    }
+    check_not_revoked(txn, charter)?;
     if txn.controller(name).is_some_and(|it| it.id != id) || txn.holder_of(name)?.is_some() {
         return refused(format!(
             "the name {name} is taken in this region; give this replica its own --name, or if it replaces that node run `meshjoin forget {name}` on another"
@@ -274,15 +276,12 @@ pub(super) fn take_seat(
         .filter(is_far_reaching)
         .map(|ip| SocketAddr::new(*ip, listener.port()).into());
     let addresses = if advertised.is_empty() { own.take(8).collect() } else { advertised.clone() };
-    txn.put_controller(
-        name,
-        Some(crate::store::ledger::ControllerRow {
-            name: name.clone(),
-            id,
-            role: setup.role,
-            addresses,
-        }),
-    )
+    let mut leaves = txn.controller(name).map(|it| it.leaves.clone()).unwrap_or_default();
+    for terms in in_use.iter().filter(|it| !leaves.contains(it)).copied().collect::<Vec<_>>() {
+        leaves.retain(|older| older.not_after > terms.issued_at);
+        leaves.push(terms);
+    }
+    txn.put_controller(name, Some(crate::store::ledger::ControllerRow { name: name.clone(), id, role: setup.role, addresses, leaves }))
 }
 
 /// A secret in the settings replaces the stored one, which must not come back if that is removed.

@@ -38,6 +38,9 @@ impl Registrar {
     pub fn refresh_certificates(&self) -> Result<(), TrustError> {
         let (holdings, now) = (&self.setup.holdings, self.now());
         let record = holdings.record();
+        if self.authority().statement().revoked.contains(&holdings.key.id()) {
+            return Err(TrustError::Revoked);
+        }
         let leaf = self.authority().own_leaf(&self.charter(), record.leaf.as_ref(), now)?;
         if record.leaf.as_ref() != Some(&leaf) {
             holdings.update(|record| record.leaf = Some(leaf));

@@ -7,13 +7,13 @@ mod spread;
 
 use std::sync::Arc;
 
-pub(super) use spread::preferred;
+pub(super) use spread::{move_to, preferred};
 use tokio::sync::Notify;
 
 use super::Context;
 use crate::{
     enroll::parent::Registrar,
-    store::ledger::{LedgerError, Server},
+    store::ledger::Server,
 };
 
 /// Takes in what the other replicas know, and returns the future that keeps it so.
@@ -21,15 +21,16 @@ pub async fn join_replicas(
     context: Arc<Context>,
     registrar: Arc<Registrar>,
     server: Server,
-) -> Result<impl Future<Output = ()>, LedgerError> {
+) -> impl Future<Output = ()> {
     let mut sharing = sharing::Sharing::new(context.clone(), registrar.clone());
-    sharing.round().await?;
-    Ok(async move {
+    // The ledger reports a failure, and the next round makes up for it.
+    let _ = sharing.round().await;
+    async move {
         let woken = Notify::new();
         tokio::join!(
             server.listen(&woken),
             sharing.keep_up(&woken),
             presence::keep_up(&context, &registrar)
         );
-    })
+    }
 }

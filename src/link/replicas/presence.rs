@@ -13,18 +13,28 @@ use crate::{
 };
 
 const BEAT: Duration = Duration::from_millis(500);
+/// After this long without the database, the others count a replica as dead, and so does it.
+const CUT_OFF: Duration = Duration::from_secs(5);
 /// The slower looks are taken every so many beats.
 const SLOW: u64 = 4;
 /// A reconnecting crowd is written in parts, so that joins get the ledger in between.
 const LINKS_PER_TURN: usize = 128;
 
 pub(super) async fn keep_up(context: &Context, registrar: &Registrar) {
-    let (mut written, mut doubled) = (None, HashMap::new());
+    let (mut written, mut doubled, mut last_good) = (None, HashMap::new(), Instant::now());
     for beat in 0.. {
         // The ledger reports its own failures. After one, what is stored is in doubt.
         if publish(context, registrar, &mut written).await.is_err() {
             written = None;
-        } else if beat % SLOW == 0 {
+            if last_good.elapsed() > CUT_OFF {
+                // Its members hear of nothing here. They move if another replica can admit them.
+                let name = registrar.charter().identity.name.clone();
+                context.holdings.update(|record| Arc::make_mut(&mut record.replicas).retain(|it| it.name != name));
+            }
+        } else {
+            last_good = Instant::now();
+        }
+        if written.is_some() && beat % SLOW == 0 {
             let _ = look_for_clones(registrar, &mut doubled).await;
         }
         sleep(BEAT).await;
@@ -36,6 +46,7 @@ async fn publish(
     registrar: &Registrar,
     written: &mut Option<HashMap<KeyId, LinkRow>>,
 ) -> Result<(), LedgerError> {
+    registrar.keep_seat().await?;
     let is_first = written.is_none();
     let alive = registrar.transact(move |txn, charter, _| {
         if is_first {

@@ -14,6 +14,8 @@ pub struct ControllerRow {
     pub role: Role,
     /// Where members can reach it, the likeliest first.
     pub addresses: Vec<HostPort>,
+    /// Its own latest leaves, for the day that another replica revokes it.
+    pub leaves: Vec<crate::trust::Terms>,
 }
 
 impl Txn<'_> {

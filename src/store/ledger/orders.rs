@@ -53,8 +53,9 @@ impl Txn<'_> {
         self.put_document("barred names", &names)
     }
 
-    pub fn remove_order(&mut self, seq: u64) -> Result<(), LedgerError> {
-        self.execute("DELETE FROM orders WHERE seq = ?1", params![seq])
+    /// Returns whether it was still there.
+    pub fn remove_order(&mut self, seq: u64) -> Result<bool, LedgerError> {
+        Ok(self.number("DELETE FROM orders WHERE seq = ?1 RETURNING seq", params![seq])? > 0)
     }
 
     pub fn remove_orders_for(&mut self, region: &Label) -> Result<(), LedgerError> {

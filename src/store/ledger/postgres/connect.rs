@@ -1,6 +1,8 @@
 //! Reaching the server, and hearing from the other replicas.
 
-use std::{future::poll_fn, time::Duration};
+use std::{future::poll_fn, sync::Arc, time::{Duration, Instant}};
+
+use parking_lot::Mutex;
 
 use data_encoding::HEXLOWER;
 use rustls::{
@@ -14,11 +16,12 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 
 use crate::{
     config::LedgerUrl,
-    identity::{Domain, Label, Text},
+    identity::{Clock, Domain, Label, Text, Time},
     store::ledger::LedgerError,
 };
 
 const NETWORK_TIMEOUT: Duration = Duration::from_secs(3);
+const CLOCK_TOLERANCE: Duration = Duration::from_secs(2);
 const RELISTEN: Duration = Duration::from_secs(1);
 
 /// One region's place on one server.
@@ -31,6 +34,8 @@ pub struct Server {
     pub(super) lock: i64,
     /// Tells this replica's own notifications from the others'.
     instance: u64,
+    /// What the server's clock read, and when.
+    time: Arc<Mutex<Option<(Time, Instant)>>>,
 }
 
 impl Server {
@@ -57,8 +62,25 @@ impl Server {
             url,
             schema,
             lock,
-            instance: rand::random(),
+            instance: rand::random(), time: Arc::default() })
+    }
+
+    /// `own` while that is near the server's clock, and otherwise the server's. Replicas whose
+    /// clocks were far apart would each find the other's CA unusable, and roll over without end.
+    pub fn clock(&self, own: Clock) -> Clock {
+        let time = self.time.clone();
+        Clock::new(move || {
+            let (own, shared) = (own.now(), time.lock().map(|(read, at)| read + at.elapsed()));
+            shared.filter(|it| it.distance(own) > CLOCK_TOLERANCE).unwrap_or(own).into()
         })
+    }
+
+    pub(super) fn wants_time(&self) -> bool {
+        self.time.lock().is_none_or(|(_, at)| at.elapsed() > CLOCK_TOLERANCE)
+    }
+
+    pub(super) fn set_time(&self, time: Time) {
+        *self.time.lock() = Some((time, Instant::now()));
     }
 
     /// Binds what is encrypted to its region and its name.

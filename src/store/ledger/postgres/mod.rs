@@ -96,6 +96,10 @@ impl Database for Postgres {
                 self.reconnect().and_then(|()| self.call(|session| session.take_turn(&sql)))?
             }
         };
+        if self.server.wants_time() {
+            let millis = self.call(|it| it.take_turn("SELECT (extract(epoch FROM clock_timestamp()) * 1000)::bigint"))?;
+            self.server.set_time(crate::identity::Time::from_millis(millis));
+        }
         (self.has_announced, self.must_notify) = (false, false);
         Ok(self.known_revision != Some(self.revision))
     }
