@@ -1,0 +1,200 @@
+//! Joins, renewals, revocations and messages, each with a kill, and the books of what was confirmed.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    process::{Child, Command, Stdio},
+    thread::sleep,
+    time::{Duration, SystemTime},
+};
+
+use meshjoin::{KeyId, Time, trust::Leaf};
+use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
+
+use crate::{
+    checks,
+    common::{Host, until},
+    mesh::{HURRIED, Mesh, Node, Node::*},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Operation {
+    Join,
+    Renewal,
+    Revocation,
+    Message,
+}
+
+impl Operation {
+    /// A join comes first, so that there is always somebody to revoke.
+    pub const ALL: [Self; 4] = [Self::Join, Self::Renewal, Self::Revocation, Self::Message];
+}
+
+/// One kill.
+pub struct Blow {
+    pub operation: Operation,
+    pub role: &'static str,
+    /// Whether the operation was still under way.
+    pub was_early: bool,
+    pub is_confirmed: bool,
+}
+
+struct Guest {
+    host: Host,
+    name: String,
+    parent: Node,
+    id: KeyId,
+    is_revoked: bool,
+}
+
+pub struct Trial {
+    guests: Vec<Guest>,
+    mesh: Mesh,
+    random: StdRng,
+    /// How long after its start an operation may be struck.
+    windows: BTreeMap<Operation, Duration>,
+    /// The confirmed messages, by recipient.
+    sent: BTreeMap<Node, BTreeSet<String>>,
+}
+
+fn begin(command: &mut Command) -> Child {
+    command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap()
+}
+
+fn is_under_way(command: &mut Child) -> bool {
+    command.try_wait().unwrap().is_none()
+}
+
+fn now() -> Time {
+    Time::from_millis(SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as u64)
+}
+
+impl Trial {
+    pub fn start(seed: u64) -> Self {
+        Self {
+            guests: Vec::new(),
+            mesh: Mesh::wire().start(HURRIED),
+            random: StdRng::seed_from_u64(seed),
+            windows: Operation::ALL.map(|it| (it, Duration::from_millis(100))).into(),
+            sent: BTreeMap::new(),
+        }
+    }
+
+    pub fn play(&mut self, round: u64, operation: Operation) -> Blow {
+        let delay = self.windows[&operation].mul_f64(self.random.random());
+        let (role, was_early, is_confirmed) = match operation {
+            Operation::Join => self.join(round, delay),
+            Operation::Renewal => self.renew(delay),
+            Operation::Revocation => self.revoke(delay),
+            Operation::Message => self.send(round, delay),
+        };
+        // On a machine of any speed, this keeps about two kills in three inside the operation.
+        let window = self.windows.get_mut(&operation).unwrap();
+        *window = window.mul_f64(if was_early { 1.1 } else { 0.8 }).min(Duration::from_secs(1));
+        self.mesh.wait_until_healed();
+        Blow { operation, role, was_early, is_confirmed }
+    }
+
+    fn pick(&mut self, nodes: &[Node]) -> Node {
+        *nodes.choose(&mut self.random).unwrap()
+    }
+
+    /// Checks the files as the kill left them, before a restart can repair anything.
+    fn crash(&mut self, victim: Node) {
+        let host = &mut self.mesh[victim];
+        assert!(host.is_running(), "{victim:?} has exited by itself");
+        host.kill();
+        checks::assert_whole_identity(host);
+        host.spawn();
+    }
+
+    fn join(&mut self, round: u64, delay: Duration) -> (&'static str, bool, bool) {
+        let (name, parent) = (format!("guest{round}"), self.pick(&[East, West, Hq]));
+        let (host, kills_joiner) = (self.mesh.newcomer(parent, &name), self.random.random());
+        let mut join = begin(host.command(&["join", "--timeout", "40s"]).args(&host.flags));
+        sleep(delay);
+        let was_early = is_under_way(&mut join);
+        if kills_joiner {
+            join.kill().unwrap()
+        } else {
+            self.crash(parent)
+        }
+        let is_confirmed = join.wait().unwrap().success();
+        if !is_confirmed {
+            if !host.read_cert_file("cert.pem").is_empty() {
+                checks::assert_whole_identity(&host);
+            }
+            // The token may be spent, but only by this very key.
+            host.join().ok();
+        }
+        checks::assert_whole_identity(&host);
+        self.guests.push(Guest { id: checks::id(&host), host, name, parent, is_revoked: false });
+        (if kills_joiner { "agent" } else { parent.role() }, was_early, is_confirmed)
+    }
+
+    /// The leaf that a node has from its parent.
+    fn leaf(&self, node: Node) -> Leaf {
+        let (record, region) = (checks::record(&self.mesh[node]), node.parent().name());
+        record.leaf_from(&region.parse().unwrap()).unwrap().clone()
+    }
+
+    fn renew(&mut self, delay: Duration) -> (&'static str, bool, bool) {
+        let child = self.pick(&[Alice, Bob, Carol, East, West]);
+        let victim = self.pick(&[child, child.parent()]);
+        until("a renewal lies ahead", || self.leaf(child).renew_at() > now());
+        let old = self.leaf(child);
+        sleep((old.renew_at() + delay).since(now()));
+        let seen = self.leaf(child);
+        self.crash(victim);
+        until("the certificate is renewed", || self.leaf(child).not_after > old.not_after);
+        assert!(self.leaf(child).not_after >= seen.not_after);
+        (victim.role(), seen == old, true)
+    }
+
+    /// Revokes the newest guest, at its own controller or through the global.
+    fn revoke(&mut self, delay: Duration) -> (&'static str, bool, bool) {
+        let Guest { name, parent, .. } = self.guests.last().unwrap();
+        let (target, parent) = (format!("{name}.{}", parent.name()), *parent);
+        let (asked, bystander) = (self.pick(&[parent, Hq]), self.pick(&Node::AGENTS));
+        let victim = self.pick(&[asked, parent, bystander]);
+        let mut revoke = begin(&mut self.mesh[asked].command(&["revoke", &target]));
+        sleep(delay);
+        let was_early = is_under_way(&mut revoke);
+        self.crash(victim);
+        let is_confirmed = revoke.wait().unwrap().success();
+        self.guests.last_mut().unwrap().is_revoked = is_confirmed;
+        (victim.role(), was_early, is_confirmed)
+    }
+
+    fn send(&mut self, round: u64, delay: Duration) -> (&'static str, bool, bool) {
+        let (from, to) = (self.pick(&Node::AGENTS), self.pick(&Node::AGENTS));
+        let victim = self.pick(&[from, from.parent(), Hq, to.parent(), to]);
+        let text = format!("message {round}");
+        let mut send = begin(&mut self.mesh[from].command(&["send", &to.full_name(), &text]));
+        sleep(delay);
+        let was_early = is_under_way(&mut send);
+        self.crash(victim);
+        let is_confirmed = send.wait().unwrap().success();
+        self.sent.entry(to).or_default().extend(is_confirmed.then_some(text));
+        (victim.role(), was_early, is_confirmed)
+    }
+
+    /// Everything that was ever confirmed must have outlasted all the kills since.
+    pub fn audit(&self) {
+        for Guest { host, name, parent, id, is_revoked } in &self.guests {
+            let row = checks::member(&self.mesh[*parent], *id);
+            assert_eq!(row.unwrap_or_else(|| panic!("{name} is lost"))["name"], **name);
+            if *is_revoked {
+                for node in Node::ALL {
+                    until(&format!("{node:?} knows that {name} is revoked"), || {
+                        checks::knows_as_revoked(&self.mesh[node], *id)
+                    });
+                }
+                host.join().fails(4, &["revoked"]);
+            }
+        }
+        for (recipient, texts) in &self.sent {
+            checks::receive(&self.mesh[*recipient], texts);
+        }
+        self.mesh.assert_messages_flow("after");
+    }
+}
