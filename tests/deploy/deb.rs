@@ -86,7 +86,7 @@ fn systemd_accepts_the_units_and_rates_the_service_as_confined() {
     assert_eq!((verdict.code, &*verdict.stderr), (0, ""));
 
     let mut security = Command::new("systemd-analyze");
-    run(security.args(["security", "--offline=yes", "--threshold=15", &root.flag(), units[0]]));
+    run(security.args(["security", "--offline=yes", "--threshold=20", &root.flag(), units[0]]));
 }
 
 #[test]

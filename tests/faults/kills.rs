@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, thread};
 
 use crate::{
-    operations::{Blow, Operation, Trial},
+    operations::{Operation, Outcome, Trial},
     settings,
 };
 
@@ -13,32 +13,33 @@ const MESHES: u64 = 4;
 #[ignore = "needs root and iproute2"]
 fn nothing_that_was_confirmed_is_lost_to_a_kill() {
     let (seed, kills) = (settings::seed(), settings::kills());
-    let blows: Vec<Blow> = thread::scope(|scope| {
+    let outcomes: Vec<(Operation, Outcome)> = thread::scope(|scope| {
         let run = |mesh| scope.spawn(move || run(seed.wrapping_mul(MESHES) ^ mesh, mesh, kills));
         let meshes: Vec<_> = (0..MESHES).map(run).collect();
         meshes.into_iter().flat_map(|it| it.join().unwrap()).collect()
     });
-    assert_eq!(blows.len() as u64, kills);
-    report(&blows);
+    assert_eq!(outcomes.len() as u64, kills);
+    report(&outcomes);
 }
 
-fn run(seed: u64, mesh: u64, kills: u64) -> Vec<Blow> {
+fn run(seed: u64, mesh: u64, kills: u64) -> Vec<(Operation, Outcome)> {
     let mut trial = Trial::start(seed);
     let rounds = (mesh..kills).step_by(MESHES as usize).zip(Operation::ALL.into_iter().cycle());
-    let blows = rounds.map(|(round, operation)| trial.play(round, operation)).collect();
+    let outcomes =
+        rounds.map(|(round, operation)| (operation, trial.play(round, operation))).collect();
     trial.audit();
-    blows
+    outcomes
 }
 
-fn report(blows: &[Blow]) {
+fn report(outcomes: &[(Operation, Outcome)]) {
     let mut rows = BTreeMap::<_, Vec<_>>::new();
-    for blow in blows {
-        rows.entry((blow.operation, blow.role)).or_default().push(blow);
+    for (operation, outcome) in outcomes {
+        rows.entry((operation, outcome.role)).or_default().push(outcome);
     }
     println!("| During | Killed | Kills | Before it was done | Confirmed |");
-    for ((operation, role), blows) in rows {
-        let early = blows.iter().filter(|it| it.was_early).count();
-        let confirmed = blows.iter().filter(|it| it.is_confirmed).count();
-        println!("| {operation:?} | {role} | {} | {early} | {confirmed} |", blows.len());
+    for ((operation, role), outcomes) in rows {
+        let early = outcomes.iter().filter(|it| it.was_early).count();
+        let confirmed = outcomes.iter().filter(|it| it.is_confirmed).count();
+        println!("| {operation:?} | {role} | {} | {early} | {confirmed} |", outcomes.len());
     }
 }

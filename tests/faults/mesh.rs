@@ -166,6 +166,13 @@ impl Mesh {
         host.with(&["--name", name, "--parent", &parent.ip()])
     }
 
+    /// A region that has yet to start, with a token that works only once.
+    pub fn new_region(&self, name: &str) -> Host {
+        let token = self[Hq].cli(&["token", "create", "--tier", "region", "--uses", "1"]).ok();
+        let host = self.guests.host(&self.site, name).with_secret("region", &token);
+        host.with(&["--role", "region", "--region", name, "--parent", &Hq.ip()])
+    }
+
     pub fn send(&self, from: Node, to: Node, text: &str) -> Output {
         self[from].cli(&["send", &to.full_name(), text])
     }

@@ -29,12 +29,13 @@ impl Operation {
     pub const ALL: [Self; 4] = [Self::Join, Self::Renewal, Self::Revocation, Self::Message];
 }
 
-/// One kill.
-pub struct Blow {
-    pub operation: Operation,
+/// What came of one kill.
+pub struct Outcome {
+    /// Of the node that was killed.
     pub role: &'static str,
     /// Whether the operation was still under way.
     pub was_early: bool,
+    /// Whether it succeeded without being asked for again.
     pub is_confirmed: bool,
 }
 
@@ -43,6 +44,7 @@ struct Guest {
     name: String,
     parent: Node,
     id: KeyId,
+    is_region: bool,
     is_revoked: bool,
 }
 
@@ -79,9 +81,10 @@ impl Trial {
         }
     }
 
-    pub fn play(&mut self, round: u64, operation: Operation) -> Blow {
+    pub fn play(&mut self, round: u64, operation: Operation) -> Outcome {
         let delay = self.windows[&operation].mul_f64(self.random.random());
-        let (role, was_early, is_confirmed) = match operation {
+        let outcome = match operation {
+            Operation::Join if self.random.random_ratio(1, 5) => self.found_region(round, delay),
             Operation::Join => self.join(round, delay),
             Operation::Renewal => self.renew(delay),
             Operation::Revocation => self.revoke(delay),
@@ -89,9 +92,10 @@ impl Trial {
         };
         // On a machine of any speed, this keeps about two kills in three inside the operation.
         let window = self.windows.get_mut(&operation).unwrap();
-        *window = window.mul_f64(if was_early { 1.1 } else { 0.8 }).min(Duration::from_secs(1));
+        *window =
+            window.mul_f64(if outcome.was_early { 1.3 } else { 0.6 }).min(Duration::from_secs(2));
         self.mesh.wait_until_healed();
-        Blow { operation, role, was_early, is_confirmed }
+        outcome
     }
 
     fn pick(&mut self, nodes: &[Node]) -> Node {
@@ -107,7 +111,7 @@ impl Trial {
         host.spawn();
     }
 
-    fn join(&mut self, round: u64, delay: Duration) -> (&'static str, bool, bool) {
+    fn join(&mut self, round: u64, delay: Duration) -> Outcome {
         let (name, parent) = (format!("guest{round}"), self.pick(&[East, West, Hq]));
         let (host, kills_joiner) = (self.mesh.newcomer(parent, &name), self.random.random());
         let mut join = begin(host.command(&["join", "--timeout", "40s"]).args(&host.flags));
@@ -119,6 +123,7 @@ impl Trial {
             self.crash(parent)
         }
         let is_confirmed = join.wait().unwrap().success();
+        assert!(is_confirmed || kills_joiner, "{name} gave up when {parent:?} restarted");
         if !is_confirmed {
             if !host.read_cert_file("cert.pem").is_empty() {
                 checks::assert_whole_identity(&host);
@@ -127,8 +132,41 @@ impl Trial {
             host.join().ok();
         }
         checks::assert_whole_identity(&host);
-        self.guests.push(Guest { id: checks::id(&host), host, name, parent, is_revoked: false });
-        (if kills_joiner { "agent" } else { parent.role() }, was_early, is_confirmed)
+        self.guests.push(Guest {
+            id: checks::id(&host),
+            host,
+            name,
+            parent,
+            is_region: false,
+            is_revoked: false,
+        });
+        let role = if kills_joiner { "agent" } else { parent.role() };
+        Outcome { role, was_early, is_confirmed }
+    }
+
+    /// A region's very first start, in which it makes its CA and its ledger, and joins the global.
+    fn found_region(&mut self, round: u64, delay: Duration) -> Outcome {
+        let (name, kills_joiner) = (format!("guest{round}"), self.random.random());
+        let mut host = self.mesh.new_region(&name);
+        host.spawn();
+        sleep(delay);
+        let was_early = checks::record(&host).parents.is_empty();
+        if kills_joiner {
+            host.kill();
+            host.spawn();
+        } else {
+            self.crash(Hq);
+        }
+        host.wait_for_state("joined");
+        host.stop();
+        checks::assert_whole_identity(&host);
+        let id = checks::id(&host);
+        self.guests.push(Guest { id, host, name, parent: Hq, is_region: true, is_revoked: false });
+        Outcome {
+            role: if kills_joiner { "region" } else { "global" },
+            was_early,
+            is_confirmed: true,
+        }
     }
 
     /// The leaf that a node has from its parent.
@@ -137,7 +175,7 @@ impl Trial {
         record.leaf_from(&region.parse().unwrap()).unwrap().clone()
     }
 
-    fn renew(&mut self, delay: Duration) -> (&'static str, bool, bool) {
+    fn renew(&mut self, delay: Duration) -> Outcome {
         let child = self.pick(&[Alice, Bob, Carol, East, West]);
         let victim = self.pick(&[child, child.parent()]);
         until("a renewal lies ahead", || self.leaf(child).renew_at() > now());
@@ -147,13 +185,17 @@ impl Trial {
         self.crash(victim);
         until("the certificate is renewed", || self.leaf(child).not_after > old.not_after);
         assert!(self.leaf(child).not_after >= seen.not_after);
-        (victim.role(), seen == old, true)
+        Outcome { role: victim.role(), was_early: seen == old, is_confirmed: true }
     }
 
     /// Revokes the newest guest, at its own controller or through the global.
-    fn revoke(&mut self, delay: Duration) -> (&'static str, bool, bool) {
-        let Guest { name, parent, .. } = self.guests.last().unwrap();
-        let (target, parent) = (format!("{name}.{}", parent.name()), *parent);
+    fn revoke(&mut self, delay: Duration) -> Outcome {
+        let Guest { name, parent, is_region, .. } = self.guests.last().unwrap();
+        let target = match is_region {
+            true => format!("--region={name}"),
+            false => format!("{name}.{}", parent.name()),
+        };
+        let parent = *parent;
         let (asked, bystander) = (self.pick(&[parent, Hq]), self.pick(&Node::AGENTS));
         let victim = self.pick(&[asked, parent, bystander]);
         let mut revoke = begin(&mut self.mesh[asked].command(&["revoke", &target]));
@@ -162,10 +204,10 @@ impl Trial {
         self.crash(victim);
         let is_confirmed = revoke.wait().unwrap().success();
         self.guests.last_mut().unwrap().is_revoked = is_confirmed;
-        (victim.role(), was_early, is_confirmed)
+        Outcome { role: victim.role(), was_early, is_confirmed }
     }
 
-    fn send(&mut self, round: u64, delay: Duration) -> (&'static str, bool, bool) {
+    fn send(&mut self, round: u64, delay: Duration) -> Outcome {
         let (from, to) = (self.pick(&Node::AGENTS), self.pick(&Node::AGENTS));
         let victim = self.pick(&[from, from.parent(), Hq, to.parent(), to]);
         let text = format!("message {round}");
@@ -175,12 +217,12 @@ impl Trial {
         self.crash(victim);
         let is_confirmed = send.wait().unwrap().success();
         self.sent.entry(to).or_default().extend(is_confirmed.then_some(text));
-        (victim.role(), was_early, is_confirmed)
+        Outcome { role: victim.role(), was_early, is_confirmed }
     }
 
     /// Everything that was ever confirmed must have outlasted all the kills since.
     pub fn audit(&self) {
-        for Guest { host, name, parent, id, is_revoked } in &self.guests {
+        for Guest { host, name, parent, id, is_revoked, .. } in &self.guests {
             let row = checks::member(&self.mesh[*parent], *id);
             assert_eq!(row.unwrap_or_else(|| panic!("{name} is lost"))["name"], **name);
             if *is_revoked {
