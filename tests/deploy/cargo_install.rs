@@ -7,7 +7,7 @@ use std::{
     process::Command,
 };
 
-use crate::tools::{CHECKOUT, assert_demo_runs, built, cargo, run};
+use crate::tools::{AS_BUILT, CHECKOUT, assert_demo_runs, built, cargo, run};
 
 /// A target directory with the dependencies that are already built, and nothing of meshjoin.
 /// In the shared one, cargo would take the checkout's build for that of the package.
@@ -29,7 +29,10 @@ fn target_with_dependencies(parent: &Path) -> PathBuf {
 fn assert_installs(scratch: &Path, source: &[&OsStr]) {
     let root = scratch.join("root");
     let mut install = cargo();
-    install.args(["install", "--debug", "--locked"]).args(source).env("CARGO_INCREMENTAL", "0");
+    install
+        .args(["install", "--debug", "--locked", AS_BUILT])
+        .args(source)
+        .env("CARGO_INCREMENTAL", "0");
     install.arg("--target-dir").arg(target_with_dependencies(scratch));
     run(install.arg("--root").arg(&root));
     assert_demo_runs(&root.join("bin/meshjoin"));

@@ -7,7 +7,7 @@ use tempfile::TempDir;
 
 use crate::{
     common::{Output, eventually, until},
-    tools::{CHECKOUT, built, cargo, run},
+    tools::{AS_BUILT, CHECKOUT, built, cargo, run},
 };
 
 const CONTROLLERS: [&str; 3] = ["global", "east", "west"];
@@ -28,7 +28,8 @@ impl Demo {
         let target = context.path().join("target");
         let mut link = cargo();
         link.env("CARGO_BUILD_BUILD_DIR", built().parent().unwrap());
-        link.args(["rustc", "--locked", "--bin", "meshjoin", "--target-dir"]).arg(&target);
+        link.args(["rustc", "--locked", AS_BUILT, "--bin", "meshjoin", "--target-dir"])
+            .arg(&target);
         run(link.args(["--", "-C", "target-feature=+crt-static", "-C", "strip=symbols"]));
         fs::copy(target.join("debug/meshjoin"), context.path().join("deploy/meshjoin")).unwrap();
         Self { name: format!("meshjoin-test-{:08x}", rand::random::<u32>()), context }
