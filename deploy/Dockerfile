@@ -4,7 +4,7 @@
 FROM scratch AS folder
 WORKDIR /empty
 
-FROM scratch AS base
+FROM folder AS base
 # A new volume takes its owner from the folder that it is mounted on.
 COPY --from=folder --chown=65532:65532 /empty /var/lib/meshjoin
 COPY --from=folder --chown=65532:65532 /empty /run/token

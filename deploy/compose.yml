@@ -34,7 +34,6 @@ x-agent: &agent
 services:
   global:
     <<: *node
-    pull_policy: build
     build:
       context: ..
       dockerfile: deploy/Dockerfile

@@ -76,8 +76,12 @@ impl Drop for Demo {
         if std::thread::panicking() {
             eprintln!("{}", self.compose(&["logs", "--tail=15"]).stdout);
         }
-        let removed = self.compose(&["down", "--volumes", "--rmi=all"]);
-        assert!(removed.code == 0 || std::thread::panicking(), "{removed:#?}");
+        let down = self.compose(&["down", "--volumes"]);
+        let image = Output::of(Command::new("docker").args(["rmi", &self.name]), b"");
+        assert!(
+            (down.code, image.code) == (0, 0) || std::thread::panicking(),
+            "{down:?} {image:?}"
+        );
     }
 }
 
