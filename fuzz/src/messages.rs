@@ -39,6 +39,7 @@ pub fn handshake() -> Vec<Vec<u8>> {
         instance: 1 << 40,
         heartbeat_ms: 5000,
         is_controller: false,
+        roams: false,
     };
     let admission = Admission {
         name: label("web1"),
@@ -74,10 +75,10 @@ pub fn link() -> Vec<Vec<u8>> {
         not_after: Some(region::now()),
         latency_ms: Some(0.5),
     };
-    let revoke = Question::Revoke { name: label("web1"), free_name: true, age_ms: 70_000 };
+    let revoke = Question::Revoke { name: label("web1"), free_name: true, age_ms: Some(70_000) };
     let frames = [
         Frame::Ping { latency_us: 300 },
-        Frame::Pong { clock: region::now() },
+        Frame::Pong { clock: region::now(), links: 3 },
         Frame::Holds(vec![(label("east"), Fingerprint([3; 16]))]),
         Frame::Trust { statements: region::statements()[2..].into(), is_answer: true },
         Frame::Renew(Some(vec![1; 8].into())),

@@ -100,7 +100,11 @@ pub enum Command {
 #[derive(Subcommand)]
 pub enum SecretCommand {
     /// Print a new secret
-    New,
+    New {
+        /// Write it to this file instead, unless that exists already
+        #[arg(long, value_name = "FILE")]
+        output: Option<PathBuf>,
+    },
 }
 
 #[derive(Subcommand)]

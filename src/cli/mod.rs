@@ -18,6 +18,7 @@ mod reset;
 mod resume;
 mod revoke;
 mod run;
+mod secret;
 mod send;
 mod status;
 mod token;
@@ -29,10 +30,7 @@ use args::Command;
 use environment::Environment;
 use output::say;
 
-use crate::{
-    admin::Failure,
-    identity::{Secret, redact_tokens},
-};
+use crate::{admin::Failure, identity::redact_tokens};
 
 type Outcome = Result<(), Failure>;
 
@@ -62,8 +60,8 @@ fn dispatch(command: Command, matches: &clap::ArgMatches, json: bool) -> Outcome
         Command::Members => members::run(&environment()?),
         Command::Discover(args) => discover::run(&environment()?, &args),
         Command::Watch => watch::run(&environment()?),
-        Command::Secret(args::SecretCommand::New) => {
-            token::print(json, "secret", &Secret::generate().expose_token())
+        Command::Secret(args::SecretCommand::New { output }) => {
+            secret::run(json, output.as_deref())
         }
         Command::Token(command) => token::run(&environment()?, command),
         Command::Approve(args) => approve::run(&environment()?, args),

@@ -39,7 +39,9 @@ impl FromStr for LedgerUrl {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         const FORM: &str = "write it as postgres://user:password@host/database, with special characters percent-encoded";
         let (base, query) = text.split_once('?').unwrap_or((text, ""));
-        if !["postgres://", "postgresql://"].iter().any(|scheme| base.starts_with(scheme)) || query.contains('@') {
+        if !["postgres://", "postgresql://"].iter().any(|scheme| base.starts_with(scheme))
+            || query.contains('@')
+        {
             return Err(FORM);
         }
         // The client library knows neither libpq's stricter modes nor its CA file.
@@ -134,7 +136,8 @@ mod tests {
         for url in [
             "postgres://u:hunter2@h/d",
             "postgres://h/d?password=hunter2",
-            "postgres://u:a@hunter2@h/d", "postgres://h/d?user=me@corp&password=hunter2",
+            "postgres://u:a@hunter2@h/d",
+            "postgres://h/d?user=me@corp&password=hunter2",
             "postgres://u:a@b/hunter2@h/d",
         ] {
             assert!(!format!("{:?}", url.parse::<LedgerUrl>()).contains("hunter2"), "{url}");

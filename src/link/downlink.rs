@@ -191,7 +191,10 @@ impl Downlink {
         match frame {
             Frame::Ping { latency_us } => {
                 self.presence.latency_us.store(latency_us, Ordering::Relaxed);
-                self.session.connection.queue(&Frame::Pong { clock: self.registrar.now() })?;
+                let links = self.session.context.registry.count().try_into().unwrap_or(u32::MAX);
+                self.session
+                    .connection
+                    .queue(&Frame::Pong { clock: self.registrar.now(), links })?;
             }
             Frame::Pong { .. } => {
                 for watcher in self.presence.signals.lock().watchers.drain(..) {

@@ -141,7 +141,13 @@ impl Registry {
     /// Asks a region that is a member of this global. `None` if it is not linked or is silent.
     pub async fn ask(&self, region: &Label, question: Question) -> Option<Answer> {
         let of_region = |it: &&Arc<Presence>| it.name == *region;
-        let links: Vec<_> = self.controllers.lock().values().filter(of_region).filter_map(|it| it.questions.clone()).collect();
+        let links: Vec<_> = self
+            .controllers
+            .lock()
+            .values()
+            .filter(of_region)
+            .filter_map(|it| it.questions.clone())
+            .collect();
         let mut excuse = None;
         // Each is one of the region's replicas, and another may be able where the first is not.
         for questions in links {

@@ -47,6 +47,8 @@ pub(super) struct Uplink {
     renew_backoff: Backoff,
     trust_changed_at: Instant,
     moving: Option<BoxFuture<'static, Linked>>,
+    /// How many links the parent has.
+    crowd: u32,
     answers: FuturesUnordered<BoxFuture<'static, Frame>>,
 }
 
@@ -91,15 +93,21 @@ impl Uplink {
             renew_backoff: Backoff::new(Duration::from_secs(1), Duration::from_secs(4)),
             trust_changed_at: now,
             moving: None,
+            crowd: 0,
             answers: FuturesUnordered::new(),
         }
     }
 
-    /// Keeps the link until it is lost or the node stops.
-    pub async fn keep(mut self) {
+    /// Keeps the link until it is lost or the node stops. Returns how many links the parent had.
+    pub async fn keep(mut self) -> u32 {
         let context = self.session.context.clone();
         let ending = loop {
-            tracing::info!("linked to {} at {} as {}", self.link.name, self.link.address, self.identity.name);
+            tracing::info!(
+                "linked to {} at {} as {}",
+                self.link.name,
+                self.link.address,
+                self.identity.name
+            );
             context.emit(Event::Linked { parent: self.link.name.clone() });
             let ending = self.run().await;
             let Ok(Ending::Moved(linked)) = ending else { break ending };
@@ -112,10 +120,14 @@ impl Uplink {
         context.dialled.send_modify(|links| drop(links.remove(&parent.region)));
         match ending {
             Ok(Ending::Dismissed(refusal)) => tracing::warn!("{parent} ended the link: {refusal}"),
-            Ok(_) => return self.session.into_connection().close().await,
+            Ok(_) => {
+                self.session.into_connection().close().await;
+                return 0;
+            }
             Err(error) => tracing::warn!("lost the link to {parent}: {error}"),
         }
         context.emit(Event::LinkLost { parent });
+        self.crowd
     }
 
     async fn run(&mut self) -> Result<Ending, ConnectionError> {
@@ -183,10 +195,12 @@ impl Uplink {
     async fn handle(&mut self, frame: Frame) -> Result<(), ConnectionError> {
         let context = &self.session.context;
         match frame {
-            Frame::Ping { .. } => {
-                self.session.connection.queue(&Frame::Pong { clock: context.clock.now() })?
-            }
-            Frame::Pong { clock } => {
+            Frame::Ping { .. } => self
+                .session
+                .connection
+                .queue(&Frame::Pong { clock: context.clock.now(), links: 0 })?,
+            Frame::Pong { clock, links } => {
+                self.crowd = links;
                 self.link.clock = (clock, Instant::now());
                 self.link.latency =
                     self.pinged_at.take().map(|at| at.elapsed()).or(self.link.latency);
@@ -233,10 +247,24 @@ impl Uplink {
     fn learn_replicas(&mut self, replicas: &[Replica]) {
         let (holdings, parent) = (&self.applicant.holdings, &self.link.name);
         let addresses = replicas.iter().flat_map(|it| it.addresses.iter().cloned());
-        holdings.update(|record| record.parent_mut(&parent.region).map(|known| known.learn(addresses)));
-        let other = replicas::preferred(holdings.key.id(), replicas).filter(|it| it.name != parent.node);
-        let target = |it: &Replica| Identity { name: it.name.clone(), holder: Holder::Controller, ..self.identity.clone() };
-        self.moving = other.map(|it| replicas::move_to(self.applicant.clone(), target(it), it.addresses.clone(), self.heartbeat).boxed());
+        holdings
+            .update(|record| record.parent_mut(&parent.region).map(|known| known.learn(addresses)));
+        let other =
+            replicas::preferred(holdings.key.id(), replicas).filter(|it| it.name != parent.node);
+        let target = |it: &Replica| Identity {
+            name: it.name.clone(),
+            holder: Holder::Controller,
+            ..self.identity.clone()
+        };
+        self.moving = other.map(|it| {
+            replicas::move_to(
+                self.applicant.clone(),
+                target(it),
+                it.addresses.clone(),
+                self.heartbeat,
+            )
+            .boxed()
+        });
     }
 
     fn is_disowned(&self) -> bool {

@@ -18,6 +18,10 @@ use crate::{
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(8);
 
+/// A crowd comes back at 2,000 a second, which one core can admit.
+const SPREAD_PER_LINK: Duration = Duration::from_micros(500);
+const LONGEST_SPREAD: Duration = Duration::from_secs(20);
+
 /// A link that this node has dialled.
 #[derive(Clone, Debug)]
 pub struct ParentLink {
@@ -107,12 +111,12 @@ async fn stay_linked(
             context.tasks.spawn(uplink.keep());
             FIRST_PAUSE / 2
         } else {
-            Box::pin(uplink.keep()).await;
+            let spread = (SPREAD_PER_LINK * Box::pin(uplink.keep()).await).min(LONGEST_SPREAD);
             // A link that keeps dying young is redialled ever more slowly.
             if since.elapsed() > applicant.config.heartbeat.min(Duration::from_secs(1)) {
                 pause.reset();
             }
-            pause.next_delay()
+            pause.next_delay() + spread.mul_f64(rand::random())
         };
         context.stopping.run_until_cancelled(sleep(delay)).await?;
     }

@@ -9,11 +9,7 @@ use tokio::sync::{broadcast, watch};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{
-    Error, Inner, Node, Running,
-    controller::Premises,
-    delivery::Delivery,
-    hook::Hook,
-    ledger,
+    Error, Inner, Node, Running, controller::Premises, delivery::Delivery, hook::Hook, ledger,
     remembered, reporter,
 };
 use crate::{
@@ -228,8 +224,13 @@ impl Inner {
 
     /// Starts a controller, unless its clock is not set or PostgreSQL is away, which both pass
     /// by themselves. Returns whether it has started.
-    async fn try_controller(&self, premises: &mut Premises, probing: &watch::Sender<bool>) -> Result<bool, Error> {
-        let (config, state, record, now) = (self.config.clone(), self.state.clone(), self.holdings.record(), self.clock.now());
+    async fn try_controller(
+        &self,
+        premises: &mut Premises,
+        probing: &watch::Sender<bool>,
+    ) -> Result<bool, Error> {
+        let (config, state, record, now) =
+            (self.config.clone(), self.state.clone(), self.holdings.record(), self.clock.now());
         let start = async {
             let ledger = blocking(move || ledger::open(&config, &state, &record)).await?;
             if !now.is_plausible() {
@@ -240,20 +241,30 @@ impl Inner {
         let obstacle = match start.await {
             Ok(()) => None,
             Err(unset @ Error::Trust(TrustError::ClockNotSet(_))) => Some(unset),
-            Err(away @ Error::Ledger(LedgerError::Unavailable(_))) if self.config.ledger_url.is_some() => Some(away),
+            Err(away @ Error::Ledger(LedgerError::Unavailable(_)))
+                if self.config.ledger_url.is_some() =>
+            {
+                Some(away)
+            }
             Err(error) => return Err(error),
         };
         self.notices.set(STARTING, obstacle.as_ref());
         Ok(obstacle.is_none())
     }
 
-    async fn await_controller(self: Arc<Self>, mut premises: Premises, probing: watch::Sender<bool>) {
+    async fn await_controller(
+        self: Arc<Self>,
+        mut premises: Premises,
+        probing: watch::Sender<bool>,
+    ) {
         loop {
             tokio::time::sleep(Duration::from_secs(1)).await;
             match self.try_controller(&mut premises, &probing).await {
                 Ok(true) => return,
                 Ok(false) => {}
-                Err(error) => self.notices.set(STARTING, Some(format!("the controller cannot start: {error}"))),
+                Err(error) => self
+                    .notices
+                    .set(STARTING, Some(format!("the controller cannot start: {error}"))),
             }
         }
     }

@@ -72,13 +72,15 @@ async fn ip_names(listener: SocketAddr, advertised: &[HostPort]) -> Vec<IpAddr> 
 impl Inner {
     pub(super) async fn run_controller(
         &self,
-        premises: &mut Premises, OpenLedger(database, server): OpenLedger,
+        premises: &mut Premises,
+        OpenLedger(database, server): OpenLedger,
         probing: watch::Sender<bool>,
     ) -> Result<(), Error> {
         let (address, config) = (premises.address, &self.config);
         let is_new = self.holdings.record().bundle.is_none();
         let clock = server.as_ref().map_or(self.clock.clone(), |it| it.clock(self.clock.clone()));
-        let (setup, charter) = (Setup { clock, ..self.setup(address) }, self.charter(address).await?);
+        let (setup, charter) =
+            (Setup { clock, ..self.setup(address) }, self.charter(address).await?);
         let registrar = Arc::new(blocking(|| Registrar::open(setup, charter, database)).await?);
         let start = async {
             self.assume_region(&registrar, is_new).await?;
@@ -88,10 +90,13 @@ impl Inner {
             registrar.ledger.close().await;
             return Err(error);
         }
-        let (Some(listener), Some(running)) = (premises.listener.take(), self.running.get()) else { return Ok(()) };
+        let (Some(listener), Some(running)) = (premises.listener.take(), self.running.get()) else {
+            return Ok(());
+        };
         if let Some(server) = server {
             self.spawn(
-                link::join_replicas(running.context.clone(), registrar.clone(), server).await);
+                link::join_replicas(running.context.clone(), registrar.clone(), server).await,
+            );
         }
         if config.multicast != Some(false) {
             self.spawn(
@@ -206,7 +211,8 @@ async fn accept(listener: TcpListener, context: Arc<Context>, registrar: Arc<Reg
 
 /// The wall clock is read at every tick, so that a jump or a sleep is noticed at once.
 async fn keep_up(context: Arc<Context>, registrar: Arc<Registrar>) {
-    let (setup, mut steady_since, mut replicas) = (&registrar.setup, Instant::now(), Arc::default());
+    let (setup, mut steady_since, mut replicas) =
+        (&registrar.setup, Instant::now(), Arc::default());
     let ticks_in = |period: Duration| (period.as_millis() / TICK.as_millis()).max(1) as u64;
     let mut followed = None;
     for tick in 0.. {
@@ -238,7 +244,9 @@ async fn keep_up(context: Arc<Context>, registrar: Arc<Registrar>) {
             let _ = registrar.prune().await;
         }
         // Who is online is in doubt for a while after an outage, or when a replica comes or goes.
-        if std::mem::replace(&mut replicas, context.holdings.record().replicas.clone()) != replicas || registrar.ledger.fault().is_some() {
+        if std::mem::replace(&mut replicas, context.holdings.record().replicas.clone()) != replicas
+            || registrar.ledger.fault().is_some()
+        {
             steady_since = Instant::now();
         }
         let is_due = |limit: Duration| {

@@ -13,8 +13,10 @@ pub enum Frame {
     Ping {
         latency_us: u32,
     },
+    /// `links` is how many the sender has, so that they can spread their return after a restart.
     Pong {
         clock: Time,
+        links: u32,
     },
     /// What the sender holds. The answer is one `Trust` with what differs, even if empty.
     Holds(Vec<(Label, Fingerprint)>),

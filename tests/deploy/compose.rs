@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::{
-    common::{Output, eventually, until},
+    common::{Output, Site, eventually, postgres::Cluster, until},
     tools::{AS_BUILT, CHECKOUT, built, cargo, run},
 };
 
@@ -16,6 +16,7 @@ const CONTROLLERS: [&str; 3] = ["global", "east", "west"];
 struct Demo {
     name: String,
     context: TempDir,
+    environment: Vec<(&'static str, String)>,
 }
 
 impl Demo {
@@ -32,14 +33,18 @@ impl Demo {
             .arg(&target);
         run(link.args(["--", "-C", "target-feature=+crt-static", "-C", "strip=symbols"]));
         fs::copy(target.join("debug/meshjoin"), context.path().join("deploy/meshjoin")).unwrap();
-        Self { name: format!("meshjoin-test-{:08x}", rand::random::<u32>()), context }
+        Self {
+            name: format!("meshjoin-test-{:08x}", rand::random::<u32>()),
+            context,
+            environment: Vec::new(),
+        }
     }
 
     fn compose(&self, arguments: &[&str]) -> Output {
         let mut compose = Command::new("docker-compose");
         compose.current_dir(self.context.path().join("deploy"));
         compose.env("DEMO_BUILD", "prebuilt").env("DEMO_IMAGE", &self.name);
-        compose.env("COMPOSE_HTTP_TIMEOUT", "300");
+        compose.env("COMPOSE_HTTP_TIMEOUT", "300").envs(self.environment.clone());
         Output::of(compose.args(["--project-name", &self.name]).args(arguments), b"")
     }
 
@@ -150,4 +155,45 @@ fn ten_agents_talk_across_regions_and_outlast_their_controllers() {
         "(set, with a pin)"
     );
     assert!(!demo.compose(&["logs"]).ok().contains("mj1-"), "a token is in the logs");
+}
+
+/// An internal network, on whose gateway address a server on this machine can listen.
+struct Network(String);
+
+impl Drop for Network {
+    fn drop(&mut self) {
+        let _ = Command::new("docker").args(["network", "rm", &self.0]).output();
+    }
+}
+
+#[test]
+#[ignore = "needs root, Docker, docker-compose and PostgreSQL"]
+fn on_postgres_a_region_outlasts_the_loss_of_a_controller() {
+    let (site, network) =
+        (Site::new(), Network(format!("meshjoin-test-{:08x}", rand::random::<u32>())));
+    run(Command::new("docker").args(["network", "create", "--internal", &network.0]));
+    let gateway = run(Command::new("docker").args([
+        "network",
+        "inspect",
+        "--format",
+        "{{(index .IPAM.Config 0).Gateway}}",
+        &network.0,
+    ]));
+    let (cluster, mut demo) = (Cluster::start_at(&site, &gateway, Vec::new()), Demo::new());
+    demo.environment = vec![
+        ("COMPOSE_FILE", "compose.yml:compose.postgres.yml".into()),
+        ("LEDGER_URL", cluster.url()),
+        ("LEDGER_NETWORK", network.0.clone()),
+    ];
+    demo.compose(&["up", "-d", "east-agent", "east-replica"]).ok();
+    let (agent, replica) = (demo.only("east-agent"), demo.only("east-replica"));
+    let id = eventually("the agent joins", || {
+        Some(agent.json(&["status"])).filter(|it| it["healthy"] == true)
+    })["id"]
+        .clone();
+    until("the replica has joined the global", || replica.json(&["status"])["state"] == "joined");
+
+    demo.compose(&["stop", "east"]).ok();
+    until("the agent is on the replica", || agent.json(&["status"])["parent"]["name"] == "c2");
+    assert_eq!(demo.only("global").json(&["members", "--region", "east"])[0]["id"], id);
 }

@@ -9,7 +9,10 @@ use meshjoin::{
     AuditEvent::{self, *},
     Clock, Config, Error, MailError, Message, MessageKind, Node, Role,
 };
-use tokio::{task::yield_now, time::{Instant, advance, sleep}};
+use tokio::{
+    task::yield_now,
+    time::{Instant, advance, sleep},
+};
 
 use crate::common::Site;
 

@@ -127,7 +127,7 @@ pub fn samples() -> Vec<(&'static str, Vec<u8>)> {
         ("response-admitted", encoded(Response::Verdict(Ok(admission)))),
         ("response-refused", encoded(Response::Verdict(Err(Refusal::NameTaken(label("web1")))))),
         ("frame-ping", encoded(Frame::Ping { latency_us: 400 })),
-        ("frame-pong", encoded(Frame::Pong { clock })),
+        ("frame-pong", encoded(Frame::Pong { clock, links: 2 })),
         ("frame-holds", encoded(Frame::Holds(holds))),
         ("frame-trust", encoded(Frame::Trust { statements: vec![statement], is_answer: true })),
         ("frame-renew", encoded(Frame::Renew(None))),

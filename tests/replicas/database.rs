@@ -8,8 +8,12 @@ use crate::{
     STAY,
     common::{
         Host, Site,
+        embedded::{Dial, joined},
         postgres::{Cluster, PASSWORD},
-        embedded::{Dial, joined}, raw, relay::Relay, until},
+        raw,
+        relay::Relay,
+        until,
+    },
     ledger::{postgres, row},
     replica, replicas, tethered,
 };
@@ -151,8 +155,13 @@ fn while_the_database_is_away_links_stay_and_nothing_is_confirmed() {
 fn members_leave_a_replica_that_alone_has_lost_the_database() {
     let site = Site::with(&["--heartbeat", "1s"]);
     let cluster = Cluster::start(&site);
-    let (relay, [c1]) = (Relay::to(&format!("{}:5432", cluster.ip)), replicas(&site, &cluster, "region", "east"));
-    let c2 = with_url(replica(&site, &cluster, "region", "east", "c2"), &cluster.url().replace(&cluster.ip, &relay.address)).started();
+    let (relay, [c1]) =
+        (Relay::to(&format!("{}:5432", cluster.ip)), replicas(&site, &cluster, "region", "east"));
+    let c2 = with_url(
+        replica(&site, &cluster, "region", "east", "c2"),
+        &cluster.url().replace(&cluster.ip, &relay.address),
+    )
+    .started();
     crate::wait_for_replicas(&c2, 2);
     let agents: Vec<_> = (0..12).map(|at| site.agent(&c2, &format!("web{at}")).joined()).collect();
     relay.sever();

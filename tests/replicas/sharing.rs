@@ -114,8 +114,11 @@ fn a_global_sees_replicas_as_one_region_and_may_have_replicas_itself() {
     [alice, bob].iter().for_each(|agent| drop(agent.wait_for_state("revoked")));
 
     second.cli(&["forget", "c1"]).ok();
-    let serial = meshjoin::trust::Leaf::read(first.certificates("cert.pem").remove(0)).unwrap().serial;
-    assert!(second.certificates("crl.pem").iter().any(|der| der.windows(16).any(|it| it == serial.0)));
+    let serial =
+        meshjoin::trust::Leaf::read(first.certificates("cert.pem").remove(0)).unwrap().serial;
+    assert!(
+        second.certificates("crl.pem").iter().any(|der| der.windows(16).any(|it| it == serial.0))
+    );
     first.configured(&["run"]).fails(1, &["revoked"]);
     wait_for_replicas(&replica(&site, &cluster, "region", "east", "c1").joined(), 2);
 }

@@ -94,7 +94,7 @@ pub(super) fn headers_of(letter: &Letter, home: &Label, now: Time) -> [(&'static
     // count too, or a letter that came round again would be taken for a repeat and vanish.
     let hops = if letter.to.region == *home { 0 } else { letter.hops };
     [
-        (REPEAT_KEY, format!("{}/{}/{hops}", letter.from, letter.id)),
+        (REPEAT_KEY, format!("{}/{}/{}/{hops}", letter.from, letter.to, letter.id)),
         (ID, letter.id.to_string()),
         (FROM, letter.from.to_string()),
         (TO, letter.to.to_string()),

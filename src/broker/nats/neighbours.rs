@@ -115,6 +115,11 @@ fn remote(context: &Context, name: &Label, invitation: Invitation) -> Option<Rem
     let link = context.dialled.borrow().get(name)?.clone();
     let BrokerOffer::Nats { bridge_port, .. } = link.broker else { return None };
     let address = SocketAddr::new(link.peer.ip().to_canonical(), bridge_port?);
+    let is_link_local = matches!(address.ip(), IpAddr::V6(ip) if ip.is_unicast_link_local());
+    let problem = format!(
+        "NATS cannot bridge to {name} over the link-local address {address}; set parent to an address of it that is not"
+    );
+    context.notices.set(&format!("broker of {name}"), is_link_local.then_some(problem));
     let is_address_certified = invitation.certified.contains(&address.ip());
     Some(Remote {
         controller: link.name,

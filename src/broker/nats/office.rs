@@ -97,8 +97,9 @@ impl Office {
             let cause = format!(
                 "the disk of {home} is nearly full; free some space there, or have the waiting messages read"
             );
-            // A bridge keeps what was confirmed, and tries again.
-            let is_new = letter.hops == 0 && letter.kind == MessageKind::Ordinary;
+            // A bridge keeps what was confirmed, and tries again. A notice from here must not
+            // wait, or the letter that it replaces could never make room.
+            let is_new = letter.hops == 0;
             let kind = if is_new { MailError::Full } else { MailError::Unavailable };
             return Err(kind(Text::new(cause)));
         }
@@ -140,7 +141,10 @@ impl Office {
         if letter.kind == MessageKind::Ordinary {
             let notice = Letter {
                 // The same every time, so that a second try is a repeat.
-                id: layout::id_from(&format!("about {} from {}", letter.id, letter.from)),
+                id: layout::id_from(&format!(
+                    "about {} from {} to {}",
+                    letter.id, letter.from, letter.to
+                )),
                 from: self.home.clone(),
                 to: letter.from.clone(),
                 kind: MessageKind::Undelivered(letter.id),

@@ -28,7 +28,7 @@ use crate::{
 const SHARED: &str = "MAIL";
 /// Each stream's limit is reserved against this. The controller watches the disk instead.
 const NO_RESERVATION: u64 = 1 << 62;
-const MAX_CONNECTIONS: u32 = 64;
+const MAX_CONNECTIONS: u32 = 16;
 const MAX_SUBSCRIPTIONS: u32 = 4096;
 
 /// What the region's certificates are checked against, without those that members pin.

@@ -25,6 +25,7 @@ const SWEEP: Duration = Duration::from_secs(60);
 /// A burst of changes gets one sweep.
 const SWEEP_PAUSE: Duration = Duration::from_millis(500);
 const RETRY: Duration = Duration::from_secs(1);
+const RETURNED_PER_PASS: usize = 100;
 const MEASURE_EVERY: Duration = Duration::from_secs(1);
 
 impl Office {
@@ -62,6 +63,7 @@ impl Office {
             self.context.notices.set("NATS inboxes", problem);
             match fault {
                 Some(_) => sleep(RETRY).await,
+                None if !retiring.is_empty() => {}
                 None => tokio::select! {
                     _ = roll.changed() => {}
                     _ = record.changed() => {}
@@ -83,9 +85,10 @@ impl Office {
         // A deletion whose answer was lost may have happened.
         let existing = self.streams.list().await?;
         retiring.retain(|queue, _| existing.contains_key(queue));
-        while let Some((queue, owner)) = retiring.first_key_value() {
-            self.retire(queue, *owner, retiring).await?;
-            retiring.pop_first();
+        for (queue, owner) in retiring.clone() {
+            if self.retire(&queue, owner, retiring).await? {
+                retiring.remove(&queue);
+            }
         }
         self.open_inboxes(roll, retiring).await
     }
@@ -100,23 +103,28 @@ impl Office {
         Ok(())
     }
 
+    /// Returns some of its letters, so that new members get their inboxes in between. Returns
+    /// whether it is done.
     async fn retire(
         &self,
         queue: &Queue,
         owner: Option<KeyId>,
         retiring: &Queues,
-    ) -> Result<(), MailError> {
+    ) -> Result<bool, MailError> {
         let why = match queue {
             Queue::Inbox(_) if owner.is_some_and(|it| self.is_revoked(it)) => {
                 "the recipient was revoked"
             }
             Queue::Inbox(_) => "the recipient is no longer a member",
             Queue::Outbox(region) if self.knows_region(region) => {
-                return self.open(queue, None).await;
+                return self.open(queue, None).await.map(|()| true);
             }
             Queue::Outbox(_) => "its region is no longer part of this mesh",
         };
-        while let Some((seq, stored)) = self.streams.oldest(queue).await? {
+        for _ in 0..RETURNED_PER_PASS {
+            let Some((seq, stored)) = self.streams.oldest(queue).await? else {
+                return self.delete_if_closed(queue).await.map(|()| true);
+            };
             if let Some(letter) = layout::letter_in(&stored, self.context.clock.now()) {
                 // A sender that has gone too must not wait for its successor's inbox.
                 match retiring.contains_key(&Queue::toward(&letter.from, &self.home.region)) {
@@ -126,7 +134,7 @@ impl Office {
             }
             self.streams.discard(queue, seq).await?;
         }
-        self.delete_if_closed(queue).await
+        Ok(false)
     }
 
     pub async fn keep_sweeping(&self) {

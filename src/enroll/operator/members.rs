@@ -81,8 +81,14 @@ fn select(
         && replica.id != charter.key.id()
     {
         // Another controller of this region is revoked through a row, like any other key.
-        let leaves = replica.leaves.iter().map(|&terms| IssuedLeaf { terms, holder: None, key: None, pinned: None }).collect();
-        let row = MemberRow { holds_name: false, leaves,
+        let leaves = replica
+            .leaves
+            .iter()
+            .map(|&terms| IssuedLeaf { terms, holder: None, key: None, pinned: None })
+            .collect();
+        let row = MemberRow {
+            holds_name: false,
+            leaves,
             ..MemberRow::new(replica.id, replica.name, Tier::Agent, None, Default::default(), now)
         };
         txn.put_controller(name, None)?;

@@ -146,7 +146,8 @@ impl Registrar {
     /// Keeps what the other replicas know of this one up to date.
     pub async fn keep_seat(&self) -> Result<(), LedgerError> {
         let (setup, face) = (self.setup.clone(), self.current_face());
-        let leaves: Vec<_> = setup.holdings.record().leaf.iter().chain([&face.leaf]).map(Terms::of).collect();
+        let leaves: Vec<_> =
+            setup.holdings.record().leaf.iter().chain([&face.leaf]).map(Terms::of).collect();
         self.transact(move |txn, charter, _| take_seat(txn, &setup, charter, &leaves)).await
     }
 
@@ -173,7 +174,11 @@ impl Registrar {
         mut work: impl FnMut(&mut Txn, &Charter, Time) -> Result<T, LedgerError> + Send + 'static,
     ) -> Result<T, LedgerError> {
         let (charter, clock) = (self.charter(), self.setup.clock.clone());
-        self.ledger.run(move |txn| check_not_revoked(txn, &charter).and_then(|()| work(txn, &charter, clock.now()))).await
+        self.ledger
+            .run(move |txn| {
+                check_not_revoked(txn, &charter).and_then(|()| work(txn, &charter, clock.now()))
+            })
+            .await
     }
 }
 
@@ -247,13 +252,20 @@ fn observer(
 
 fn check_not_revoked(txn: &Txn, charter: &Charter) -> Result<(), LedgerError> {
     match txn.authority()?.statement().revoked.contains(&charter.key.id()) {
-        true => Err(LedgerError::Refused("this replica is revoked; run `meshjoin reset --yes` to add it anew".into())),
+        true => Err(LedgerError::Refused(
+            "this replica is revoked; run `meshjoin reset --yes` to add it anew".into(),
+        )),
         false => Ok(()),
     }
 }
 
 /// Reserves this controller's name, and tells other replicas where it is.
-fn take_seat(txn: &mut Txn, setup: &Setup, charter: &Charter, in_use: &[Terms]) -> Result<(), LedgerError> {
+fn take_seat(
+    txn: &mut Txn,
+    setup: &Setup,
+    charter: &Charter,
+    in_use: &[Terms],
+) -> Result<(), LedgerError> {
     let (name, id, Contact { listener, advertised }) =
         (&charter.identity.name, charter.key.id(), &setup.contact);
     let refused = |why: String| Err(LedgerError::Refused(why));
@@ -281,7 +293,16 @@ fn take_seat(txn: &mut Txn, setup: &Setup, charter: &Charter, in_use: &[Terms]) 
         leaves.retain(|older| older.not_after > terms.issued_at);
         leaves.push(terms);
     }
-    txn.put_controller(name, Some(crate::store::ledger::ControllerRow { name: name.clone(), id, role: setup.role, addresses, leaves }))
+    txn.put_controller(
+        name,
+        Some(crate::store::ledger::ControllerRow {
+            name: name.clone(),
+            id,
+            role: setup.role,
+            addresses,
+            leaves,
+        }),
+    )
 }
 
 /// A secret in the settings replaces the stored one, which must not come back if that is removed.

@@ -11,10 +11,7 @@ pub(super) use spread::{move_to, preferred};
 use tokio::sync::Notify;
 
 use super::Context;
-use crate::{
-    enroll::parent::Registrar,
-    store::ledger::Server,
-};
+use crate::{enroll::parent::Registrar, store::ledger::Server};
 
 /// Takes in what the other replicas know, and returns the future that keeps it so.
 pub async fn join_replicas(

@@ -29,7 +29,9 @@ pub(super) async fn keep_up(context: &Context, registrar: &Registrar) {
             if last_good.elapsed() > CUT_OFF {
                 // Its members hear of nothing here. They move if another replica can admit them.
                 let name = registrar.charter().identity.name.clone();
-                context.holdings.update(|record| Arc::make_mut(&mut record.replicas).retain(|it| it.name != name));
+                context.holdings.update(|record| {
+                    Arc::make_mut(&mut record.replicas).retain(|it| it.name != name)
+                });
             }
         } else {
             last_good = Instant::now();

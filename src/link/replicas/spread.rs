@@ -24,7 +24,12 @@ pub(in crate::link) fn preferred(member: KeyId, replicas: &[Replica]) -> Option<
 
 /// Returns once that replica has admitted this member. The present link stays up meanwhile, so
 /// nothing is lost if the other cannot be reached, or cannot reach its database.
-pub(in crate::link) async fn move_to(applicant: Arc<Applicant>, replica: Identity, addresses: Vec<HostPort>, heartbeat: Duration) -> Linked {
+pub(in crate::link) async fn move_to(
+    applicant: Arc<Applicant>,
+    replica: Identity,
+    addresses: Vec<HostPort>,
+    heartbeat: Duration,
+) -> Linked {
     // Each member picks its own moment, so that a new replica is not rushed.
     let mut backoff = Backoff::new(2 * heartbeat, 16 * heartbeat);
     let identity = Some(ExpectedIdentity::Dns(Text::new(replica.dns_name())));
@@ -32,7 +37,15 @@ pub(in crate::link) async fn move_to(applicant: Arc<Applicant>, replica: Identit
         tokio::time::sleep(backoff.next_delay()).await;
         for address in addresses.iter().take(MAX_ADDRESSES) {
             let candidate = Candidate { identity: identity.clone(), ..address.clone().into() };
-            let attempt = async { applicant.apply(applicant.approach(&candidate, Intent::default(), &Progress::default()).await?).await };
+            let attempt = async {
+                applicant
+                    .apply(
+                        applicant
+                            .approach(&candidate, Intent::default(), &Progress::default())
+                            .await?,
+                    )
+                    .await
+            };
             match attempt.await {
                 Ok(linked) => return linked,
                 Err(error) => tracing::debug!("could not move to {replica}: {error}"),

@@ -1,6 +1,10 @@
 //! Reaching the server, and hearing from the other replicas.
 
-use std::{future::poll_fn, sync::Arc, time::{Duration, Instant}};
+use std::{
+    future::poll_fn,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use parking_lot::Mutex;
 
@@ -62,7 +66,9 @@ impl Server {
             url,
             schema,
             lock,
-            instance: rand::random(), time: Arc::default() })
+            instance: rand::random(),
+            time: Arc::default(),
+        })
     }
 
     /// `own` while that is near the server's clock, and otherwise the server's. Replicas whose

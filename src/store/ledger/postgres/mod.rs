@@ -97,7 +97,9 @@ impl Database for Postgres {
             }
         };
         if self.server.wants_time() {
-            let millis = self.call(|it| it.take_turn("SELECT (extract(epoch FROM clock_timestamp()) * 1000)::bigint"))?;
+            let millis = self.call(|it| {
+                it.take_turn("SELECT (extract(epoch FROM clock_timestamp()) * 1000)::bigint")
+            })?;
             self.server.set_time(crate::identity::Time::from_millis(millis));
         }
         (self.has_announced, self.must_notify) = (false, false);

@@ -1,0 +1,21 @@
+//! `meshjoin secret new`
+
+use std::path::Path;
+
+use zeroize::Zeroizing;
+
+use super::{Outcome, output, token};
+use crate::{identity::Secret, store::write_private};
+
+pub fn run(as_json: bool, file: Option<&Path>) -> Outcome {
+    let secret = Secret::generate().expose_token();
+    match file {
+        None => return token::print(as_json, "secret", &secret),
+        // What was encrypted under the old one would be lost with it.
+        Some(path) if path.exists() => {
+            output::note(format_args!("{} exists, and is kept", path.display()))
+        }
+        Some(path) => write_private(path, Zeroizing::new(format!("{}\n", *secret)).as_bytes())?,
+    }
+    Ok(())
+}
