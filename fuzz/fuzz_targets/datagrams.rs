@@ -46,7 +46,7 @@ fuzz_target!(init: plant("datagrams", seeds()), |bytes: &[u8]| {
 fn seeds() -> Vec<Vec<u8>> {
     let probes = Probe::new(Some(seal())).datagrams();
     let replies = probes.iter().map(|it| answer(it, &KEYRING, node).unwrap().to_bytes()).collect();
-    let addresses = ["192.0.2.1:7", "127.0.0.1:7", "[::ffff:192.0.2.1]:7", "c1.example"];
+    let addresses = ["192.0.2.1:7", "127.0.0.1:7", "[::ffff:127.0.0.1]:7", "c1.example"];
     let others = addresses.map(|address| {
         let (address, advertised) = (address.parse().unwrap(), Vec::new());
         let node = DiscoveryNode { address, advertised, ..node(Tier::Agent) };
