@@ -164,6 +164,12 @@ impl Downlink {
                     self.session.connection.queue(&Frame::Ask { id, question })?;
                 }
                 turn = self.session.turn() => match turn? {
+                    Some(frame @ Frame::Ping { .. }) => {
+                        // While pings come the timer never fires, which halves an idle link's wakeups.
+                        self.session.skip_beats(2);
+                        beats.reset_after(self.heartbeat * 9 / 4);
+                        self.handle(frame).await?;
+                    }
                     Some(frame) => self.handle(frame).await?,
                     None if self.is_revoked() => return Ok(Some(Refusal::Revoked)),
                     None => self.tell_of_replicas()?,

@@ -80,6 +80,12 @@ impl Session {
         }
     }
 
+    /// For a caller whose next call of [`Self::beat`] comes this many heartbeats from now.
+    pub fn skip_beats(&mut self, count: u32) {
+        self.missed = count;
+        self.connection.trim();
+    }
+
     /// Leaves the neighbour one more beat to show that it is still there.
     pub fn doubt(&mut self) {
         self.missed = MISSED_LIMIT;

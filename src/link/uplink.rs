@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// How often the wall clock is compared with the time that has passed.
-const CLOCK_CHECK: Duration = Duration::from_secs(1);
+const CLOCK_CHECK: Duration = Duration::from_secs(2);
 const CLOCK_JUMP: Duration = Duration::from_secs(3);
 /// After a sleep, how long the parent has to show that the link has survived.
 const WAKE_CHECK: Duration = Duration::from_secs(3);

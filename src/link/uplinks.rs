@@ -18,8 +18,9 @@ use crate::{
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(8);
 
-/// A crowd comes back at 2,000 a second, which one core can admit.
-const SPREAD_PER_LINK: Duration = Duration::from_micros(500);
+/// A crowd comes back at under 700 a second. Any faster than the controller can admit, and
+/// handshakes would time out half done and be paid for twice.
+const SPREAD_PER_LINK: Duration = Duration::from_micros(1500);
 const LONGEST_SPREAD: Duration = Duration::from_secs(20);
 
 /// A link that this node has dialled.

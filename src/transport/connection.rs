@@ -52,6 +52,8 @@ impl From<WireError> for ConnectionError {
 pub struct Connection {
     framed: Box<Framed<TlsStream<TcpStream>, FrameCodec>>,
     unsent_frames: usize,
+    /// Whether a frame has been larger than an idle link's buffers.
+    has_grown: bool,
     pub address: SocketAddr,
     pub peer_key: PublicKey,
     /// Unchecked, but for the key of the first.
@@ -86,7 +88,15 @@ impl Connection {
             FrameCodec { limit: STRANGER_FRAME_LIMIT },
             IDLE_BUFFER,
         ));
-        Ok(Self { framed, unsent_frames: 0, address, peer_key, peer_chain, exporter })
+        Ok(Self {
+            framed,
+            unsent_frames: 0,
+            has_grown: true,
+            address,
+            peer_key,
+            peer_chain,
+            exporter,
+        })
     }
 
     /// A connection starts with the limit for strangers.
@@ -107,7 +117,9 @@ impl Connection {
             return Err(ConnectionError::NotReading);
         }
         let buffer = self.framed.write_buffer_mut();
-        Ok(FrameCodec { limit: MEMBER_FRAME_LIMIT }.encode(&wire::encode(message), buffer)?)
+        FrameCodec { limit: MEMBER_FRAME_LIMIT }.encode(&wire::encode(message), buffer)?;
+        self.has_grown |= buffer.len() > IDLE_BUFFER;
+        Ok(())
     }
 
     pub fn is_drained(&self) -> bool {
@@ -124,9 +136,10 @@ impl Connection {
                 self.unsent_frames = 0;
                 return Poll::Ready(flushed.map(|()| None).map_err(Into::into));
             }
-            self.framed
-                .poll_next_unpin(cx)
-                .map(|frame| Ok(Some(frame.ok_or(ConnectionError::Closed)??)))
+            let frame = std::task::ready!(self.framed.poll_next_unpin(cx))
+                .ok_or(ConnectionError::Closed)??;
+            self.has_grown |= frame.len() > IDLE_BUFFER / 2;
+            Poll::Ready(Ok(Some(frame)))
         })
         .await
     }
@@ -149,6 +162,9 @@ impl Connection {
 
     /// Gives back the memory that large frames took.
     pub fn trim(&mut self) {
+        if !self.is_drained() || !std::mem::take(&mut self.has_grown) {
+            return;
+        }
         let trim = |buffer: &mut BytesMut| {
             if buffer.is_empty() {
                 *buffer = BytesMut::with_capacity(IDLE_BUFFER);
