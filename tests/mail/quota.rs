@@ -61,7 +61,7 @@ impl Paused {
     async fn try_send(&self, bytes: usize) -> Result<(), MailError> {
         match self.node.send("c1".parse().unwrap(), vec![0; bytes]).await {
             Err(Error::Mail(error)) => Err(error),
-            sent => Ok(sent.map(drop).unwrap()),
+            sent => sent.map(drop).map_err(|error| panic!("{error}")),
         }
     }
 

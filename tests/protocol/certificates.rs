@@ -63,7 +63,8 @@ fn a_leaf_must_agree_with_its_one_dns_name_in_everything() {
     fn uri(text: &str) -> SanType {
         SanType::URI(text.try_into().unwrap())
     }
-    let faults: [(fn(&mut CertificateParams), &str); 9] = [
+    type Spoil = fn(&mut CertificateParams);
+    let faults: [(Spoil, &str); 9] = [
         (
             |it| it.subject_alt_names[1] = uri("spiffe://east.mesh.internal/agent/bob"),
             "URI and DNS name disagree",

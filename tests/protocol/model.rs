@@ -23,6 +23,8 @@ const JOINS: [(usize, usize); 6] = [(0, 1), (1, 2), (2, 0), (0, 3), (1, 4), (2, 
 
 type Batch = Vec<Arc<SignedStatement>>;
 
+type Orders = BTreeMap<Label, (usize, u64)>;
+
 struct Mesh {
     random: StdRng,
     now: Time,
@@ -33,7 +35,7 @@ struct Mesh {
     in_flight: Vec<(usize, Batch)>,
     revoked: Vec<Leaf>,
     /// For each node, the revoked leaves that it has heard of, and the newest statements.
-    heard: Vec<(Vec<usize>, BTreeMap<Label, (usize, u64)>)>,
+    heard: Vec<(Vec<usize>, Orders)>,
     restores: usize,
 }
 

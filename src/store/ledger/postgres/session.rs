@@ -25,7 +25,9 @@ struct Driver(Option<Runtime>);
 
 impl Drop for Driver {
     fn drop(&mut self) {
-        self.0.take().map(Runtime::shutdown_background);
+        if let Some(runtime) = self.0.take() {
+            runtime.shutdown_background();
+        }
     }
 }
 
