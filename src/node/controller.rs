@@ -184,13 +184,12 @@ async fn accept(listener: TcpListener, context: Arc<Context>, registrar: Arc<Reg
                     address = (address.ip().to_canonical(), address.port()).into();
                 }
                 let Some(seat) = lobby.enter(address.ip()).await else { continue };
-                context.tasks.spawn(link::serve(
-                    context.clone(),
-                    registrar.clone(),
-                    tcp,
-                    address,
-                    seat,
-                ));
+                let (own, registrar) = (context.clone(), registrar.clone());
+                context.tasks.spawn(async move {
+                    if let Some(seat) = own.stopping.run_until_cancelled(seat).await {
+                        link::serve(own, registrar, tcp, address, seat).await;
+                    }
+                });
             }
             Err(error)
                 if matches!(

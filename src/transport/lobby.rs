@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use futures_util::{FutureExt, future::BoxFuture};
 use parking_lot::Mutex;
 use tokio::{
     sync::{Notify, oneshot},
@@ -16,6 +17,7 @@ use tokio::{
 const CAPACITY: usize = 2048;
 /// Room for a whole site behind one NAT, and some left for everyone else.
 const CAPACITY_PER_ADDRESS: usize = 1536;
+const MAX_QUEUED: usize = 2048;
 const TIME_LIMIT: Duration = Duration::from_secs(10);
 /// No stranger is dropped for a newer one sooner. A crowd then waits in the kernel's queue,
 /// instead of pushing out handshakes that are half done.
@@ -25,6 +27,10 @@ const GRACE: Duration = Duration::from_secs(1);
 pub struct Lobby {
     seats: Mutex<Seats>,
     freed: Notify,
+    /// The last address that was at its limit. There is no room for two to be.
+    crowding: Mutex<Option<IpAddr>>,
+    /// Gives that address's connections their turns. Each of them holds a clone.
+    queue: Arc<tokio::sync::Mutex<()>>,
 }
 
 #[derive(Default)]
@@ -42,16 +48,15 @@ struct Guest {
 }
 
 impl Seats {
-    fn oldest_if_full(&self) -> Option<(u64, Instant)> {
-        let (id, guest) = self.taken.first_key_value().filter(|_| self.taken.len() >= CAPACITY)?;
-        Some((*id, guest.since))
+    fn oldest_of(&self, address: IpAddr) -> Option<&u64> {
+        self.by_address.get(&address).filter(|it| it.len() >= CAPACITY_PER_ADDRESS)?.first()
     }
 
-    /// At an address's limit, drops its oldest if that has had its grace.
-    fn make_room_for(&mut self, address: IpAddr) -> Option<()> {
-        let full = self.by_address.get(&address).filter(|it| it.len() >= CAPACITY_PER_ADDRESS);
-        let Some(&oldest) = full.and_then(BTreeSet::first) else { return Some(()) };
-        (self.taken.get(&oldest)?.since.elapsed() >= GRACE).then(|| self.free(oldest))
+    /// Who must leave before one more from `address` fits.
+    fn in_the_way(&self, address: IpAddr) -> Option<(u64, Instant)> {
+        let oldest_of_all = || self.taken.keys().next().filter(|_| self.taken.len() >= CAPACITY);
+        let id = self.oldest_of(address).or_else(oldest_of_all)?;
+        Some((*id, self.taken.get(id)?.since))
     }
 
     fn free(&mut self, id: u64) {
@@ -65,23 +70,50 @@ impl Seats {
 }
 
 impl Lobby {
-    /// `None` if that address has more than its share. It must not hold up the others.
-    pub async fn enter(self: &Arc<Self>, address: IpAddr) -> Option<Seat> {
-        self.seats.lock().make_room_for(address)?;
+    /// Waits while the lobby is full. An address that is at its own limit must not hold up the
+    /// others, so its connections queue apart, in the future that this returns. `None` if that
+    /// queue is full too.
+    pub async fn enter(self: &Arc<Self>, address: IpAddr) -> Option<BoxFuture<'static, Seat>> {
+        let queued = self.queue.clone();
+        let is_crowding = self.seats.lock().oldest_of(address).is_some()
+            || (*self.crowding.lock() == Some(address) && Arc::strong_count(&queued) > 2);
+        if !is_crowding {
+            return Some(std::future::ready(self.seat(address).await).boxed());
+        }
+        *self.crowding.lock() = Some(address);
+        let lobby = self.clone();
+        (Arc::strong_count(&queued) <= MAX_QUEUED).then(|| {
+            async move {
+                let _turn = queued.lock().await;
+                lobby.seat(address).await
+            }
+            .boxed()
+        })
+    }
+
+    async fn seat(self: &Arc<Self>, address: IpAddr) -> Seat {
         loop {
-            let Some((oldest, since)) = self.seats.lock().oldest_if_full() else { break };
+            let freed = self.freed.notified();
+            let (oldest, since) = {
+                let mut seats = self.seats.lock();
+                match seats.in_the_way(address) {
+                    Some(obstacle) => obstacle,
+                    None => return self.take(&mut seats, address),
+                }
+            };
             tokio::select! {
-                () = self.freed.notified() => {}
+                () = freed => {}
                 () = sleep_until(since + GRACE) => self.seats.lock().free(oldest),
             }
         }
-        let ((stay, leave), since) = (oneshot::channel(), Instant::now());
-        let mut seats = self.seats.lock();
-        let id = seats.next;
+    }
+
+    fn take(self: &Arc<Self>, seats: &mut Seats, address: IpAddr) -> Seat {
+        let ((stay, leave), since, id) = (oneshot::channel(), Instant::now(), seats.next);
         seats.next += 1;
         seats.taken.insert(id, Guest { address, since, _stay: stay });
         seats.by_address.entry(address).or_default().insert(id);
-        Some(Seat { lobby: self.clone(), id, leave, deadline: since + TIME_LIMIT })
+        Seat { lobby: self.clone(), id, leave, deadline: since + TIME_LIMIT }
     }
 
     /// Frees a file descriptor when the process has run out. Returns whether there was one.
@@ -120,7 +152,7 @@ impl Seat {
 impl Drop for Seat {
     fn drop(&mut self) {
         self.lobby.seats.lock().free(self.id);
-        self.lobby.freed.notify_one();
+        self.lobby.freed.notify_waiters();
     }
 }
 
@@ -128,14 +160,12 @@ impl Drop for Seat {
 mod tests {
     use std::future::pending;
 
-    use futures_util::FutureExt;
-
     use super::*;
 
     async fn fill(lobby: &Arc<Lobby>, address: [u8; 4], count: usize) -> Vec<Seat> {
         let mut seats = Vec::new();
         for _ in 0..count {
-            seats.extend(lobby.enter(address.into()).await);
+            seats.push(lobby.enter(address.into()).await.unwrap().await);
         }
         seats
     }
@@ -148,10 +178,12 @@ mod tests {
     async fn a_busy_address_pushes_out_only_its_own_oldest() {
         let (lobby, start) = (Arc::default(), Instant::now());
         let mut other = fill(&lobby, [127, 0, 0, 1], 1).await;
-        let mut busy = fill(&lobby, [127, 0, 0, 2], CAPACITY_PER_ADDRESS + 1).await;
-        assert_eq!((start.elapsed(), busy.len()), (Duration::ZERO, CAPACITY_PER_ADDRESS));
-        tokio::time::advance(GRACE).await;
-        busy.extend(fill(&lobby, [127, 0, 0, 2], 1).await);
+        let mut busy = fill(&lobby, [127, 0, 0, 2], CAPACITY_PER_ADDRESS).await;
+        let queued = lobby.enter([127, 0, 0, 2].into()).await.unwrap();
+        let _passing = fill(&lobby, [127, 0, 0, 3], 1).await;
+        assert_eq!(start.elapsed(), Duration::ZERO);
+        busy.push(queued.await);
+        assert_eq!(start.elapsed(), GRACE);
         assert!(!is_evicted(other.remove(0)));
         assert!(is_evicted(busy.remove(0)));
         assert!(!is_evicted(busy.remove(0)));
