@@ -26,6 +26,10 @@ impl Setting {
         CATALOGUE.iter().find(|setting| setting.key == key)
     }
 
+    pub fn may_hold_secret(&self) -> bool {
+        self.kind == Kind::Secret || self.key == "ledger_url"
+    }
+
     pub fn flag(&self) -> String {
         self.key.replace('_', "-")
     }

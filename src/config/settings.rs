@@ -62,11 +62,7 @@ impl Settings {
     /// The text of a setting and where it came from. Never a secret's.
     pub fn shown(&self, key: &str) -> Option<(&[String], &Origin)> {
         let given = self.0.get(key)?;
-        let values = if given.setting.kind == Kind::Secret || key == "ledger_url" {
-            &[][..]
-        } else {
-            &given.values
-        };
+        let values = if given.setting.may_hold_secret() { &[][..] } else { &given.values };
         Some((values, &given.origin))
     }
 

@@ -13,7 +13,7 @@ use tokio::{
 };
 
 use crate::{
-    config::{CATALOGUE, Kind},
+    config::CATALOGUE,
     discovery::Backoff,
     notices::Notices,
     store::{StateDir, blocking},
@@ -102,7 +102,7 @@ impl Hook {
         // Its output goes to the log, since standard output may be JSON.
         command.args(arguments).stdin(Stdio::null()).stdout(std::io::stderr());
         command.env("MESHJOIN_CERTS_DIR", &self.certs_dir).process_group(0).kill_on_drop(true);
-        for secret in CATALOGUE.iter().filter(|it| it.kind == Kind::Secret) {
+        for secret in CATALOGUE.iter().filter(|it| it.may_hold_secret()) {
             command.env_remove(secret.variable());
         }
         let advice = "it takes a program and its arguments as a list, and no shell";
