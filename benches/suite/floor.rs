@@ -75,12 +75,12 @@ impl ClientCertVerifier for AnyKey {
 }
 
 pub async fn serve(address: &str) {
-    let key = raw::new_key();
-    let certificate = CertificateParams::default().self_signed(key.pair()).unwrap().der().clone();
+    let pair = Arc::new(rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap());
+    let certificate = CertificateParams::default().self_signed(&*pair).unwrap().der().clone();
     let builder = rustls::ServerConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()
         .unwrap();
-    let der = PrivatePkcs8KeyDer::from(key.pair().serialize_der()).into();
+    let der = PrivatePkcs8KeyDer::from(pair.serialize_der()).into();
     let mut config = builder
         .with_client_cert_verifier(Arc::new(AnyKey))
         .with_single_cert(vec![certificate], der)
@@ -89,7 +89,7 @@ pub async fn serve(address: &str) {
     let (acceptor, listener) =
         (TlsAcceptor::from(Arc::new(config)), bind(address.parse().unwrap()).unwrap());
     while let Ok((tcp, _)) = listener.accept().await {
-        let (acceptor, key) = (acceptor.clone(), key.clone());
+        let (acceptor, pair) = (acceptor.clone(), pair.clone());
         tokio::spawn(async move {
             let mut stream = acceptor.accept(tcp).await?;
             stream.read_u32().await?;
@@ -97,7 +97,7 @@ pub async fn serve(address: &str) {
                 presented_key(&stream.get_ref().1.peer_certificates().unwrap()[0]).unwrap();
             let params = CertificateParams::new(["web1.east.mesh.internal".into()]).unwrap();
             let leaf = params
-                .signed_by(&subject, &Issuer::new(CertificateParams::default(), key.pair()))
+                .signed_by(&subject, &Issuer::new(CertificateParams::default(), &*pair))
                 .unwrap();
             let frame = wire::encode(&Blob::from(&leaf.der()[..]));
             stream.write_all(&[&(frame.len() as u32).to_be_bytes(), &frame[..]].concat()).await?;

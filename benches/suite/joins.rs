@@ -31,7 +31,7 @@ pub async fn join(
     dialer: &Dialer,
     address: &str,
     seal: &Seal,
-) -> (Connection, meshjoin::wire::Admission) {
+) -> (Connection, meshjoin::wire::Welcome) {
     let mut connection = raw::dial_with(dialer, address).await;
     let proof = raw::proof(seal, &connection, &raw::application(&random_name()));
     let admission = raw::present(&mut connection, seal, proof).await.unwrap().unwrap();

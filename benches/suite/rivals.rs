@@ -37,10 +37,8 @@ impl Https {
     /// Returns it with the files of the server's certificate and key.
     fn new(site: &Site) -> (Self, [String; 2]) {
         let (key, address) = (new_key(), SocketAddr::from((site.new_ip(), 8200)));
-        let certificate = CertificateParams::new([address.ip().to_string()])
-            .unwrap()
-            .self_signed(key.pair())
-            .unwrap();
+        let certificate =
+            CertificateParams::new([address.ip().to_string()]).unwrap().self_signed(&key).unwrap();
         let mut roots = RootCertStore::empty();
         roots.add(certificate.der().clone()).unwrap();
         let builder = ClientConfig::builder_with_provider(provider())
@@ -84,7 +82,7 @@ impl Session {
 fn signing_requests(count: usize) -> Vec<String> {
     let mut params = CertificateParams::new([NAME.into()]).unwrap();
     params.distinguished_name.push(rcgen::DnType::CommonName, NAME);
-    (0..count).map(|_| params.serialize_request(new_key().pair()).unwrap().pem().unwrap()).collect()
+    (0..count).map(|_| params.serialize_request(&new_key()).unwrap().pem().unwrap()).collect()
 }
 
 /// Raft storage, an AppRole login and `pki/sign`.
@@ -187,7 +185,7 @@ impl Cfssl {
             "auth_keys": {"join": {"type": "standard", "key": data_encoding::HEXLOWER.encode(&CFSSL_KEY)}},
         });
         let (ca, ca_key) = (
-            site.file("ca.pem", params.self_signed(ca_key.pair()).unwrap().pem()),
+            site.file("ca.pem", params.self_signed(&ca_key).unwrap().pem()),
             site.file("ca.key", ca_key.expose_pem().as_bytes()),
         );
         let (config, ip) =

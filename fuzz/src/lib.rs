@@ -5,8 +5,7 @@ pub mod region;
 
 use std::{fs, path::Path};
 
-use meshjoin::wire;
-use serde::{Serialize, de::DeserializeOwned};
+use meshjoin::wire::{self, Wire};
 
 /// Writes a target's seeds into its corpus. Call it from `init`, which runs before that is read.
 pub fn plant(target: &str, seeds: impl IntoIterator<Item = Vec<u8>>) {
@@ -18,7 +17,7 @@ pub fn plant(target: &str, seeds: impl IntoIterator<Item = Vec<u8>>) {
 }
 
 /// Decodes `bytes`. What is accepted must survive being sent on, and nothing may follow it.
-pub fn decode_checked<T: Serialize + DeserializeOwned>(bytes: &[u8]) -> Option<T> {
+pub fn decode_checked<T: Wire>(bytes: &[u8]) -> Option<T> {
     let value: T = wire::decode(bytes).ok()?;
     let encoded = wire::encode(&value);
     let again: T = wire::decode(&encoded).expect("an accepted value does not decode again");

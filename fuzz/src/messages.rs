@@ -34,6 +34,7 @@ fn label(text: &str) -> Label {
 pub fn handshake() -> Vec<Vec<u8>> {
     let [_, statement, _] = region::statements();
     let application = Application {
+        hello: Hello::own(),
         name: label("web1"),
         name_is_explicit: true,
         instance: 1 << 40,
@@ -41,7 +42,8 @@ pub fn handshake() -> Vec<Vec<u8>> {
         is_controller: false,
         roams: false,
     };
-    let admission = Admission {
+    let admission = Welcome {
+        hello: Hello::own(),
         name: label("web1"),
         leaf: Some(vec![1; 8].into()),
         statement: None,

@@ -78,6 +78,7 @@ pub fn statements() -> [Arc<SignedStatement>; 3] {
     let root = |key: &PrivateKey| Succession { key: key.public(), endorsement: Blob::default() };
     let successor = lineage::endorse(&domain, &region, 1, &KEYS[0], KEYS[1].public()).unwrap();
     let founded = StatementBody {
+        entries: Vec::new(),
         domain,
         region,
         trust: TrustMode::RegionalCa,

@@ -87,6 +87,7 @@ impl Post {
             Side::Agent { builtin, nats } => {
                 let offer = self.context.dialled.borrow().values().next()?.broker;
                 match offer {
+                    BrokerOffer::Unknown(_) => return None,
                     BrokerOffer::Builtin => (BrokerKind::Builtin, builtin.clone()),
                     BrokerOffer::Nats { .. } => (
                         BrokerKind::Nats,

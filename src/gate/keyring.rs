@@ -2,12 +2,10 @@
 
 use std::collections::HashMap;
 
-use serde::{Serialize, de::DeserializeOwned};
-
 use super::{Purpose, Seal};
 use crate::{
     identity::{SecretId, SecretKey, Tier},
-    wire::Sealed,
+    wire::{Sealed, Wire},
 };
 
 #[derive(Debug)]
@@ -30,7 +28,7 @@ impl Keyring {
         Self { seals, decoy: Seal::new(SecretKey::generate(), Tier::Network) }
     }
 
-    pub fn open<T: DeserializeOwned>(
+    pub fn open<T: Wire>(
         &self,
         purpose: Purpose,
         salt: &[u8],
@@ -52,7 +50,7 @@ impl Proof {
     }
 
     /// Seals the one answer to the request that made this proof.
-    pub fn reply<T: Serialize>(self, salt: &[u8], value: &T) -> Sealed {
+    pub fn reply<T: Wire>(self, salt: &[u8], value: &T) -> Sealed {
         self.seal.reply(self.purpose, salt, value)
     }
 }

@@ -4,11 +4,10 @@ use aes_gcm::{
     Aes256Gcm, KeyInit,
     aead::{Aead, Payload},
 };
-use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
     identity::{SecretId, SecretKey, Tier},
-    wire::{self, CHALLENGE, Sealed},
+    wire::{self, CHALLENGE, Sealed, Wire},
 };
 
 /// A connection carries at most one exchange of each purpose.
@@ -51,20 +50,20 @@ impl Seal {
     }
 
     /// Seals the known challenge with `value`. `salt` must be new for each purpose.
-    pub fn request<T: Serialize>(&self, purpose: Purpose, salt: &[u8], value: &T) -> Sealed {
-        self.seal(Direction::Request, purpose, salt, &(CHALLENGE, value))
+    pub fn request<T: Wire>(&self, purpose: Purpose, salt: &[u8], value: &T) -> Sealed {
+        self.seal(
+            Direction::Request,
+            purpose,
+            salt,
+            &[&CHALLENGE[..], &wire::encode(value)].concat(),
+        )
     }
 
-    pub fn open_reply<T: DeserializeOwned>(
-        &self,
-        purpose: Purpose,
-        salt: &[u8],
-        sealed: &Sealed,
-    ) -> Option<T> {
+    pub fn open_reply<T: Wire>(&self, purpose: Purpose, salt: &[u8], sealed: &Sealed) -> Option<T> {
         self.open(Direction::Reply, purpose, salt, sealed)
     }
 
-    pub(super) fn open_request<T: DeserializeOwned>(
+    pub(super) fn open_request<T: Wire>(
         &self,
         purpose: Purpose,
         salt: &[u8],
@@ -75,8 +74,8 @@ impl Seal {
         (challenge == CHALLENGE).then_some(value)
     }
 
-    pub(super) fn reply<T: Serialize>(&self, purpose: Purpose, salt: &[u8], value: &T) -> Sealed {
-        self.seal(Direction::Reply, purpose, salt, value)
+    pub(super) fn reply<T: Wire>(&self, purpose: Purpose, salt: &[u8], value: &T) -> Sealed {
+        self.seal(Direction::Reply, purpose, salt, &wire::encode(value))
     }
 
     fn cipher(&self, direction: Direction, purpose: Purpose, salt: &[u8]) -> Aes256Gcm {
@@ -95,22 +94,15 @@ impl Seal {
     }
 
     // Both directions use the zero nonce, which is safe because each key seals one message.
-    fn seal<T: Serialize>(
-        &self,
-        direction: Direction,
-        purpose: Purpose,
-        salt: &[u8],
-        value: &T,
-    ) -> Sealed {
-        let payload =
-            Payload { msg: &wire::encode(value), aad: &wire::encode(&(self.tier, self.id)) };
+    fn seal(&self, direction: Direction, purpose: Purpose, salt: &[u8], plain: &[u8]) -> Sealed {
+        let payload = Payload { msg: plain, aad: &wire::encode(&(self.tier, self.id)) };
         let ciphertext =
             self.cipher(direction, purpose, salt).encrypt(&Default::default(), payload);
         let ciphertext = ciphertext.expect("a frame is far below GCM's limit").into();
         Sealed { tier: self.tier, secret: self.id, ciphertext }
     }
 
-    fn open<T: DeserializeOwned>(
+    fn open<T: Wire>(
         &self,
         direction: Direction,
         purpose: Purpose,
@@ -120,6 +112,7 @@ impl Seal {
         let payload =
             Payload { msg: &sealed.ciphertext, aad: &wire::encode(&(sealed.tier, sealed.secret)) };
         let plain = self.cipher(direction, purpose, salt).decrypt(&Default::default(), payload);
-        wire::decode(&plain.ok()?).ok()
+        // What follows the value is a later version's.
+        T::read(&mut &plain.ok()?[..]).ok()
     }
 }

@@ -87,14 +87,49 @@ impl<'de> Deserialize<'de> for PublicKey {
     }
 }
 
-/// A signing key. Clones share one copy, which is wiped with the last of them.
+/// Whatever holds a P-256 key and signs with it: this process, a TPM or an HSM.
+pub trait Signer: Send + Sync {
+    fn public(&self) -> PublicKey;
+
+    /// ECDSA with SHA-256, in DER.
+    fn sign(&self, message: &[u8]) -> Result<Blob, KeyError>;
+
+    /// The PEM from which it is loaded again. For a key in memory that is the key, in PKCS#8.
+    fn expose_pem(&self) -> Zeroizing<String>;
+}
+
+struct InMemory {
+    pair: Zeroizing<KeyPair>,
+    public: PublicKey,
+}
+
+impl Signer for InMemory {
+    fn public(&self) -> PublicKey {
+        self.public
+    }
+
+    fn sign(&self, message: &[u8]) -> Result<Blob, KeyError> {
+        Ok(self.pair.sign(message)?.into())
+    }
+
+    fn expose_pem(&self) -> Zeroizing<String> {
+        Zeroizing::new(self.pair.serialize_pem())
+    }
+}
+
+/// The handle by which certificates, statements and TLS handshakes are signed. Clones share one
+/// signer, which is wiped with the last of them.
 #[derive(Clone)]
 pub struct PrivateKey {
-    pair: Arc<Zeroizing<KeyPair>>,
+    signer: Arc<dyn Signer>,
     public: PublicKey,
 }
 
 impl PrivateKey {
+    pub fn new(signer: impl Signer + 'static) -> Self {
+        Self { public: signer.public(), signer: Arc::new(signer) }
+    }
+
     pub fn generate() -> Result<Self, KeyError> {
         Self::from_pair(KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?)
     }
@@ -106,12 +141,11 @@ impl PrivateKey {
 
     fn from_pair(pair: KeyPair) -> Result<Self, KeyError> {
         let public = PublicKey::from_point(pair.public_key_raw())?;
-        Ok(Self { pair: Arc::new(Zeroizing::new(pair)), public })
+        Ok(Self::new(InMemory { pair: Zeroizing::new(pair), public }))
     }
 
-    /// PKCS#8.
     pub fn expose_pem(&self) -> Zeroizing<String> {
-        Zeroizing::new(self.pair.serialize_pem())
+        self.signer.expose_pem()
     }
 
     pub fn public(&self) -> PublicKey {
@@ -123,11 +157,23 @@ impl PrivateKey {
     }
 
     pub fn sign(&self, message: &[u8]) -> Result<Blob, KeyError> {
-        Ok(self.pair.sign(message)?.into())
+        self.signer.sign(message)
+    }
+}
+
+impl PublicKeyData for PrivateKey {
+    fn der_bytes(&self) -> &[u8] {
+        self.public.point()
     }
 
-    pub fn pair(&self) -> &KeyPair {
-        &self.pair
+    fn algorithm(&self) -> &'static rcgen::SignatureAlgorithm {
+        &PKCS_ECDSA_P256_SHA256
+    }
+}
+
+impl SigningKey for PrivateKey {
+    fn sign(&self, message: &[u8]) -> Result<Vec<u8>, rcgen::Error> {
+        self.signer.sign(message).map(|it| it.to_vec()).map_err(|_| rcgen::Error::RemoteKeyError)
     }
 }
 
@@ -161,7 +207,7 @@ mod tests {
     #[test]
     fn the_id_hashes_the_standard_key_encoding() {
         let key = PrivateKey::generate().unwrap();
-        let spki = key.pair().subject_public_key_info();
+        let spki = key.subject_public_key_info();
         assert_eq!(PublicKey::from_spki(&spki).unwrap(), key.public());
         assert_eq!(key.id().0, Sha256::digest(&spki)[..20]);
     }

@@ -17,7 +17,7 @@ pub(crate) use bytes::byte_id;
 pub use clock_history::{ClockHistory, ClockWatch, Step};
 pub use holder::{ExpectedIdentity, Holder, Identity};
 pub(crate) use key::key_as_pem;
-pub use key::{KeyError, KeyId, PrivateKey, PublicKey};
+pub use key::{KeyError, KeyId, PrivateKey, PublicKey, Signer};
 pub use name::{Domain, FullName, Label, NameError, Target};
 pub(crate) use role::word_enum;
 pub use role::{Role, Tier, TrustMode, UnknownWord};

@@ -33,7 +33,7 @@ pub async fn deliver_order(
     let outcome = match &answer {
         Answer::Revoked(_) => "done".into(),
         Answer::Refused(why) => format!("not done: {why}"),
-        Answer::TryLater(_) | Answer::Members(_) => return None,
+        Answer::TryLater(_) | Answer::Members(_) | Answer::Unsupported => return None,
     };
     let detail = format!("revoke {}.{}: {outcome}", order.name, order.region);
     let close = registrar.transact(move |txn, _, now| {
@@ -75,6 +75,7 @@ pub(super) async fn answer(
     question: Question,
 ) -> Answer {
     let answer = match question {
+        Question::Unknown(_) => Ok(Answer::Unsupported),
         Question::Members => {
             context.members(&registrar).await.map(Answer::Members).map_err(ActionError::from)
         }

@@ -9,7 +9,7 @@ use crate::{
     enroll::parent::merge_statements,
     store::Record,
     transport::{Connection, ConnectionError},
-    wire::{self, Frame, SignedStatement},
+    wire::{self, Answer, FIRST_CRITICAL_KIND, Frame, Question, SignedStatement},
 };
 
 pub(super) struct Session {
@@ -137,6 +137,10 @@ impl Session {
                     self.lane.as_mut().map(|lane| lane.receive(piece, is_last)).transpose()?;
                 }
                 Frame::Holds(holds) => self.unanswered = Some(holds),
+                Frame::Unknown(kind) if kind < FIRST_CRITICAL_KIND => {}
+                Frame::Ask { id, question: Question::Unknown(_) } => {
+                    self.connection.queue(&Frame::Answer { id, answer: Answer::Unsupported })?
+                }
                 frame => return Ok(Some(frame)),
             }
         }

@@ -4,18 +4,20 @@ use std::{future::poll_fn, io, net::SocketAddr, task::Poll, time::Duration};
 
 use bytes::{Bytes, BytesMut};
 use futures_util::{SinkExt, StreamExt};
-use serde::{Serialize, de::DeserializeOwned};
 use socket2::SockRef;
 use tokio::{io::AsyncWriteExt, time::timeout};
 use tokio_rustls::TlsStream;
 use tokio_util::codec::{Encoder, Framed};
 
-use super::meter::{Meter, Metered};
+use super::{
+    FrameCodec,
+    meter::{Meter, Metered},
+};
 use crate::{
     gate::EXPORTER_LABEL,
     identity::{Blob, PublicKey},
     trust::presented_key,
-    wire::{self, ALPN, FrameCodec, MEMBER_FRAME_LIMIT, STRANGER_FRAME_LIMIT, WireError},
+    wire::{self, ALPN, MEMBER_FRAME_LIMIT, STRANGER_FRAME_LIMIT, Wire, WireError},
 };
 
 /// Most links carry only heartbeats, and a controller has thousands of them.
@@ -120,7 +122,7 @@ impl Connection {
     }
 
     /// Adds a frame to be written during the next [`Self::pump`] or [`Self::recv`].
-    pub fn queue<T: Serialize>(&mut self, message: &T) -> Result<(), ConnectionError> {
+    pub fn queue<T: Wire>(&mut self, message: &T) -> Result<(), ConnectionError> {
         self.unsent_frames += 1;
         if self.unsent_frames > MAX_UNSENT_FRAMES {
             return Err(ConnectionError::NotReading);
@@ -153,7 +155,7 @@ impl Connection {
         .await
     }
 
-    pub async fn recv<T: DeserializeOwned>(&mut self) -> Result<T, ConnectionError> {
+    pub async fn recv<T: Wire>(&mut self) -> Result<T, ConnectionError> {
         loop {
             if let Some(frame) = self.pump().await? {
                 return Ok(wire::decode(&frame)?);
@@ -161,10 +163,7 @@ impl Connection {
         }
     }
 
-    pub async fn ask<Q: Serialize, A: DeserializeOwned>(
-        &mut self,
-        question: &Q,
-    ) -> Result<A, ConnectionError> {
+    pub async fn ask<Q: Wire, A: Wire>(&mut self, question: &Q) -> Result<A, ConnectionError> {
         self.queue(question)?;
         self.recv().await
     }

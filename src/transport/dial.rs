@@ -46,18 +46,17 @@ pub struct Dialer {
 
 impl Dialer {
     /// Presents `chain`, whose first certificate holds `key`.
-    pub fn new(key: &PrivateKey, chain: &[Blob]) -> Result<Self, TrustError> {
-        let identity =
-            tls::certified(key, chain).map_err(|error| TrustError::Signing(error.to_string()))?;
+    pub fn new(key: &PrivateKey, chain: &[Blob]) -> Self {
+        let identity = tls::certified(key, chain);
         let mut config =
             tls::client_config(tls::KeyOnly, Arc::new(SingleCertAndKey::from(identity)));
         config.alpn_protocols = vec![ALPN.into()];
-        Ok(Self { connector: Arc::new(config).into(), proxy: None, server_name: None })
+        Self { connector: Arc::new(config).into(), proxy: None, server_name: None }
     }
 
     /// Presents the key and no name.
     pub fn anonymous(key: &PrivateKey) -> Result<Self, TrustError> {
-        Self::new(key, &[profile::key_carrier(key)?])
+        Ok(Self::new(key, &[profile::key_carrier(key)?]))
     }
 
     pub fn through(self, proxy: Option<Proxy>) -> Self {

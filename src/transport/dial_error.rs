@@ -40,7 +40,7 @@ pub enum DialError {
     )]
     Handshake(Text),
     #[error(
-        "it does not speak the protocol version meshjoin/1; run matching versions of meshjoin, and if a relay on the way ends TLS, set that to TCP pass-through"
+        "it does not speak the protocol version meshjoin/2, as meshjoin 0.1 does not; upgrade it, and if a relay on the way ends TLS, set that to TCP pass-through"
     )]
     OtherProtocol,
     #[error(

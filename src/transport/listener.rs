@@ -9,12 +9,10 @@ use std::{
 use rustls::sign::SingleCertAndKey;
 use socket2::{Domain, Socket, Type};
 use tokio::net::{TcpListener, TcpStream};
-use tokio_rustls::TlsAcceptor;
 
 use super::{Connection, meter::Metered, tls};
 use crate::{
     identity::{Blob, PrivateKey},
-    trust::TrustError,
     wire::ALPN,
 };
 
@@ -41,22 +39,37 @@ pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
     TcpListener::from_std(socket.into())
 }
 
+#[derive(Debug, PartialEq, Eq)]
+pub enum AcceptError {
+    /// It is a meshjoin node of another protocol version.
+    OtherVersion,
+    Handshake,
+}
+
 #[derive(Clone)]
-pub struct Acceptor(TlsAcceptor);
+pub struct Acceptor(Arc<rustls::ServerConfig>);
 
 impl Acceptor {
     /// Presents `chain`, whose first certificate holds `key`.
-    pub fn new(key: &PrivateKey, chain: &[Blob]) -> Result<Self, TrustError> {
-        let identity =
-            tls::certified(key, chain).map_err(|error| TrustError::Signing(error.to_string()))?;
-        let mut config =
-            tls::server_config(tls::KeyOnly, Arc::new(SingleCertAndKey::from(identity)));
+    pub fn new(key: &PrivateKey, chain: &[Blob]) -> Self {
+        let identity = SingleCertAndKey::from(tls::certified(key, chain));
+        let mut config = tls::server_config(tls::KeyOnly, Arc::new(identity));
         config.alpn_protocols = vec![ALPN.into()];
-        Ok(Self(Arc::new(config).into()))
+        Self(config.into())
     }
 
-    pub async fn accept(&self, tcp: TcpStream, address: SocketAddr) -> io::Result<Connection> {
-        let stream = self.0.accept(Metered::from(tcp)).await?;
-        Connection::new(stream.into(), address).map_err(io::Error::other)
+    pub async fn accept(
+        &self,
+        tcp: TcpStream,
+        address: SocketAddr,
+    ) -> Result<Connection, AcceptError> {
+        let start = tokio_rustls::LazyConfigAcceptor::new(Default::default(), Metered::from(tcp));
+        let start = start.await.map_err(|_| AcceptError::Handshake)?;
+        let offered: Vec<_> = start.client_hello().alpn().into_iter().flatten().collect();
+        let is_other =
+            !offered.contains(&ALPN) && offered.iter().any(|it| it.starts_with(b"meshjoin/"));
+        let fault = if is_other { AcceptError::OtherVersion } else { AcceptError::Handshake };
+        let stream = start.into_stream(self.0.clone()).await.ok();
+        stream.and_then(|it| Connection::new(it.into(), address).ok()).ok_or(fault)
     }
 }

@@ -3,6 +3,7 @@
 mod connection;
 mod dial;
 mod dial_error;
+mod framing;
 mod listener;
 mod lobby;
 mod meter;
@@ -14,7 +15,8 @@ mod tunnel;
 pub use connection::{Connection, ConnectionError};
 pub use dial::{Dialer, PROXY_HEAD_START, resolve};
 pub use dial_error::{DialError, Progress};
-pub use listener::{Acceptor, bind};
+pub use framing::FrameCodec;
+pub use listener::{AcceptError, Acceptor, bind};
 pub use lobby::{Lobby, Seat};
 pub use meter::Meter;
 pub use peer_tls::PeerTls;

@@ -59,7 +59,7 @@ impl PeerTls {
         let der = self.holdings.record().leaf.as_ref()?.der.clone();
         let mut loaded = self.loaded.lock();
         if loaded.as_ref().is_none_or(|it| it.cert[0][..] != der[..]) {
-            *loaded = tls::certified(&self.holdings.key, &[der]).ok().map(Arc::new);
+            *loaded = Some(tls::certified(&self.holdings.key, &[der]).into());
         }
         loaded.clone()
     }

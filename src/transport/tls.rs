@@ -16,7 +16,7 @@ use rustls::{
         CryptoProvider,
         aws_lc_rs::{self, kx_group},
     },
-    pki_types::{CertificateDer, PrivatePkcs8KeyDer, ServerName, UnixTime},
+    pki_types::{CertificateDer, ServerName, UnixTime},
     server::{
         NoServerSessionStorage, ResolvesServerCert,
         danger::{ClientCertVerified, ClientCertVerifier},
@@ -41,10 +41,37 @@ pub fn provider() -> Arc<CryptoProvider> {
     PROVIDER.clone()
 }
 
-pub(super) fn certified(key: &PrivateKey, chain: &[Blob]) -> Result<CertifiedKey, Error> {
-    let der = PrivatePkcs8KeyDer::from(key.pair().serialize_der());
-    let signer = provider().key_provider.load_private_key(der.into())?;
-    Ok(CertifiedKey::new(chain.iter().map(|der| der.to_vec().into()).collect(), signer))
+pub(super) fn certified(key: &PrivateKey, chain: &[Blob]) -> CertifiedKey {
+    let chain = chain.iter().map(|der| der.to_vec().into()).collect();
+    CertifiedKey::new(chain, Arc::new(TlsKey(key.clone())))
+}
+
+#[derive(Clone, Debug)]
+struct TlsKey(PrivateKey);
+
+impl rustls::sign::SigningKey for TlsKey {
+    fn choose_scheme(&self, offered: &[SignatureScheme]) -> Option<Box<dyn rustls::sign::Signer>> {
+        offered
+            .contains(&SignatureScheme::ECDSA_NISTP256_SHA256)
+            .then(|| Box::new(self.clone()) as _)
+    }
+
+    fn algorithm(&self) -> rustls::SignatureAlgorithm {
+        rustls::SignatureAlgorithm::ECDSA
+    }
+}
+
+impl rustls::sign::Signer for TlsKey {
+    fn sign(&self, message: &[u8]) -> Result<Vec<u8>, Error> {
+        self.0
+            .sign(message)
+            .map(|it| it.to_vec())
+            .map_err(|error| Error::General(error.to_string()))
+    }
+
+    fn scheme(&self) -> SignatureScheme {
+        SignatureScheme::ECDSA_NISTP256_SHA256
+    }
 }
 
 /// Decides about a peer's certificates. The handshake's signature is checked for every policy.

@@ -1,19 +1,13 @@
 //! A region's chain of keys, each signed for by the one before.
 
-use super::{Transcript, TrustError};
+use super::TrustError;
 use crate::{
     identity::{Domain, KeyId, Label, PrivateKey, PublicKey},
-    wire::Succession,
+    wire::{Succession, succession_transcript},
 };
 
 /// Bounds the work of checking a lineage. At the default lifetime it lasts 8,000 years.
 pub const MAX_LEN: usize = 16_384;
-
-fn endorsed(domain: &Domain, region: &Label, number: usize, key: &PublicKey) -> Vec<u8> {
-    let mut transcript = Transcript::new("meshjoin/1 succession");
-    transcript.text(domain.as_str()).text(region.as_str()).count(number).bytes(key.point());
-    transcript.0
-}
 
 /// The entry that makes `next` CA `number`, after `previous`.
 pub fn endorse(
@@ -23,7 +17,7 @@ pub fn endorse(
     previous: &PrivateKey,
     next: PublicKey,
 ) -> Result<Succession, TrustError> {
-    let endorsement = previous.sign(&endorsed(domain, region, number, &next))?;
+    let endorsement = previous.sign(&succession_transcript(domain, region, number, &next))?;
     Ok(Succession { key: next, endorsement })
 }
 
@@ -40,7 +34,10 @@ pub fn verify(
     let checked = lineage.iter().zip(known).take_while(|(a, b)| a == b).count();
     for number in checked.max(1)..lineage.len() {
         let Succession { key, endorsement } = &lineage[number];
-        if !lineage[number - 1].key.signed(&endorsed(domain, region, number, key), endorsement) {
+        if !lineage[number - 1]
+            .key
+            .signed(&succession_transcript(domain, region, number, key), endorsement)
+        {
             return Err(TrustError::Statement("a CA is not signed for by the one before"));
         }
     }

@@ -42,6 +42,8 @@ pub enum TrustError {
     Statement(&'static str),
     #[error("its CA succession does not extend the one that this node holds")]
     Fork,
+    #[error("it says something that only a later meshjoin can act on safely; upgrade this node")]
+    NeedsUpgrade,
     #[error("the clock reads {:.10}, which cannot be right; nothing is signed until it is set", .0.to_string())]
     ClockNotSet(Time),
     #[error("signing failed: {0}")]
@@ -57,35 +59,5 @@ impl From<rcgen::Error> for TrustError {
 impl From<KeyError> for TrustError {
     fn from(error: KeyError) -> Self {
         Self::Signing(error.to_string())
-    }
-}
-
-/// The bytes that a signature covers. They are built by hand, because stored signatures must
-/// outlive any change of wire codec.
-struct Transcript(Vec<u8>);
-
-impl Transcript {
-    fn new(purpose: &str) -> Self {
-        let mut transcript = Self(Vec::new());
-        transcript.bytes(purpose.as_bytes());
-        transcript
-    }
-
-    fn number(&mut self, number: u64) -> &mut Self {
-        self.0.extend(number.to_be_bytes());
-        self
-    }
-
-    fn count(&mut self, count: usize) -> &mut Self {
-        self.number(count as u64)
-    }
-
-    fn bytes(&mut self, bytes: &[u8]) -> &mut Self {
-        self.count(bytes.len()).0.extend(bytes);
-        self
-    }
-
-    fn text(&mut self, text: &str) -> &mut Self {
-        self.bytes(text.as_bytes())
     }
 }

@@ -48,7 +48,7 @@ impl SigningCa<'_> {
         params.subject_alt_names =
             vec![SanType::URI(format!("spiffe://{trust_domain}").try_into()?)];
         params.name_constraints = Some(only(trust_domain));
-        Ok(params.self_signed(self.key.pair())?.der()[..].into())
+        Ok(params.self_signed(self.key)?.der()[..].into())
     }
 
     pub fn sign_leaf(
@@ -58,7 +58,7 @@ impl SigningCa<'_> {
         addresses: &[IpAddr],
         terms: &Terms,
     ) -> Result<Blob, TrustError> {
-        let issuer = rcgen::Issuer::new(self.params(), self.key.pair());
+        let issuer = rcgen::Issuer::new(self.params(), self.key);
         let mut params = leaf_params(identity, addresses, terms)?;
         params.key_identifier_method = KeyIdMethod::PreSpecified(key.id().0.to_vec());
         Ok(params.signed_by(&key, &issuer)?.der()[..].into())
@@ -86,7 +86,7 @@ impl SigningCa<'_> {
             revoked_certs: revoked.map(entry).collect(),
             key_identifier_method: self.key_identifier(),
         };
-        let issuer = rcgen::Issuer::new(self.params(), self.key.pair());
+        let issuer = rcgen::Issuer::new(self.params(), self.key);
         Ok(params.signed_by(&issuer)?.der()[..].into())
     }
 }
@@ -103,14 +103,14 @@ pub fn direct_leaf(
     params.name_constraints = Some(only(identity.dns_name()));
     // While two leaves of one key overlap, OpenSSL finds the right one only by this identifier.
     params.key_identifier_method = KeyIdMethod::PreSpecified(terms.serial.0.to_vec());
-    Ok(params.self_signed(key.pair())?.der()[..].into())
+    Ok(params.self_signed(key)?.der()[..].into())
 }
 
 /// A certificate that only carries a key into a TLS handshake.
 pub fn key_carrier(key: &PrivateKey) -> Result<Blob, TrustError> {
     let mut params = CertificateParams::default();
     params.distinguished_name.push(DnType::CommonName, "meshjoin node");
-    Ok(params.self_signed(key.pair())?.der()[..].into())
+    Ok(params.self_signed(key)?.der()[..].into())
 }
 
 /// The names, usages and dates that every leaf has.

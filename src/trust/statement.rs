@@ -5,10 +5,10 @@ use std::{ops::Deref, sync::Arc};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::{Issuer, Leaf, Transcript, TrustError, inspect::CaCertificate, lineage};
+use super::{Issuer, Leaf, TrustError, inspect::CaCertificate, lineage};
 use crate::{
     identity::{Holder, KeyId, PrivateKey, PublicKey, TrustMode},
-    wire::{Anchor, SignedStatement, StatementBody, Succession},
+    wire::{Anchor, FIRST_CRITICAL_KIND, SignedStatement, StatementBody, Succession},
 };
 
 const MAX_ANCHORS: usize = 32;
@@ -29,7 +29,7 @@ pub struct Statement {
 
 impl Statement {
     pub fn sign(body: StatementBody, key: &PrivateKey) -> Result<Self, TrustError> {
-        let signature = key.sign(&transcript(&body))?;
+        let signature = key.sign(&body.transcript())?;
         let signed = Arc::new(SignedStatement { body, signature });
         Self::verify(signed.clone(), &signed.body.lineage)
     }
@@ -40,7 +40,7 @@ impl Statement {
         let (Some(first), Some(last)) = (body.lineage.first(), body.lineage.last()) else {
             return Err(TrustError::Statement("its lineage is empty"));
         };
-        let transcript = transcript(body);
+        let transcript = body.transcript();
         if transcript.len() > MAX_BYTES || !(1..=MAX_ANCHORS).contains(&body.anchors.len()) {
             return Err(TrustError::Statement(
                 "it is over 8 MiB, or does not have 1 to 32 anchors",
@@ -48,6 +48,9 @@ impl Statement {
         }
         if !last.key.signed(&transcript, &signed.signature) {
             return Err(TrustError::Statement("it is not signed by its newest CA"));
+        }
+        if body.entries.iter().any(|entry| entry.kind >= FIRST_CRITICAL_KIND) {
+            return Err(TrustError::NeedsUpgrade);
         }
         lineage::verify(&body.domain, &body.region, &body.lineage, known)?;
         let mut anchors = body.anchors.iter();
@@ -138,41 +141,6 @@ fn check_direct(body: &StatementBody, anchor: &Anchor) -> Result<(), TrustError>
         && leaf.identity.region == body.region
         && leaf.identity.domain == body.domain;
     is_own.then_some(()).ok_or(TrustError::Statement("an anchor is not its controller's leaf"))
-}
-
-fn transcript(body: &StatementBody) -> Vec<u8> {
-    // Naming every field makes the compiler refuse a new one that is left unsigned.
-    let StatementBody {
-        domain,
-        region,
-        trust,
-        generation,
-        issued_at,
-        lineage,
-        anchors,
-        renew_below,
-        revoked,
-        introductions,
-    } = body;
-    let mut out = Transcript::new("meshjoin/1 statement");
-    out.text(domain.as_str()).text(region.as_str()).text(trust.as_str());
-    out.number(*generation).number(issued_at.millis()).count(lineage.len());
-    for Succession { key, endorsement } in lineage {
-        out.bytes(key.point()).bytes(endorsement);
-    }
-    out.count(anchors.len());
-    for Anchor { certificate, crl } in anchors {
-        out.bytes(certificate).bytes(crl.as_deref().unwrap_or_default());
-    }
-    out.number((*renew_below).into()).count(revoked.len());
-    for key in revoked {
-        out.bytes(&key.0);
-    }
-    out.count(introductions.len());
-    for (name, introduction) in introductions {
-        out.text(name.as_str()).bytes(&introduction.root.0).text(introduction.relation.as_str());
-    }
-    out.0
 }
 
 impl PartialEq for Statement {

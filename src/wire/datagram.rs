@@ -1,14 +1,17 @@
 //! UDP probes and replies, and the record that both discovery engines exchange.
+//!
+//! These carry no lengths. Each ends its datagram or record, and grows at that end.
 
 use serde::{Deserialize, Serialize};
 
-use super::{WireError, codec::decode_prefix, encode};
+use super::{Wire, WireError, encode};
 use crate::identity::{Blob, HostPort, KeyId, Label, Role, SecretId, Tier};
 
 /// Every probe is padded to this, so that no reply need be larger than its probe.
 pub const PROBE_LEN: usize = 512;
 
 const MAGIC: &[u8] = b"MJ";
+/// Of the datagrams alone, so that a node finds a controller of any version and can say so.
 const VERSION: u8 = 1;
 
 pub type Nonce = [u8; 16];
@@ -31,14 +34,14 @@ pub struct DiscoveryNode {
 }
 
 /// A message under AES-256-GCM. The tag, which is its validator, ends the ciphertext.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Sealed {
     pub tier: Tier,
     pub secret: SecretId,
     pub ciphertext: Blob,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Datagram {
     NetworkProbe { nonce: Nonce },
     NetworkReply { nonce: Nonce, node: DiscoveryNode },
@@ -52,7 +55,13 @@ impl Datagram {
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {
-        let mut bytes = [MAGIC, &[VERSION], &encode(self)].concat();
+        let body = match self.clone() {
+            Self::NetworkProbe { nonce } => encode(&(0u32, nonce)),
+            Self::NetworkReply { nonce, node } => encode(&((1u32, nonce), node)),
+            Self::Probe { nonce, challenge } => encode(&((2u32, nonce), challenge)),
+            Self::Reply { nonce, fresh, node } => encode(&((3u32, nonce), (fresh, node))),
+        };
+        let mut bytes = [MAGIC, &[VERSION], &body].concat();
         if self.is_probe() {
             bytes.resize(PROBE_LEN, 0);
         }
@@ -66,12 +75,43 @@ impl Datagram {
         let Some([VERSION, body @ ..]) = bytes.strip_prefix(MAGIC) else {
             return Err(WireError::Malformed);
         };
-        let (datagram, rest): (Self, _) = decode_prefix(body)?;
-        let whole = if datagram.is_probe() {
-            bytes.len() == PROBE_LEN && rest.iter().all(|&byte| byte == 0)
-        } else {
-            rest.is_empty()
+        let input = &mut &*body;
+        let datagram = match <(u32, Nonce)>::read(input)? {
+            (0, nonce) => Self::NetworkProbe { nonce },
+            (1, nonce) => Self::NetworkReply { nonce, node: Wire::read(input)? },
+            (2, nonce) => Self::Probe { nonce, challenge: Wire::read(input)? },
+            (3, nonce) => {
+                Self::Reply { nonce, fresh: Wire::read(input)?, node: Wire::read(input)? }
+            }
+            _ => return Err(WireError::Malformed),
         };
-        whole.then_some(datagram).ok_or(WireError::Malformed)
+        (!datagram.is_probe() || bytes.len() == PROBE_LEN)
+            .then_some(datagram)
+            .ok_or(WireError::Malformed)
+    }
+}
+
+impl Wire for DiscoveryNode {
+    fn write(&self, out: &mut Vec<u8>) {
+        let Self { tier, role, region, name, root, address, advertised, members } = self.clone();
+        (((tier, role), (region, name)), ((root, address), (advertised, members))).write(out);
+    }
+
+    fn read(input: &mut &[u8]) -> Result<Self, WireError> {
+        let (((tier, role), (region, name)), ((root, address), (advertised, members))) =
+            Wire::read(input)?;
+        *input = &[];
+        Ok(Self { tier, role, region, name, root, address, advertised, members })
+    }
+}
+
+impl Wire for Sealed {
+    fn write(&self, out: &mut Vec<u8>) {
+        ((self.tier, self.secret), self.ciphertext.clone()).write(out);
+    }
+
+    fn read(input: &mut &[u8]) -> Result<Self, WireError> {
+        let ((tier, secret), ciphertext) = Wire::read(input)?;
+        Ok(Self { tier, secret, ciphertext })
     }
 }

@@ -2,15 +2,13 @@
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
 use super::{DiscoveryNode, Fingerprint, Sealed, SignedStatement, Succession};
 use crate::identity::{Blob, Domain, HostPort, Label, Text, Time, TrustMode};
 
 /// The known text that starts every sealed request.
 pub const CHALLENGE: [u8; 16] = *b"meshjoin/1 proof";
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Request {
     /// Asks for the lineage that leads to the CA in the parent's chain.
     Succession,
@@ -26,9 +24,11 @@ pub enum Request {
         /// Its last leaf from this parent, for a ledger restored from before its join.
         leaf: Option<Blob>,
     },
+    /// Of a later version, by its number.
+    Unknown(u32),
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Response {
     Succession(Vec<Succession>),
     Node(DiscoveryNode),
@@ -38,11 +38,41 @@ pub enum Response {
     Denied,
     /// The answer to `Resume`.
     Verdict(Verdict),
+    /// The request is of a later version.
+    Unsupported,
+}
+
+/// The optional parts of the protocol that this version has, by number.
+const ABILITIES: &[u32] = &[];
+
+/// What each end says of its software, where the other can authenticate it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Hello {
+    pub version: Text,
+    pub abilities: Vec<u32>,
+    /// The abilities without which the other end is not safe to link with.
+    pub needs: Vec<u32>,
+}
+
+impl Hello {
+    pub fn own() -> Self {
+        Self {
+            version: Text::new(env!("CARGO_PKG_VERSION")),
+            abilities: ABILITIES.into(),
+            needs: Vec::new(),
+        }
+    }
+
+    /// Whether this version has all that the sender needs.
+    pub fn is_satisfied(&self) -> bool {
+        self.needs.iter().all(|need| ABILITIES.contains(need))
+    }
 }
 
 /// What a joiner says about itself. The parent decides what of it counts.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Application {
+    pub hello: Hello,
     pub name: Label,
     /// False for a name from the host name, which the parent may vary.
     pub name_is_explicit: bool,
@@ -56,15 +86,16 @@ pub struct Application {
 }
 
 /// Shows which region a joining controller runs.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Credentials {
     pub statement: Arc<SignedStatement>,
 }
 
-pub type Verdict = Result<Admission, Refusal>;
+pub type Verdict = Result<Welcome, Refusal>;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Admission {
+#[derive(Clone, Debug, PartialEq)]
+pub struct Welcome {
+    pub hello: Hello,
     pub name: Label,
     /// A new leaf: on a join with a regional CA.
     pub leaf: Option<Blob>,
@@ -81,17 +112,19 @@ pub struct Admission {
 }
 
 /// Where a member's channels are.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum BrokerOffer {
     /// On the link itself.
     #[default]
     Builtin,
     /// On these ports of the host that the link goes to. Only a global takes bridges.
     Nats { client_port: u16, bridge_port: Option<u16> },
+    /// Of a later version, by its number.
+    Unknown(u32),
 }
 
 /// Why a parent turns a node away. The text is for the operator of that node.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Refusal {
     #[error("the token has expired; make another with `meshjoin token create`")]

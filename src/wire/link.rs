@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{Fingerprint, Refusal, SignedStatement};
 use crate::identity::{Blob, KeyId, Label, Text, Tier, Time, word_enum};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Frame {
     /// The child's heartbeat, or the parent's check for a clone.
     Ping {
@@ -45,9 +45,11 @@ pub enum Frame {
     },
     /// The live controllers of the parent's region, whenever they change.
     Replicas(Vec<Replica>),
+    /// Of a later version, by its number.
+    Unknown(u32),
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Replica {
     pub name: Label,
     pub addresses: Vec<crate::identity::HostPort>,
@@ -62,6 +64,8 @@ pub enum Question {
         /// For an order that had to wait: how long. A node that took over the name since is spared.
         age_ms: Option<u64>,
     },
+    /// Of a later version, by its number.
+    Unknown(u32),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -71,6 +75,8 @@ pub enum Answer {
     /// Asking again would not help.
     Refused(Text),
     TryLater(Text),
+    /// The question is of a later version.
+    Unsupported,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -31,7 +31,7 @@ pub enum MessageKind {
     Quota,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Letter {
     pub id: MessageId,
     pub from: FullName,
@@ -45,20 +45,28 @@ pub struct Letter {
 }
 
 /// Where a letter lies in a controller's store.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Slot {
     pub seq: u64,
     pub id: MessageId,
 }
 
 /// An agent calls its controller. Controllers call each other, with `Forward` only.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Mail {
-    Call { number: u64, call: Call },
-    Reply { number: u64, reply: Result<Reply, MailError> },
+    Call {
+        number: u64,
+        call: Call,
+    },
+    Reply {
+        number: u64,
+        reply: Result<Reply, MailError>,
+    },
+    /// Of a later version, by its number.
+    Unknown(u32),
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Call {
     /// It has no sender: that is whoever holds the link.
     Post {
@@ -72,14 +80,18 @@ pub enum Call {
     },
     Acknowledge(Vec<Slot>),
     Forward(Vec<Letter>),
+    /// Of a later version, by its number.
+    Unknown(u32),
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Reply {
     Done,
     Letters(Vec<(u64, Letter)>),
     /// For each letter, why it was refused if it was.
     Forwarded(Vec<Option<MailError>>),
+    /// The call is of a later version.
+    Unsupported,
 }
 
 /// Why a message was not sent or read.

@@ -1,19 +1,20 @@
-//! What crosses the network, as plain data. `docs/protocol.md` describes the bytes.
-//!
-//! The order of fields and variants is the format: append, and never reorder.
+//! What crosses the network. `layout` has the bytes, and `docs/protocol.md` describes them.
 
 mod codec;
 mod datagram;
 mod handshake;
+mod layout;
 mod link;
 mod mail;
 mod statement;
+mod transcript;
 
-pub use codec::{FrameCodec, MEMBER_FRAME_LIMIT, STRANGER_FRAME_LIMIT, WireError, decode, encode};
+pub use codec::*;
 pub use datagram::*;
 pub use handshake::*;
 pub use link::*;
 pub use mail::*;
 pub use statement::*;
+pub use transcript::succession_transcript;
 
-pub const ALPN: &[u8] = b"meshjoin/1";
+pub const ALPN: &[u8] = b"meshjoin/2";

@@ -52,6 +52,15 @@ pub struct StatementBody {
     /// Keys of its members, and roots of the regions that it has withdrawn.
     pub revoked: BTreeSet<KeyId>,
     pub introductions: BTreeMap<Label, Introduction>,
+    /// What later versions say. It is signed, stored and relayed with the rest.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub entries: Vec<Entry>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    pub kind: u32,
+    pub value: Blob,
 }
 
 /// A body, signed by the last key of its lineage.

@@ -11,7 +11,7 @@ use meshjoin::{
     identity::{Blob, PrivateKey},
     transport::{Connection, Dialer, Progress},
     trust::Charter,
-    wire::{Application, MEMBER_FRAME_LIMIT, Request, Response, Sealed, Verdict},
+    wire::{Application, Hello, MEMBER_FRAME_LIMIT, Request, Response, Sealed, Verdict},
 };
 
 use super::Host;
@@ -47,6 +47,7 @@ pub fn charter(region: &str, trust: TrustMode) -> Charter {
 
 pub fn application(name: &str) -> Application {
     Application {
+        hello: Hello::own(),
         name: name.parse().unwrap(),
         name_is_explicit: true,
         instance: rand::random(),

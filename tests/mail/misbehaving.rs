@@ -31,8 +31,7 @@ async fn controller(global: &Host, tier: Tier, region: &str) -> Connection {
         raw::seal(&global.token(tier.as_str()), tier),
     );
     let authority = Authority::found(&charter, now()).unwrap();
-    let dialer =
-        Dialer::new(&charter.key, &authority.listener_chain(&charter, now()).unwrap()).unwrap();
+    let dialer = Dialer::new(&charter.key, &authority.listener_chain(&charter, now()).unwrap());
     let mut connection = raw::dial_with(&dialer, &global.address).await;
     let application = Application { is_controller: true, ..raw::application("c1") };
     connection

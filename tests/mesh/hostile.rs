@@ -45,7 +45,7 @@ impl Impostor {
         F: Future<Output = Response> + Send,
     {
         let (acceptor, listener) =
-            (Acceptor::new(key, chain).unwrap(), TcpListener::bind("127.0.0.1:0").await.unwrap());
+            (Acceptor::new(key, chain), TcpListener::bind("127.0.0.1:0").await.unwrap());
         let impostor =
             Self { address: listener.local_addr().unwrap().to_string(), heard: Arc::default() };
         let heard = impostor.heard.clone();
@@ -316,7 +316,7 @@ async fn a_members_certificate_is_nothing_without_its_key() {
     let member = site.agent(&east, "web1");
     member.join().ok();
     let leaf = member.certificates("cert.pem");
-    let borrowed = raw::dial_with(&Dialer::new(&new_key(), &leaf).unwrap(), &east.address).await;
+    let borrowed = raw::dial_with(&Dialer::new(&new_key(), &leaf), &east.address).await;
     assert_eq!(resume(borrowed, "web1", None).await, None);
     let stranger =
         resume(dial(&new_key(), &east.address).await, "web1", leaf.first().cloned()).await;
@@ -362,7 +362,7 @@ async fn a_controller_cannot_join_with_another_regions_statement() {
     let chain = Authority::found(&own, now()).unwrap().listener_chain(&own, now()).unwrap();
     let (seal, mut connection) = (
         raw::seal(&hq.token("region"), Tier::Region),
-        raw::dial_with(&Dialer::new(&own.key, &chain).unwrap(), &hq.address).await,
+        raw::dial_with(&Dialer::new(&own.key, &chain), &hq.address).await,
     );
     connection
         .queue(&Request::Join(proof(

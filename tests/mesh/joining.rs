@@ -189,12 +189,10 @@ fn a_umask_of_zero_leaves_everything_private() {
 
 /// A TLS server with a certificate of its own, as a relay that ends TLS has.
 fn foreign_tls_server(alpn: &[u8]) -> String {
-    let key = crate::common::raw::new_key();
-    let certificate = rcgen::CertificateParams::new(["localhost".into()])
-        .unwrap()
-        .self_signed(key.pair())
-        .unwrap();
-    let key = rustls::pki_types::PrivatePkcs8KeyDer::from(key.pair().serialize_der());
+    let pair = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
+    let certificate =
+        rcgen::CertificateParams::new(["localhost".into()]).unwrap().self_signed(&pair).unwrap();
+    let key = rustls::pki_types::PrivatePkcs8KeyDer::from(pair.serialize_der());
     let builder = rustls::ServerConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()
         .unwrap();
@@ -219,9 +217,9 @@ fn each_way_of_finding_no_parent_has_its_own_message() {
     let cases = [
         (vec![], 3, "no controller answered multicast"),
         (vec!["--parent".into(), site.new_ip().to_string()], 3, "connection refused"),
-        (vec!["--parent".into(), foreign_tls_server(b"meshjoin/2")], 3, "protocol version"),
+        (vec!["--parent".into(), foreign_tls_server(b"meshjoin/1")], 3, "protocol version"),
         (vec!["--parent".into(), foreign_tls_server(b"")], 3, "pass-through"),
-        (vec!["--parent".into(), foreign_tls_server(b"meshjoin/1")], 5, "pass-through"),
+        (vec!["--parent".into(), foreign_tls_server(b"meshjoin/2")], 5, "pass-through"),
     ];
     thread::scope(|scope| {
         for (at, (flags, code, words)) in cases.into_iter().enumerate() {

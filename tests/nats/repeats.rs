@@ -37,7 +37,14 @@ async fn bridge(east: &Host, hq: &Host) -> Raw {
 
 /// Which of them are stored. The others find the inbox full.
 async fn hand_over(bridge: &mut Raw, letters: &[&Letter]) -> Vec<bool> {
-    let answer = bridge.request("LMSG", "bridge.hq", "_INBOX.x", &wire::encode(&letters)).await;
+    let answer = bridge
+        .request(
+            "LMSG",
+            "bridge.hq",
+            "_INBOX.x",
+            &wire::encode(&letters.iter().copied().cloned().collect::<Vec<_>>()),
+        )
+        .await;
     let outcomes: Vec<Option<MailError>> = wire::decode(&answer).unwrap();
     assert!(outcomes.iter().flatten().all(|it| matches!(it, MailError::Full(_))), "{outcomes:?}");
     outcomes.iter().map(Option::is_none).collect()

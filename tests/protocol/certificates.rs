@@ -31,8 +31,7 @@ fn forge(params: &CertificateParams, key: &PrivateKey, issuer_region: &str) -> B
     ] {
         issuer.distinguished_name.push(kind, text);
     }
-    params.signed_by(&new_key().public(), &Issuer::new(issuer, key.pair())).unwrap().der()[..]
-        .into()
+    params.signed_by(&new_key().public(), &Issuer::new(issuer, &key)).unwrap().der()[..].into()
 }
 
 fn verify(der: Blob, bundle: &Bundle, pins: &Pins) -> Result<(), TrustError> {
@@ -167,7 +166,7 @@ fn in_direct_trust_a_pinned_peer_can_vouch_for_nobody() {
         Err(TrustError::NotPinned)
     );
     let minted = params("alice", "east")
-        .signed_by(&new_key().public(), &Issuer::new(params("mallory", "east"), mallory.pair()));
+        .signed_by(&new_key().public(), &Issuer::new(params("mallory", "east"), &mallory));
     assert!(verify(minted.unwrap().der()[..].into(), &bundle, &pins).is_err());
     assert!(verify(forge(&params("alice", "east"), &mallory, "east"), &bundle, &pins).is_err());
 }

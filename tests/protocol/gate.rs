@@ -115,8 +115,10 @@ fn no_altered_or_foreign_probe_gets_a_sealed_reply() {
     let ((seal, keyring), from) = (seal_and_keyring(), "127.0.0.9:5".parse().unwrap());
     let probe = Probe::new(Some(seal));
     let datagram = &probe.datagrams()[0];
+    // The padding is free for later versions.
+    let len = datagram.iter().rposition(|byte| *byte != 0).unwrap() + 1;
     assert!(
-        alterations(datagram).all(|it| !matches!(
+        alterations(datagram).take(8 * len).all(|it| !matches!(
             answer(&it, &keyring, largest_record),
             Some(Datagram::Reply { .. })
         ))

@@ -1,16 +1,15 @@
-//! The bytes of protocol version 1. A change here breaks every node that is already out there.
+//! The bytes of protocol version 2. A change here breaks every node that is already out there.
 
 use std::{fmt::Debug, sync::Arc};
 
 use data_encoding::HEXLOWER;
 use meshjoin::{
-    KeyId, MailError, MessageId, MessageKind, Refusal, Role, Secret, SecretId, SecretKey, Tier,
-    Time, TrustMode,
+    KeyId, MailError, MessageId, MessageKind, Refusal, Role, Secret, SecretId, SecretKey, Text,
+    Tier, Time, TrustMode,
     gate::{Purpose, Seal},
     identity::{Blob, PublicKey},
     wire::{self, *},
 };
-use serde::{Serialize, de::DeserializeOwned};
 
 /// `name hex`, one a line.
 const VECTORS: &str = include_str!("../../docs/protocol-vectors.txt");
@@ -23,7 +22,7 @@ fn label(text: &str) -> meshjoin::Label {
     text.parse().unwrap()
 }
 
-fn encoded<T: Serialize + DeserializeOwned + PartialEq + Debug>(value: T) -> Vec<u8> {
+fn encoded<T: Wire + PartialEq + Debug>(value: T) -> Vec<u8> {
     let bytes = wire::encode(&value);
     assert_eq!(wire::decode::<T>(&bytes).unwrap(), value);
     bytes
@@ -35,6 +34,7 @@ pub fn samples() -> Vec<(&'static str, Vec<u8>)> {
     let secret = Secret { key: SecretKey::from_bytes(&[7; 20]).unwrap(), pin: Some(root) };
     let seal = Seal::new(secret.key.clone(), Tier::Agent);
     let application = Application {
+        hello: Hello { version: Text::new("1.2.3"), abilities: vec![1], needs: Vec::new() },
         name: label("web1"),
         name_is_explicit: true,
         instance: 1,
@@ -69,11 +69,13 @@ pub fn samples() -> Vec<(&'static str, Vec<u8>)> {
         renew_below: 0,
         revoked: [root].into(),
         introductions: [(label("hq"), Introduction { root, relation: Relation::Parent })].into(),
+        entries: vec![Entry { kind: 9, value: blob(7) }],
     };
     let statement = Arc::new(SignedStatement { body, signature: blob(4) });
     let holds = vec![(label("east"), Fingerprint([0xcc; 16]))];
     let broker = BrokerOffer::Nats { client_port: 4222, bridge_port: None };
-    let admission = Admission {
+    let admission = Welcome {
+        hello: Hello { version: Text::new("1.2.3"), abilities: vec![1], needs: Vec::new() },
         name: label("web1"),
         leaf: Some(blob(5)),
         statement: None,

@@ -3,10 +3,11 @@
 use bytes::BytesMut;
 use meshjoin::{
     Secret,
+    transport::FrameCodec,
     trust::Leaf,
     wire::{
-        self, Credentials, Datagram, Frame, FrameCodec, MEMBER_FRAME_LIMIT, Mail, Request,
-        Response, STRANGER_FRAME_LIMIT, WireError,
+        self, Credentials, Datagram, Frame, MEMBER_FRAME_LIMIT, Mail, Request, Response,
+        STRANGER_FRAME_LIMIT, WireError,
     },
 };
 use proptest::{collection::vec, prelude::*, sample::Index, test_runner::RngSeed};
@@ -33,8 +34,7 @@ fn decode_as_anything(bytes: &[u8]) -> ([bool; 6], u64) {
     (accepted, used.bytes_max)
 }
 
-/// serde reserves up to 1 MiB for a list's claimed length, and lists nest two deep.
-const ALLOCATION_LIMIT: u64 = 3 * 1024 * 1024;
+const ALLOCATION_LIMIT: u64 = 256 * 1024;
 
 #[test]
 fn every_truncation_and_extension_is_refused() {
@@ -43,7 +43,12 @@ fn every_truncation_and_extension_is_refused() {
         let Some(kind) = kinds.iter().position(|kind| name.starts_with(kind)) else { continue };
         assert!(decode_as_anything(&bytes).0[kind], "{name}");
         assert!((0..bytes.len()).all(|len| !decode_as_anything(&bytes[..len]).0[kind]), "{name}");
-        assert!(!decode_as_anything(&[&bytes[..], &[0]].concat()).0[kind], "{name}");
+        // A reply has no length, and grows at its end.
+        assert_eq!(
+            decode_as_anything(&[&bytes[..], &[0]].concat()).0[kind],
+            name.ends_with("-reply") && kind == 0,
+            "{name}"
+        );
     }
 }
 

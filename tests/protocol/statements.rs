@@ -127,7 +127,7 @@ fn a_ca_that_is_not_confined_to_its_region_is_refused() {
         };
         params.name_constraints = permitted.map(only);
         let mut body = west.signed().body.clone();
-        body.anchors[0].certificate = params.self_signed(key.pair()).unwrap().der()[..].into();
+        body.anchors[0].certificate = params.self_signed(&key).unwrap().der()[..].into();
         assert_eq!(Statement::sign(body, &key).is_ok(), is_good, "{permitted:?}");
     }
 }

@@ -48,6 +48,10 @@ pub(super) async fn serve(
                 {
                     arrived.try_send((number, letters)).ok()?
                 }
+                Mail::Call { number, call: Call::Unknown(_) } => {
+                    outgoing.send(reply_bytes(number, Ok(Reply::Unsupported))).await.ok()?
+                }
+                Mail::Unknown(_) => {}
                 Mail::Call { .. } => return None::<()>,
             }
         }

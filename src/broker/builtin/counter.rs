@@ -37,7 +37,11 @@ pub(super) async fn serve(office: Arc<Office>, name: Label, id: KeyId, lane: Lan
             Some(()) = calls.next() => {}
             parcel = incoming.recv(), if calls.len() < MAX_CALLS => {
                 let Some(parcel) = parcel else { return };
-                let Ok(Mail::Call { number, call }) = wire::decode(&parcel.bytes) else { return };
+                let (number, call) = match wire::decode(&parcel.bytes) {
+                    Ok(Mail::Call { number, call }) => (number, call),
+                    Ok(Mail::Unknown(_)) => continue,
+                    _ => return,
+                };
                 let is_fetch = matches!(call, Call::Fetch { .. });
                 if is_fetch {
                     std::mem::take(&mut fetch).cancel();

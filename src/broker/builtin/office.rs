@@ -88,6 +88,7 @@ impl Office {
                 };
                 self.sort(0, remove).await.map(|()| Ok(Reply::Done))
             }
+            Call::Unknown(_) => return Ok(Reply::Unsupported),
             Call::Acknowledge(_) | Call::Forward(_) => {
                 return Err(MailError::Refused(Text::new("a member may not make that call")));
             }

@@ -197,7 +197,9 @@ impl Bridge {
 /// No time limit tells a slow line from a lost batch, and sending it again would slow the line
 /// more. But batches are answered in order, so one is lost once an empty one behind it is over.
 async fn exchange(connection: &Connection, subject: &str, letters: &[&Letter]) -> Option<Outcomes> {
-    let (batch, empty) = (wire::encode(&letters), wire::encode(&Vec::<Letter>::new()));
+    let (batch, empty) =
+        (letters.iter().copied().cloned().collect::<Vec<_>>(), Vec::<Letter>::new());
+    let (batch, empty) = (wire::encode(&batch), wire::encode(&empty));
     let probes = stream::repeat(()).then(|()| sleep(PROBE_EVERY));
     let probes = probes.map(|()| connection.request(subject, &[], &empty, PATIENCE));
     let mut probes = probes.buffer_unordered(MAX_PROBES).boxed();

@@ -6,7 +6,6 @@ use std::{
     sync::{Arc, Weak},
 };
 
-use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use super::ports::{Password, Settled};
@@ -34,11 +33,12 @@ pub(super) enum Acquaintance {
 }
 
 /// Lets the other end log in to the leaf-node port.
-#[derive(Serialize, Deserialize)]
 struct Invitation {
-    password: Password,
+    password: [u8; 16],
     certified: Vec<IpAddr>,
 }
+
+crate::record! { Invitation { password, certified } }
 
 pub(super) struct Neighbours {
     pub context: Weak<Context>,
@@ -103,7 +103,7 @@ impl Neighbours {
         let record = context.holdings.record();
         let root = record.home()?.introductions.get(name)?.root;
         let certified = record.leaf.as_ref()?.addresses.clone();
-        Some(Invitation { password: self.settled.password_of(name, root), certified })
+        Some(Invitation { password: self.settled.password_of(name, root).0, certified })
     }
 
     fn learn(&self, name: &Label, new: Acquaintance) {
@@ -125,7 +125,7 @@ fn remote(context: &Context, name: &Label, invitation: Invitation) -> Option<Rem
         controller: link.name,
         address,
         is_address_certified,
-        password: invitation.password,
+        password: Password(invitation.password),
     })
 }
 

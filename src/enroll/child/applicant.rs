@@ -17,8 +17,8 @@ use crate::{
     transport::{Connection, ConnectionError, Dialer, resolve},
     trust::{Bundle, Leaf, ParentChain, ParentMismatch, Statement, TrustError},
     wire::{
-        Admission, Application, BrokerOffer, Credentials, MEMBER_FRAME_LIMIT, Request, Response,
-        Verdict,
+        Application, BrokerOffer, Credentials, Hello, MEMBER_FRAME_LIMIT, Request, Response,
+        Verdict, Welcome,
     },
 };
 
@@ -42,7 +42,7 @@ pub struct Linked {
     pub address: HostPort,
     pub route: Route,
     pub parent: Identity,
-    pub admission: Admission,
+    pub admission: Welcome,
     /// To be kept until the link has brought the rest of the trust.
     pub transfer: Transfer,
 }
@@ -85,6 +85,7 @@ impl Applicant {
     fn application(&self, record: &Record) -> Application {
         let name = record.name.as_ref().or(self.config.name.as_ref()).unwrap_or(&self.default_name);
         Application {
+            hello: Hello::own(),
             name: name.clone(),
             name_is_explicit: self.config.name.is_some(),
             instance: self.instance,
@@ -192,7 +193,7 @@ impl Applicant {
     fn check_grant(
         &self,
         chain: &ParentChain,
-        admission: &Admission,
+        admission: &Welcome,
     ) -> Result<(Statement, Option<Leaf>), ParentMismatch> {
         let signed = admission.statement.clone().ok_or(TrustError::Statement("there is none"))?;
         let statement = Statement::verify(signed, &[])?;

@@ -17,8 +17,8 @@ use crate::{
     gate::{Proof, Purpose},
     identity::{Blob, KeyId, Text, Tier, TrustMode},
     store::ledger::{AuditEntry, AuditEvent, LedgerError, MemberRow},
-    transport::{Connection, ConnectionError, Meter, ProxyHeader, Seat},
-    wire::{Admission, Application, MEMBER_FRAME_LIMIT, Refusal, Request, Response, Verdict},
+    transport::{AcceptError, Connection, ConnectionError, Meter, ProxyHeader, Seat},
+    wire::{Application, Hello, MEMBER_FRAME_LIMIT, Refusal, Request, Response, Verdict, Welcome},
 };
 
 const MIN_HEARTBEAT: Duration = Duration::from_millis(100);
@@ -103,8 +103,17 @@ impl Registrar {
         }
         let stranger = |reason| self.tally.stranger(reason, address.ip());
         let (acceptor, _join_is_near) = (self.current_face().acceptor, self.ledger.expect_work());
-        let mut connection =
-            acceptor.accept(tcp, address).await.map_err(|_| stranger("bad_handshake")).ok()?;
+        let mut connection = match acceptor.accept(tcp, address).await {
+            Ok(connection) => connection,
+            Err(error) => {
+                stranger(if error == AcceptError::OtherVersion {
+                    "other_version"
+                } else {
+                    "bad_handshake"
+                });
+                return None;
+            }
+        };
         let (exporter, mut has_queried, mut has_lineage) = (connection.exporter, false, false);
         loop {
             let request = match connection.recv().await {
@@ -157,6 +166,9 @@ impl Registrar {
                     }
                     Response::Verdict(Err(Refusal::UnknownMember))
                 }
+                Request::Unknown(_) if !std::mem::replace(&mut has_queried, true) => {
+                    Response::Unsupported
+                }
                 _ => break stranger("malformed"),
             };
             connection.queue(&response).ok()?;
@@ -207,7 +219,8 @@ impl Registrar {
             .min(self.setup.heartbeat);
         let is_confined = charter.trust == TrustMode::Direct && !application.is_controller;
         let shared = || bundle.regions().take(if is_confined { 1 } else { usize::MAX });
-        let verdict = grant.issue().map_err(try_later).map(|leaf| Admission {
+        let verdict = grant.issue().map_err(try_later).map(|leaf| Welcome {
+            hello: Hello::own(),
             name: grant.identity().name.clone(),
             leaf,
             statement: proof.is_some().then(|| bundle.home().statement.signed().clone()),

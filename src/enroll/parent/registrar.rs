@@ -240,8 +240,8 @@ impl Face {
         let chain = authority.listener_chain(charter, now)?;
         Ok(Self {
             leaf: Leaf::read(chain.first().cloned().unwrap_or_default())?,
-            acceptor: Acceptor::new(&charter.key, &chain)?,
-            dialer: Dialer::new(&charter.key, &chain)?,
+            acceptor: Acceptor::new(&charter.key, &chain),
+            dialer: Dialer::new(&charter.key, &chain),
         })
     }
 }

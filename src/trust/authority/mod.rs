@@ -139,6 +139,7 @@ impl Authority {
             renew_below: 0,
             revoked: Default::default(),
             introductions: Default::default(),
+            entries: Vec::new(),
         };
         Draft { body, cas, readmits: None, last_backup: None }.sign(charter, now)
     }
