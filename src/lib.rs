@@ -11,98 +11,81 @@
 //! ```
 //!
 //! The library reads no environment, and installs no signal handler, logger or process-wide
-//! crypto provider. Its API is what this page lists. The hidden modules are public only for the
-//! crate's own tests, benchmarks and fuzz targets, and change freely.
+//! crypto provider.
+//!
+//! # Features
+//!
+//! All are on by default. With `default-features = false` it is an agent alone.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `controller` | The roles `region` and `global`, and [`Operator`] |
+//! | `postgres` | Replicas, which share a ledger in PostgreSQL |
+//! | `nats` | Messages in a region whose broker is NATS |
+//! | `rosters` | Parents from a file, a URL, DNS or Tailscale |
+//! | `http` | Health, metrics and the status page |
+//! | `cli` | The `meshjoin` command |
 
-#![forbid(unsafe_code)]
+#![warn(missing_docs)]
+// Some of what is declared once serves only the command, or only a controller.
+#![cfg_attr(
+    not(all(feature = "cli", feature = "controller", feature = "http")),
+    allow(dead_code, unused_imports)
+)]
 
-// Each module may use those above it, and never one below.
-#[doc(hidden)]
-pub mod identity;
+mod admin;
+#[cfg(feature = "cli")]
+mod cli;
+mod config;
+#[cfg(feature = "http")]
+mod http;
+mod node;
 
-mod input;
-
-#[doc(hidden)]
-pub mod notices;
-
-#[doc(hidden)]
-pub mod config;
-
-#[doc(hidden)]
-pub mod wire;
-
-#[doc(hidden)]
-pub mod trust;
-
-#[doc(hidden)]
-pub mod gate;
-
-#[doc(hidden)]
-pub mod store;
-
-#[doc(hidden)]
-pub mod transport;
-
-#[doc(hidden)]
-pub mod discovery;
-
-#[doc(hidden)]
-pub mod enroll;
-
-#[doc(hidden)]
-pub mod link;
-
-#[doc(hidden)]
-pub mod broker;
-
-#[doc(hidden)]
-pub mod admin;
-
-#[doc(hidden)]
-pub mod node;
-
-#[doc(hidden)]
-pub mod cli;
-
-#[doc(inline)]
 pub use admin::{
-    BrokerStatus, CaStatus, CertificateStatus, ControllerStatus, ParentStatus, State, Status,
+    BrokerStatus, CaStatus, CertificateStatus, ControllerStatus, ParentStatus, Revoked, State,
+    Status,
 };
-#[doc(inline)]
-pub use broker::{Inbox, Message, nats::NatsError};
-#[doc(inline)]
-pub use config::{
-    BrokerKind, Config, ConfigError, IpNet, LedgerUrl, Proxy, Secrets, Sources, Tailscale,
+#[cfg(feature = "cli")]
+pub use cli::run_command;
+pub use config::{Config, ConfigError, Secrets};
+pub use ipnet::IpNet;
+#[cfg(feature = "rosters")]
+pub use meshjoin_agent::discovery::sources::Tailscale;
+pub use meshjoin_agent::{
+    Clock, Event,
+    discovery::{
+        Source, SourceError,
+        hub::{Health, Publisher, SourceState, StaleGeneration},
+        sources::Sources,
+    },
+    hook::HookError,
+    mail::{BrokerKind, Inbox, Message},
+    store::StoreError,
+    transport::Proxy,
 };
-#[doc(inline)]
-pub use discovery::{
-    Candidate, Sighting, Source, SourceError,
-    hub::{Health, Publisher, SourceState},
+#[cfg(feature = "postgres")]
+pub use meshjoin_controller::ledger::LedgerUrl;
+#[cfg(all(feature = "controller", feature = "nats"))]
+pub use meshjoin_nats::NatsError;
+pub use meshjoin_proto::{
+    control::{
+        OperatorError,
+        members::Rotation,
+        tokens::{TokenInfo, TokenRequest},
+    },
+    discovery::{Candidate, Sighting},
+    identity::{
+        AddressError, Domain, ExpectedIdentity, FullName, Holder, HostPort, Identity, KeyId, Label,
+        NameError, Role, Secret, SecretError, SecretId, SecretKey, Target, Text, Tier, Time,
+        TrustMode, UnknownWord,
+    },
+    join::{DialError, JoinError, JoinErrorKind, Mesh},
+    ledger::{AuditEntry, AuditEvent, BackupError, LedgerError},
+    trust::{ParentMismatch, TrustError},
+    wire::{DiscoveryNode, MailError, Member, MemberState, MessageId, MessageKind, Refusal},
 };
-#[doc(inline)]
-pub use enroll::{
-    child::JoinError,
-    operator::{Rotation, TokenInfo, TokenRequest},
-};
-#[doc(inline)]
-pub use identity::{
-    Clock, Domain, ExpectedIdentity, FullName, Holder, HostPort, Identity, KeyId, Label, Role,
-    Secret, SecretError, SecretId, SecretKey, Target, Text, Tier, Time, TrustMode,
-};
-#[doc(inline)]
-pub use link::Event;
-#[doc(inline)]
-pub use node::{Builder, Error, JoinReport, Node, Operator, Revoked, SealedBackup};
+pub use node::{Builder, Error, JoinReport, Node, Obstacle};
+#[cfg(feature = "controller")]
+pub use node::{Operator, SealedBackup};
 /// The version that the TLS configurations belong to.
 pub use rustls;
-#[doc(inline)]
-pub use store::{
-    BackupError, StoreError,
-    ledger::{AuditEntry, AuditEvent, LedgerError},
-};
-#[doc(inline)]
-pub use transport::DialError;
-#[doc(inline)]
-pub use trust::{ParentMismatch, TrustError};
-#[doc(inline)]
-pub use wire::{MailError, Member, MemberState, MessageId, MessageKind, Refusal};

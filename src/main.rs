@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    meshjoin::cli::main()
+    meshjoin::run_command()
 }

@@ -2,19 +2,15 @@
 
 use std::sync::Arc;
 
-use meshjoin::{
-    identity::Blob,
-    rustls::{
-        self, DigitallySignedStruct, DistinguishedName, SignatureScheme,
-        client::danger::HandshakeSignatureValid,
-        crypto::verify_tls13_signature,
-        pki_types::{CertificateDer, PrivatePkcs8KeyDer, UnixTime},
-        server::danger::{ClientCertVerified, ClientCertVerifier},
-    },
-    transport::{Dialer, bind, provider},
-    trust::presented_key,
-    wire,
+use meshjoin::rustls::{
+    self, DigitallySignedStruct, DistinguishedName, SignatureScheme,
+    client::danger::HandshakeSignatureValid,
+    crypto::verify_tls13_signature,
+    pki_types::{CertificateDer, PrivatePkcs8KeyDer, UnixTime},
+    server::danger::{ClientCertVerified, ClientCertVerifier},
 };
+use meshjoin_agent::transport::{Dialer, bind, provider};
+use meshjoin_proto::{identity::Blob, trust::presented_key, wire};
 use rcgen::{CertificateParams, Issuer};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio_rustls::TlsAcceptor;

@@ -1,11 +1,13 @@
 //! Whole joins a second. Keys are made before the clock starts, for every server alike.
 
-use meshjoin::{
-    KeyId, Text, Tier,
+use meshjoin::{AuditEntry, AuditEvent, KeyId, Text, Tier};
+use meshjoin_agent::transport::{Connection, Dialer};
+use meshjoin_controller::ledger::{Sqlite, transact};
+use meshjoin_proto::{
     gate::Seal,
-    store::ledger::{AuditEntry, AuditEvent, IssuedLeaf, MemberRow, Sqlite, transact},
-    transport::{Connection, Dialer},
+    ledger::{IssuedLeaf, MemberRow},
     trust::Terms,
+    wire::Welcome,
 };
 
 use crate::{
@@ -27,11 +29,7 @@ fn random_name() -> String {
 }
 
 /// The real exchange, up to the opened reply with its certificate.
-pub async fn join(
-    dialer: &Dialer,
-    address: &str,
-    seal: &Seal,
-) -> (Connection, meshjoin::wire::Welcome) {
+pub async fn join(dialer: &Dialer, address: &str, seal: &Seal) -> (Connection, Welcome) {
     let mut connection = raw::dial_with(dialer, address).await;
     let proof = raw::proof(seal, &connection, &raw::application(&random_name()));
     let admission = raw::present(&mut connection, seal, proof).await.unwrap().unwrap();

@@ -10,7 +10,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use meshjoin::{KeyId, Tier, transport::Connection, wire::Frame};
+use meshjoin::{KeyId, Tier};
+use meshjoin_agent::transport::Connection;
+use meshjoin_proto::wire::Frame;
 use tokio::{sync::mpsc, task::JoinSet, time::interval};
 
 use crate::{

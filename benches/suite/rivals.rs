@@ -1,18 +1,16 @@
 //! Vault and cfssl doing the nearest job: a new TLS connection, a credential, and a signed key.
 
+use aws_lc_rs::hmac;
 use std::{net::SocketAddr, sync::Arc};
 
-use aws_lc_rs::hmac;
 use data_encoding::BASE64;
 use hyper::{
     Request,
     client::conn::http1::{self, SendRequest},
 };
 use hyper_util::rt::TokioIo;
-use meshjoin::{
-    rustls::{ClientConfig, RootCertStore, client::Resumption},
-    transport::provider,
-};
+use meshjoin::rustls::{ClientConfig, RootCertStore, client::Resumption};
+use meshjoin_agent::transport::provider;
 use rcgen::{BasicConstraints, CertificateParams, IsCa, KeyUsagePurpose};
 use serde_json::{Value, json};
 use tokio::net::TcpStream;

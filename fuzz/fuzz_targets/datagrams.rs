@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use libfuzzer_sys::fuzz_target;
 use meshjoin::{
-    discovery::udp::{Probe, answer},
+    discovery::udp::{Probe, answer_probe},
     gate::{Keyring, Purpose},
     identity::Tier,
     wire::{Datagram, DiscoveryNode, PROBE_LEN},
@@ -19,7 +19,7 @@ use meshjoin_fuzz::{
 static KEYRING: LazyLock<Keyring> = LazyLock::new(|| Keyring::new([seal()]));
 
 fuzz_target!(init: plant("datagrams", seeds()), |bytes: &[u8]| {
-    let reply = answer(bytes, &KEYRING, node);
+    let reply = answer_probe(bytes, &KEYRING, node);
     let Ok(datagram) = Datagram::from_bytes(bytes) else {
         assert_eq!(reply, None, "junk is answered");
         return;
@@ -45,7 +45,8 @@ fuzz_target!(init: plant("datagrams", seeds()), |bytes: &[u8]| {
 
 fn seeds() -> Vec<Vec<u8>> {
     let probes = Probe::new(Some(seal())).datagrams();
-    let replies = probes.iter().map(|it| answer(it, &KEYRING, node).unwrap().to_bytes()).collect();
+    let replies =
+        probes.iter().map(|it| answer_probe(it, &KEYRING, node).unwrap().to_bytes()).collect();
     let addresses = ["192.0.2.1:7", "127.0.0.1:7", "[::ffff:127.0.0.1]:7", "c1.example"];
     let others = addresses.map(|address| {
         let (address, advertised) = (address.parse().unwrap(), Vec::new());

@@ -3,10 +3,7 @@
 #![no_main]
 
 use libfuzzer_sys::fuzz_target;
-use meshjoin::{
-    discovery::sources::roster::{Roster, parse},
-    identity::ExpectedIdentity,
-};
+use meshjoin_agent::discovery::sources::roster::{Roster, parse};
 use meshjoin_fuzz::plant;
 
 const SEEDS: [&str; 6] = [

@@ -5,7 +5,7 @@ pub mod region;
 
 use std::{fs, path::Path};
 
-use meshjoin::wire::{self, Wire};
+use meshjoin_proto::wire::{self, Wire};
 
 /// Writes a target's seeds into its corpus. Call it from `init`, which runs before that is read.
 pub fn plant(target: &str, seeds: impl IntoIterator<Item = Vec<u8>>) {

@@ -1,9 +1,13 @@
 //! Well-formed messages of every kind that crosses the network.
 
-use meshjoin::{
+use meshjoin_proto::{
     gate::{Purpose, Seal},
     identity::{Blob, FullName, KeyId, Label, Role, SecretKey, Text, Tier},
-    wire::*,
+    wire::{
+        Answer, Application, BrokerOffer, Call, Credentials, DiscoveryNode, Fingerprint, Frame,
+        Hello, Letter, Mail, MailError, Member, MemberState, MessageId, MessageKind, Question,
+        Refusal, Reply, Request, Response, Slot, Welcome, encode,
+    },
 };
 
 use crate::region;

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use meshjoin::{
+use meshjoin_proto::{
     identity::{Blob, Holder, Identity, KeyId, PrivateKey, Time, TrustMode},
     trust::{
         Serial, Statement, Terms, lineage,

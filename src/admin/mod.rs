@@ -1,14 +1,15 @@
 //! How an operator sees and steers a running node.
 
 mod client;
-pub mod http;
+
 mod protocol;
 mod socket;
 mod status;
 
 pub use client::Client;
-pub use protocol::{Channel, Failure, Offer, Reading, Received, Request};
+pub use protocol::{Channel, Failure, Offer, OperatorRequest, Reading, Received, Request};
 pub use socket::{ControlSocket, Handler};
 pub use status::{
-    BrokerStatus, CaStatus, CertificateStatus, ControllerStatus, ParentStatus, State, Status,
+    BrokerStatus, CaStatus, CertificateStatus, ControllerStatus, ParentStatus, Revoked, State,
+    Status,
 };

@@ -3,15 +3,17 @@
 use std::time::Duration;
 
 use futures_util::{SinkExt, StreamExt};
+use meshjoin_proto::{
+    control::tokens::TokenRequest,
+    identity::{Blob, FullName, Label, SecretId, Target, Tier},
+    join::JoinErrorKind,
+    wire::{MailError, MessageId, MessageKind},
+};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::net::UnixStream;
 use tokio_util::codec::{Framed, LinesCodec};
 
-use crate::{
-    enroll::operator::TokenRequest,
-    identity::{Blob, FullName, Label, SecretId, Target, Tier},
-    wire::{MessageId, MessageKind},
-};
+use crate::node::Error;
 
 /// No `Debug`: a request can hold a key.
 #[derive(Serialize, Deserialize)]
@@ -21,6 +23,19 @@ pub enum Request {
         timeout: Duration,
     },
     Watch,
+    Send {
+        to: Target,
+        body: Blob,
+        timeout: Duration,
+    },
+    /// The node sends an [`Offer`], and after each message waits for a [`Reading`].
+    Recv,
+    Operator(OperatorRequest),
+}
+
+/// One for each method of `Operator`.
+#[derive(Serialize, Deserialize)]
+pub enum OperatorRequest {
     Members {
         region: Option<Label>,
     },
@@ -53,13 +68,6 @@ pub enum Request {
         name: Option<Target>,
         limit: u64,
     },
-    Send {
-        to: Target,
-        body: Blob,
-        timeout: Duration,
-    },
-    /// The node sends an [`Offer`], and after each message waits for a [`Reading`].
-    Recv,
     Resume {
         name: Target,
     },
@@ -147,4 +155,29 @@ fn broken(error: impl std::fmt::Display) -> Failure {
             "the node did not finish its answer ({error}); check that it still runs, and try again"
         ),
     )
+}
+
+impl Error {
+    /// As the `meshjoin` command exits with it.
+    pub fn exit_code(&self) -> u8 {
+        match self {
+            Self::Config(_) => 2,
+            Self::Join(error) => match error.kind() {
+                JoinErrorKind::Busy => 1,
+                JoinErrorKind::Refused => 4,
+                JoinErrorKind::Untrusted => 5,
+                JoinErrorKind::Pending => 6,
+                _ => 3,
+            },
+            Self::Mail(MailError::Revoked) => 4,
+            _ => 1,
+        }
+    }
+}
+
+impl<E: Into<Error>> From<E> for Failure {
+    fn from(error: E) -> Self {
+        let error = error.into();
+        Self::new(error.exit_code(), error)
+    }
 }

@@ -9,13 +9,13 @@ use std::{
     time::Duration,
 };
 
+use meshjoin_agent::store::{StateDir, StoreError};
 use tokio::{
     net::{UnixListener, UnixStream},
     task::JoinSet,
 };
 
 use super::{Channel, Failure, Request};
-use crate::store::{StateDir, StoreError};
 
 /// Holds the largest request, which is a message in base64.
 const REQUEST_LIMIT: usize = 2 * 1024 * 1024;

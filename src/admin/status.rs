@@ -1,92 +1,146 @@
-//! What `meshjoin status` reports.
+//! What `meshjoin status` and `revoke` report.
 
 use std::{net::SocketAddr, path::PathBuf};
 
+use meshjoin_agent::{discovery::hub::SourceState, mail::BrokerKind};
+use meshjoin_proto::{
+    identity::{Domain, HostPort, KeyId, Label, Role, Time, TrustMode},
+    word_enum,
+};
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    discovery::hub::SourceState,
-    identity::{Domain, HostPort, KeyId, Label, Role, Time, TrustMode, word_enum},
-};
-
 word_enum! {
+    /// Where a node stands with its parent.
     State {
+        /// It has no link, and looks for one.
         Searching = "searching",
+        /// It waits for `approve`.
         Pending = "pending",
+        /// It has a link and a certificate.
         Joined = "joined",
         /// A controller with no parent to look for.
         Standalone = "standalone",
+        /// Its parent has revoked it.
         Revoked = "revoked",
     }
 }
 
+/// A node, as `meshjoin status --json` prints it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Status {
+    /// Its own name, once that is known.
     pub name: Option<Label>,
+    /// Its region, once that is known.
     pub region: Option<Label>,
+    /// What it does in the mesh.
     pub role: Role,
+    /// The id of its key.
     pub id: Option<KeyId>,
+    /// Where it stands with its parent.
     pub state: State,
     /// An agent is joined and its certificate is valid; a controller can admit members.
     pub healthy: bool,
+    /// False if this comes from the state directory alone.
     pub running: bool,
+    /// What is wrong, each with its next step.
     pub problems: Vec<String>,
+    /// The controller that it is linked to.
     pub parent: Option<ParentStatus>,
     /// The one in `cert.pem`.
     pub certificate: Option<CertificateStatus>,
     /// The regions in the bundle.
     pub regions: Vec<Label>,
+    /// The DNS suffix of the mesh.
     pub domain: Option<Domain>,
+    /// How members come to trust each other.
     pub trust: Option<TrustMode>,
+    /// Where the files for other programs are.
     pub certs_dir: PathBuf,
+    /// Its discovery sources.
     pub sources: Vec<SourceState>,
+    /// On a controller.
     pub controller: Option<ControllerStatus>,
+    /// What carries its messages, once that is known.
     pub broker: Option<BrokerStatus>,
+    /// Where `http` is bound.
     pub http: Option<SocketAddr>,
 }
 
+/// What carries a node's messages.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct BrokerStatus {
-    pub kind: crate::config::BrokerKind,
+    /// Which broker.
+    pub kind: BrokerKind,
     /// Where an ordinary NATS client connects.
     pub address: Option<SocketAddr>,
     /// Whether it reports storage per sender, which the quota needs.
     pub has_quota: bool,
 }
 
+/// The controller that a node is linked to.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ParentStatus {
+    /// Its own name.
     pub name: Label,
+    /// Its region.
     pub region: Label,
+    /// Where it was reached.
     pub address: HostPort,
+    /// The round trip of a heartbeat.
     pub latency_ms: Option<f32>,
 }
 
+/// A node's certificate.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct CertificateStatus {
+    /// When it expires.
     pub not_after: Time,
+    /// Its DNS name.
     pub dns_name: String,
+    /// Its SPIFFE id.
     pub spiffe_id: String,
 }
 
+/// What only a controller has.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ControllerStatus {
+    /// Its TCP address.
     pub listen: SocketAddr,
+    /// Approved members that hold a name.
     pub members: u32,
+    /// Links to this controller.
     pub online: usize,
+    /// The newest CA. There is none in direct trust.
     pub ca: Option<CaStatus>,
     /// With a shared ledger, the region's live controllers.
     pub replicas: Vec<Label>,
 }
 
+/// A region's CA.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct CaStatus {
+    /// Counted from 0.
     pub number: usize,
+    /// When it expires.
     pub not_after: Time,
+}
+
+/// What came of `revoke` or `forget`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Revoked {
+    /// `web1.east`, or a region's name.
+    pub name: String,
+    /// `None` while the order is queued.
+    pub id: Option<KeyId>,
+    /// The region is away, and is told when it returns.
+    pub queued: bool,
+    /// Whether the secret that it joined with still admits new nodes.
+    pub secret_is_live: bool,
 }

@@ -1,12 +1,10 @@
 //! `meshjoin approve`
 
+use meshjoin_proto::identity::{KeyId, Target};
 use serde_json::json;
 
 use super::{Environment, Outcome};
-use crate::{
-    admin::Request,
-    identity::{KeyId, Target},
-};
+use crate::admin::OperatorRequest;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -17,7 +15,7 @@ pub struct Args {
 
 pub fn run(environment: &Environment, Args { member }: Args) -> Outcome {
     let (id, changed): (KeyId, bool) =
-        environment.ask(&Request::Approve { name: member.clone() })?;
+        environment.ask(OperatorRequest::Approve { name: member.clone() })?;
     environment.report(&json!({ "name": member, "id": id, "changed": changed }), |_| match changed {
         true => format!(
             "Approved {member}. Its id is {id}; `meshjoin status` on that machine should show the same."

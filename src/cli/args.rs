@@ -6,6 +6,7 @@ use clap::{
     Arg, ArgAction, ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand,
     error::{ContextKind, ErrorKind},
 };
+use meshjoin_proto::identity::redact_tokens;
 
 use super::{
     approve, audit, backup, ca, discover, join, members, output, recv, reset, resume, revoke, send,
@@ -14,7 +15,6 @@ use super::{
 use crate::{
     admin::Failure,
     config::{CATALOGUE, Kind, Setting},
-    identity::redact_tokens,
 };
 
 const EXIT_CODES: &str = "Exit codes:
@@ -122,7 +122,7 @@ fn flag(setting: &Setting) -> Arg {
         Kind::Switch => {
             arg.num_args(0..=1).default_missing_value("true").overrides_with(setting.key)
         }
-        Kind::One | Kind::Secret => arg.overrides_with(setting.key),
+        Kind::One | Kind::Url | Kind::Secret => arg.overrides_with(setting.key),
     }
 }
 

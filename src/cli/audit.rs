@@ -1,10 +1,12 @@
 //! `meshjoin audit`
 
+use meshjoin_proto::{identity::Target, ledger::AuditEntry};
+
 use super::{
     Environment, Outcome,
     output::{self, or_dash},
 };
-use crate::{admin::Request, identity::Target, store::ledger::AuditEntry};
+use crate::admin::OperatorRequest;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -18,7 +20,7 @@ pub struct Args {
 
 pub fn run(environment: &Environment, args: Args) -> Outcome {
     let entries: Vec<AuditEntry> = environment
-        .ask(&Request::Audit { name: args.member, limit: args.limit.unwrap_or(u64::MAX) })?;
+        .ask(OperatorRequest::Audit { name: args.member, limit: args.limit.unwrap_or(u64::MAX) })?;
     let row = |entry: &AuditEntry| {
         let id = or_dash(entry.id.map(|id| format!("{id:.8}")));
         [

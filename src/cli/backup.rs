@@ -7,17 +7,22 @@ use std::{
     time::SystemTime,
 };
 
+use meshjoin_agent::{
+    Clock, input,
+    store::{StoreError, write_private},
+};
+use meshjoin_proto::{
+    identity::{Blob, SecretKey, Tier},
+    ledger::Backup,
+};
 use serde_json::json;
 use zeroize::Zeroizing;
 
 use super::{Environment, Outcome, process};
 use crate::{
-    admin::{Failure, Request},
+    admin::{Failure, OperatorRequest, Request},
     config::{ConfigError, read_secret},
-    identity::{Blob, SecretKey, Tier},
-    input,
     node::offline,
-    store::{Backup, StoreError, write_private},
 };
 
 #[derive(clap::Args)]
@@ -55,7 +60,7 @@ fn check_replaceable(path: &Path) -> Outcome {
 }
 
 pub fn take(environment: &Environment, args: &Args) -> Outcome {
-    let request = Request::Backup { key: args.key()?.expose().into() };
+    let request = Request::Operator(OperatorRequest::Backup { key: args.key()?.expose().into() });
     check_replaceable(&args.file)?;
     let bytes = process::block_on(async {
         let mut channel = environment.client().open(&request).await?;
@@ -98,7 +103,7 @@ pub fn restore(environment: &Environment, args: &Args) -> Outcome {
     );
     let file = read_backup(&args.file).map_err(StoreError::io("read", &args.file))?;
     process::become_owner(&config)?;
-    let (name, taken_at) = offline::restore(&config, &file, &key, SystemTime::now().into())?;
+    let (name, taken_at) = offline::restore(&config, &file, &key, Clock::new(SystemTime::now))?;
     environment.report(&json!({ "name": name.node, "region": name.region, "taken_at": taken_at }), |_| {
         format!(
             "Restored {name} as of {taken_at}. Start it with `meshjoin run`.\n\

@@ -1,13 +1,16 @@
 //! `meshjoin config check`
 
+use meshjoin_agent::store::StateDir;
+use meshjoin_proto::{
+    identity::{Tier, redact_tokens},
+    state::StoredState,
+};
 use serde_json::{Map, Value, json};
 
 use super::{Environment, Outcome, environment::NodeConfig, log::LogSettings, output};
 use crate::{
     config::{CATALOGUE, Config, Kind, Origin, Setting},
-    identity::{Tier, redact_tokens},
     node::{offline::group_id, settle},
-    store::StateDir,
 };
 
 pub fn run(environment: &Environment) -> Outcome {
@@ -65,7 +68,7 @@ fn default_of(setting: &Setting) -> Vec<String> {
 }
 
 /// The values that depend on other settings or on the state directory.
-fn derived(setting: &Setting, config: &Config, record: &crate::store::Record) -> Option<String> {
+fn derived(setting: &Setting, config: &Config, record: &StoredState) -> Option<String> {
     fn text(value: Option<impl ToString>) -> Option<String> {
         value.map(|it| it.to_string())
     }
@@ -82,6 +85,7 @@ fn derived(setting: &Setting, config: &Config, record: &crate::store::Record) ->
         "multicast" => text(Some(config.probes())),
         "roam" => text(Some(config.roam)),
         "proxy" => text(config.proxy.as_ref()),
+        #[cfg(feature = "postgres")]
         "ledger_url" => text(config.ledger_url.as_ref()),
         key => {
             let tier: Tier = key.strip_prefix("discovery_secret_")?.parse().ok()?;

@@ -7,6 +7,11 @@ use std::{
     time::Duration,
 };
 
+use meshjoin_agent::{discovery::survey, transport::Dialer};
+use meshjoin_proto::{
+    identity::{Identity, Label, PrivateKey, Target},
+    join::JoinErrorKind,
+};
 use rustls::pki_types::ServerName;
 use tokio::{
     net::{TcpListener, TcpStream},
@@ -16,13 +21,7 @@ use tokio::{
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use super::{Environment, Outcome, discover, log::LogSettings, members, output::say, process};
-use crate::{
-    Config, Error, Event, Node, Role, Secret, Tier,
-    admin::Failure,
-    discovery::survey,
-    identity::{Identity, Label, PrivateKey, Target},
-    transport::Dialer,
-};
+use crate::{Config, Error, Event, Node, Role, Secret, Tier, admin::Failure};
 
 const PATIENCE: Duration = Duration::from_secs(20);
 
@@ -76,7 +75,9 @@ impl Demo<'_> {
 
         say("\n2. Anyone may ask which controllers are here.")?;
         let dialer = Dialer::anonymous(&PrivateKey::generate().map_err(failed)?).map_err(failed)?;
-        indented(&discover::describe(&survey(&self.config("-"), &dialer, None).await.answers))?;
+        indented(&discover::describe(
+            &survey(&self.config("-").discovery_scope(), &dialer, None).await.answers,
+        ))?;
 
         say("\n3. Agents get a region's token and no address.")?;
         let mut agents = Vec::new();
@@ -95,7 +96,7 @@ impl Demo<'_> {
         let outcome = intruder.join(PATIENCE).await;
         intruder.shutdown().await;
         match outcome {
-            Err(Error::Join(refusal)) if refusal.exit_code() == 4 => {
+            Err(Error::Join(refusal)) if refusal.kind() == JoinErrorKind::Refused => {
                 indented(&refusal.to_string())?
             }
             _ => return Err(failed("the wrong secret was not refused")),

@@ -1,17 +1,16 @@
 //! `meshjoin discover`
 
-use super::{Environment, Outcome, output, process};
-use crate::{
-    Error,
-    admin::Failure,
-    config::ConfigError,
-    discovery::{Sighting, survey},
-    enroll::child::JoinError,
+use meshjoin_agent::{discovery::survey, transport::Dialer};
+use meshjoin_proto::{
+    discovery::Sighting,
     gate::Seal,
     identity::{PrivateKey, Tier},
-    transport::Dialer,
+    join::JoinError,
     trust::TrustError,
 };
+
+use super::{Environment, Outcome, output, process};
+use crate::{Error, admin::Failure, config::ConfigError};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -36,7 +35,9 @@ pub fn run(environment: &Environment, &Args { tier }: &Args) -> Outcome {
     }
     let key = PrivateKey::generate().map_err(TrustError::from);
     let dialer = key.and_then(|key| Dialer::anonymous(&key)).map_err(Error::from)?;
-    let survey = process::block_on(async { Ok(survey(&config, &dialer, seal.as_ref()).await) })?;
+    let survey = process::block_on(async {
+        Ok(survey(&config.discovery_scope(), &dialer, seal.as_ref()).await)
+    })?;
     let mut faults = survey
         .unreachable
         .into_iter()

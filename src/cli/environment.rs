@@ -3,14 +3,16 @@
 use std::path::{Path, PathBuf};
 
 use clap::ArgMatches;
+use meshjoin_agent::{input, store::StateDir, transport::Proxy};
+use meshjoin_proto::{
+    identity::{Role, Secret, Tier},
+    state::StoredState,
+};
 
 use super::process;
 use crate::{
-    admin::{Client, Failure, Request},
-    config::{CATALOGUE, Config, ConfigError, Origin, Proxy, Setting, Settings},
-    identity::{Role, Secret, Tier},
-    input,
-    store::{Record, StateDir},
+    admin::{Client, Failure, OperatorRequest, Request},
+    config::{CATALOGUE, Config, ConfigError, Origin, Setting, Settings},
 };
 
 const SYSTEM_FILE: &str = "/etc/meshjoin/config.toml";
@@ -57,7 +59,7 @@ impl Environment {
     }
 
     /// A record that cannot be read is reported by whatever opens the node.
-    pub fn remembered(&self) -> Record {
+    pub fn remembered(&self) -> StoredState {
         StateDir::peek(&self.state_dir).ok().flatten().unwrap_or_default().confirmed()
     }
 
@@ -87,8 +89,9 @@ impl Environment {
     }
 
     fn joins_on(&self) -> Result<Tier, Failure> {
-        let role =
-            self.settings.one("role", |text| text.parse::<Role>().map_err(|it| it.to_string()))?;
+        let role = self
+            .settings
+            .optional("role", |text| text.parse::<Role>().map_err(|it| it.to_string()))?;
         Ok(role.or_else(|| self.remembered().role).unwrap_or(Role::Agent).joins_on())
     }
 
@@ -154,9 +157,12 @@ impl Environment {
         Client::new(&self.state_dir, self.system_node_advice())
     }
 
-    /// One question to the running node.
-    pub fn ask<T: serde::de::DeserializeOwned>(&self, request: &Request) -> Result<T, Failure> {
-        process::block_on(self.client().ask(request))
+    /// One question to the running controller.
+    pub fn ask<T: serde::de::DeserializeOwned>(
+        &self,
+        request: OperatorRequest,
+    ) -> Result<T, Failure> {
+        process::block_on(self.client().ask(&Request::Operator(request)))
     }
 }
 

@@ -11,6 +11,7 @@ use std::{
     time::Duration,
 };
 
+use meshjoin_agent::hook::Ending;
 use nix::{
     errno::Errno,
     sys::{
@@ -24,7 +25,7 @@ use nix::{
 use super::output;
 use crate::{
     config::Config,
-    node::{Builder, Ending, Node},
+    node::{Builder, Node},
 };
 
 /// It names this binary even after an upgrade has replaced the file.

@@ -2,6 +2,7 @@
 
 use std::{ffi::OsString, process::Stdio};
 
+use meshjoin_agent::hook::command_without;
 use nix::{
     sys::signal::{Signal, killpg},
     unistd::Pid,
@@ -12,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use super::Outcome;
 use crate::{
     admin::{Failure, Received},
-    node::command_without_secrets,
+    config::secret_variables,
 };
 
 pub struct Handler<'a> {
@@ -37,7 +38,7 @@ impl<'a> Handler<'a> {
                 ),
             )
         };
-        let mut command = command_without_secrets(self.program);
+        let mut command = command_without(&secret_variables(), self.program);
         command.args(self.arguments).stdin(Stdio::piped()).process_group(0);
         command.env("MESHJOIN_FROM", from.to_string()).env("MESHJOIN_MESSAGE_ID", id.to_string());
         let mut child =

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
+use meshjoin_agent::store::{StateDir, StoreError};
 use tokio::time::{Instant, sleep};
 
 use super::{
@@ -12,7 +13,7 @@ use crate::{
     Error, JoinReport,
     admin::{Failure, Request},
     config::{Config, duration},
-    store::StoreError,
+    node::settle,
 };
 
 const TICK: Duration = Duration::from_millis(100);
@@ -66,9 +67,8 @@ async fn join(
             Err(error) => return Err(error.into()),
         };
         // Whoever holds the directory does the work. If it is another `join`, it may end first.
-        let record =
-            crate::store::StateDir::peek(&config.state_dir)?.unwrap_or_default().confirmed();
-        crate::node::settle(config.clone(), &record)?;
+        let record = StateDir::peek(&config.state_dir)?.unwrap_or_default().confirmed();
+        settle(config.clone(), &record)?;
         if let Ok(Some(mut channel)) =
             environment.client().try_open(&Request::Join { timeout: left }).await
         {

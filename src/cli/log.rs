@@ -36,7 +36,7 @@ pub struct LogSettings {
 
 impl LogSettings {
     pub fn of(environment: &Environment) -> Result<Self, Failure> {
-        let filter = environment.settings.one("log", |text| {
+        let filter = environment.settings.optional("log", |text| {
             // A misspelt level would be read as a module's name, and silence the log.
             let is_meant = |part: &str| {
                 part.contains('=')
@@ -48,12 +48,13 @@ impl LogSettings {
                 "use error, warn, info, debug or trace, or a filter like warn,meshjoin=debug".into()
             })
         })?;
-        let is_json =
-            environment.settings.one("log_format", |text| match &*text.to_ascii_lowercase() {
+        let is_json = environment.settings.optional("log_format", |text| {
+            match &*text.to_ascii_lowercase() {
                 "text" => Ok(false),
                 "json" => Ok(true),
                 _ => Err("use one of: text, json".into()),
-            })?;
+            }
+        })?;
         Ok(Self { filter, is_json: is_json.unwrap_or(false) })
     }
 
@@ -67,7 +68,7 @@ impl LogSettings {
         }));
         let filter = self.filter.unwrap_or_else(|| EnvFilter::new(default_filter));
         // A problem with `on_change` points to its output in the log.
-        let filter = "meshjoin::node::program=info"
+        let filter = "meshjoin_agent::hook::program=info"
             .parse()
             .into_iter()
             .fold(filter, EnvFilter::add_directive);

@@ -1,11 +1,12 @@
 //! `meshjoin members`
 
-use super::{Environment, Outcome, output};
-use crate::{
-    admin::Request,
+use meshjoin_proto::{
     identity::Label,
     wire::{Member, MemberState},
 };
+
+use super::{Environment, Outcome, output};
+use crate::admin::OperatorRequest;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -15,7 +16,8 @@ pub struct Args {
 }
 
 pub fn run(environment: &Environment, args: Args) -> Outcome {
-    let members: Vec<Member> = environment.ask(&Request::Members { region: args.of_region })?;
+    let members: Vec<Member> =
+        environment.ask(OperatorRequest::Members { region: args.of_region })?;
     environment.report(&members, |members| describe(members))
 }
 

@@ -31,12 +31,16 @@ use std::process::ExitCode;
 
 use args::Command;
 use environment::Environment;
+use meshjoin_agent::store::StoreError;
+use meshjoin_proto::identity::redact_tokens;
 
-use crate::{admin::Failure, identity::redact_tokens};
+use crate::admin::Failure;
 
 type Outcome = Result<(), Failure>;
 
-pub fn main() -> ExitCode {
+/// Runs the `meshjoin` command with this process's arguments. Unlike the rest of the library, it
+/// reads the environment, handles signals and logs.
+pub fn run_command() -> ExitCode {
     if let [_, flag, program, arguments @ ..] = &std::env::args_os().collect::<Vec<_>>()[..]
         && flag == guard::FLAG
     {
@@ -90,7 +94,7 @@ fn dispatch(command: Command, matches: &clap::ArgMatches, json: bool) -> Outcome
         Command::ManPages { dir } => {
             let written = std::fs::create_dir_all(&dir)
                 .and_then(|()| clap_mangen::generate_to(args::command(), &dir));
-            Ok(written.map_err(crate::store::StoreError::io("write to", &dir))?)
+            Ok(written.map_err(StoreError::io("write to", &dir))?)
         }
     }
 }

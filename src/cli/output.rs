@@ -6,13 +6,11 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use meshjoin_proto::identity::{Time, escape_unprintable, is_unprintable};
 use serde::Serialize;
 
 use super::{Environment, Outcome, log};
-use crate::{
-    admin::Failure,
-    identity::{Time, escape_unprintable, is_unprintable},
-};
+use crate::admin::Failure;
 
 /// Whatever is printed may quote a user or a peer.
 fn printable_lines(text: impl Display) -> String {

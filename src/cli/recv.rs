@@ -7,6 +7,8 @@ use std::{
 };
 
 use futures_util::FutureExt;
+use meshjoin_agent::store::blocking;
+use meshjoin_proto::{identity::escape_unprintable, wire::MessageKind};
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     fs::{FileType, fdatasync, fstat},
@@ -20,9 +22,6 @@ use super::{Environment, Outcome, handler::Handler, output, process};
 use crate::{
     admin::{Channel, Failure, Offer, Reading, Received, Request},
     config::duration,
-    identity::escape_unprintable,
-    store::blocking,
-    wire::MessageKind,
 };
 
 const LONGEST_PAUSE_NS: rustix::event::Nsecs = 100_000_000;
@@ -161,11 +160,11 @@ fn print(as_json: bool, Received { id, from, kind, body }: &Received) -> Outcome
         None => line["base64"] = json!(body),
     }
     match kind {
-        MessageKind::Ordinary => {}
         MessageKind::Undelivered(about) => {
             (line["notice"], line["about"]) = ("undelivered".into(), json!(about))
         }
         MessageKind::Quota => line["notice"] = "storage".into(),
+        _ => {}
     }
     output::say_json(&line)
 }

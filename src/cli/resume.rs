@@ -1,9 +1,10 @@
 //! `meshjoin resume`
 
+use meshjoin_proto::identity::Target;
 use serde_json::json;
 
 use super::{Environment, Outcome};
-use crate::{admin::Request, identity::Target};
+use crate::admin::OperatorRequest;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -13,7 +14,7 @@ pub struct Args {
 }
 
 pub fn run(environment: &Environment, Args { sender }: Args) -> Outcome {
-    let was_stopped: bool = environment.ask(&Request::Resume { name: sender.clone() })?;
+    let was_stopped: bool = environment.ask(OperatorRequest::Resume { name: sender.clone() })?;
     environment.report(&json!({ "name": sender, "was_stopped": was_stopped }), |_| match was_stopped {
         true => format!("{sender} may send again."),
         false => format!("{sender} was not stopped on this controller. A refusal names the one to run this on."),

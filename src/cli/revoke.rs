@@ -1,10 +1,11 @@
 //! `meshjoin revoke` and `meshjoin forget`
 
+use meshjoin_proto::identity::{Label, Target};
+
 use super::{Environment, Outcome};
 use crate::{
     Revoked,
-    admin::{Failure, Request},
-    identity::{Label, Target},
+    admin::{Failure, OperatorRequest},
 };
 
 #[derive(clap::Args)]
@@ -19,11 +20,12 @@ pub struct Args {
 
 pub fn run(environment: &Environment, args: Args, free_name: bool) -> Outcome {
     let (request, rotate) = match (args.member, args.whole_region) {
-        (Some(name), None) => {
-            (Request::Revoke { name, free_name }, "`meshjoin token rotate` on its controller")
-        }
+        (Some(name), None) => (
+            OperatorRequest::Revoke { name, free_name },
+            "`meshjoin token rotate` on its controller",
+        ),
         (None, Some(region)) => (
-            Request::RevokeRegion { region, free_name },
+            OperatorRequest::RevokeRegion { region, free_name },
             "`meshjoin token rotate --tier region` (or global)",
         ),
         (Some(Target { node, .. }), Some(region)) => {
@@ -38,7 +40,7 @@ pub fn run(environment: &Environment, args: Args, free_name: bool) -> Outcome {
             return Err(Failure::new(2, "name a member, or a whole region with --region"));
         }
     };
-    environment.report(&environment.ask(&request)?, |revoked: &Revoked| {
+    environment.report(&environment.ask(request)?, |revoked: &Revoked| {
         let (name, freed) = (&revoked.name, if free_name { " Its name is free." } else { "" });
         let mut text = match revoked.id {
             Some(id) => format!("Revoked {name} ({id}).{freed}"),

@@ -2,6 +2,8 @@
 
 use std::{path::Path, time::Duration};
 
+use meshjoin_agent::store::{StoreError, blocking};
+use meshjoin_proto::identity::Secret;
 use tokio::{
     runtime::Builder,
     time::{Instant, sleep},
@@ -15,10 +17,9 @@ use super::{
     process,
 };
 use crate::{
-    Error, Node, Role, State,
+    Error, Node, Role,
+    admin::State,
     config::{Config, read_secret},
-    identity::Secret,
-    store::{StoreError, blocking},
 };
 
 /// A node that is stopping, or a `join`, may still hold the state directory.
@@ -48,7 +49,7 @@ pub fn run(environment: &Environment) -> Outcome {
             match lost_secret.take() {
                 // These two go on using it: to admit peers, and to join another region.
                 Some(fault) if role == Role::Global || config.roam => {
-                    node.notices().set("secret file", Some(fault))
+                    node.problems().set("secret file", Some(fault))
                 }
                 Some(fault) => tracing::info!("{fault}; a member needs none"),
                 None => {}
@@ -109,6 +110,6 @@ async fn report_dropped_lines<T>(node: &Node) -> T {
     loop {
         sleep(LOOK).await;
         let problem = "log lines are being dropped; check the program that reads standard error";
-        node.notices().set("log", log::is_dropping().then_some(problem));
+        node.problems().set("log", log::is_dropping().then_some(problem));
     }
 }

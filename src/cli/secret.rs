@@ -2,10 +2,11 @@
 
 use std::path::Path;
 
+use meshjoin_agent::store::write_private;
+use meshjoin_proto::identity::Secret;
 use zeroize::Zeroizing;
 
 use super::{Outcome, output, token};
-use crate::{identity::Secret, store::write_private};
 
 pub fn run(as_json: bool, file: Option<&Path>) -> Outcome {
     let secret = Secret::generate().expose_token();

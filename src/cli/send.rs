@@ -2,14 +2,16 @@
 
 use std::{ffi::OsString, io::Read, os::unix::ffi::OsStringExt, time::Duration};
 
+use meshjoin_proto::{
+    identity::{FullName, Target},
+    wire::{MAX_MESSAGE_LEN, MailError, MessageId},
+};
 use serde_json::json;
 
 use super::{Environment, Outcome, output, process};
 use crate::{
     admin::{Failure, Request},
     config::duration,
-    identity::{FullName, Target},
-    wire::{MAX_MESSAGE_LEN, MailError, MessageId},
 };
 
 #[derive(clap::Args)]

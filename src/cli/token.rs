@@ -2,6 +2,11 @@
 
 use std::time::Duration;
 
+use meshjoin_agent::store::write_private;
+use meshjoin_proto::{
+    control::tokens::{TokenInfo, TokenRequest},
+    identity::{Label, SecretId, Tier},
+};
 use serde_json::json;
 use zeroize::Zeroizing;
 
@@ -9,12 +14,7 @@ use super::{
     Environment, Outcome,
     output::{self, or_dash},
 };
-use crate::{
-    admin::Request,
-    config::duration,
-    enroll::operator::{TokenInfo, TokenRequest},
-    identity::{Label, SecretId, Tier},
-};
+use crate::{admin::OperatorRequest, config::duration};
 
 #[derive(clap::Args)]
 pub struct OfTier {
@@ -69,30 +69,31 @@ fn lifetime(text: &str) -> Result<Duration, String> {
 
 pub fn run(environment: &Environment, command: Command) -> Outcome {
     let request = match command {
-        Command::Show { of: OfTier { tier }, output: None } => Request::TokenShow { tier },
+        Command::Show { of: OfTier { tier }, output: None } => OperatorRequest::TokenShow { tier },
         Command::Show { of: OfTier { tier }, output: Some(path) } => {
-            let line =
-                Zeroizing::new(environment.ask::<String>(&Request::TokenShow { tier })? + "\n");
-            return Ok(crate::store::write_private(&path, line.as_bytes())?);
+            let line = Zeroizing::new(
+                environment.ask::<String>(OperatorRequest::TokenShow { tier })? + "\n",
+            );
+            return Ok(write_private(&path, line.as_bytes())?);
         }
-        Command::Rotate(OfTier { tier }) => Request::TokenRotate { tier },
+        Command::Rotate(OfTier { tier }) => OperatorRequest::TokenRotate { tier },
         Command::Create { of: OfTier { tier }, ttl, uses, bound_name: name, approval } => {
-            Request::TokenCreate(TokenRequest { tier, ttl, uses, name, approval })
+            OperatorRequest::TokenCreate(TokenRequest { tier, ttl, uses, name, approval })
         }
         Command::List => {
             return environment
-                .report(&environment.ask(&Request::TokenList)?, |tokens: &Vec<_>| {
+                .report(&environment.ask(OperatorRequest::TokenList)?, |tokens: &Vec<_>| {
                     describe(tokens)
                 });
         }
         Command::Revoke { id } => {
-            environment.ask::<()>(&Request::TokenRevoke { id })?;
+            environment.ask::<()>(OperatorRequest::TokenRevoke { id })?;
             return environment.report(&json!({ "id": id }), |_| {
                 format!("Token {id} is revoked. Nodes that joined with it stay members.")
             });
         }
     };
-    print(environment.json, "token", &Zeroizing::new(environment.ask::<String>(&request)?))
+    print(environment.json, "token", &Zeroizing::new(environment.ask::<String>(request)?))
 }
 
 pub fn print(as_json: bool, field: &str, token: &str) -> Outcome {

@@ -6,11 +6,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use meshjoin_proto::identity::Tier;
 use toml::de::{DeTable, DeValue};
 use zeroize::Zeroizing;
 
 use super::{CATALOGUE, ConfigError, Kind, Setting};
-use crate::identity::Tier;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Origin {
@@ -127,7 +127,7 @@ impl Settings {
             let values = match setting.kind {
                 Kind::Secret => vec![value],
                 Kind::List => value.split(',').map(|it| it.trim().to_owned()).collect(),
-                Kind::One | Kind::Switch => vec![value.trim().to_owned()],
+                Kind::One | Kind::Url | Kind::Switch => vec![value.trim().to_owned()],
             };
             self.set(setting, values, Origin::Environment);
         }
@@ -148,7 +148,7 @@ fn expected(setting: &Setting) -> &'static str {
     match setting.kind {
         Kind::List => "a list of quoted values",
         Kind::Switch => "true or false",
-        Kind::One | Kind::Secret => "one quoted value",
+        Kind::One | Kind::Url | Kind::Secret => "one quoted value",
     }
 }
 

@@ -1,41 +1,33 @@
 //! Starting a node.
 
-use std::{
-    net::SocketAddr,
-    sync::{Arc, OnceLock},
-    time::Duration,
-};
+use std::{net::SocketAddr, sync::Arc, time::Duration};
 
-use tokio::sync::{broadcast, watch};
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
-
-use super::{
-    Error, Inner, Node, Running,
-    controller::{Premises, listen},
-    delivery::Delivery,
-    hook::Hook,
-    ledger,
-    program::Runner,
-    remembered, reporter,
+use meshjoin_agent::{
+    Clock, Context,
+    discovery::{Source, hub::Hub, sources, supervise, udp::Prober},
+    hook::{Hook, Runner},
+    join::{Joiner, OwnRegion, Uplinks},
+    link::Channels,
+    mail::{Brokers, Mailer},
+    store::{CertsDir, Delivery, StateDir, blocking},
 };
+use meshjoin_proto::{
+    gate::Seal,
+    identity::{PrivateKey, Role},
+    join::JoinSettings,
+    state::StoredState,
+};
+use tokio::{net::TcpListener, sync::watch};
+
+use super::{Error, Inner, Node, Running, remembered, reporter};
 use crate::{
     admin::ControlSocket,
-    config::{Config, ConfigError},
-    discovery::{Source, hub::Hub, sources, supervise, udp::Prober},
-    enroll::{child::Applicant, parent::Registrar},
-    gate::Seal,
-    identity::Clock,
-    link::{Context, Uplinks},
-    notices::Notices,
-    store::{CertsDir, Holdings, StateDir, blocking, ledger::LedgerError},
-    trust::TrustError,
+    config::{Config, ConfigError, secret_variables},
 };
 
-/// The notice of a controller that cannot start yet.
-pub(super) const STARTING: &str = "start";
-const RETRY: Duration = Duration::from_secs(1);
-const EVENT_BUFFER: usize = 1024;
+pub(super) const RETRY: Duration = Duration::from_secs(1);
 
+/// A node that is about to start.
 pub struct Builder {
     config: Config,
     sources: Vec<Box<dyn Source>>,
@@ -80,16 +72,19 @@ impl Builder {
         self
     }
 
+    /// See [`Node::start`].
     pub async fn start(self) -> Result<Node, Error> {
         let Self { config, mut sources, clock, is_one_shot, guard } = self;
-        let (config, state, holdings, certs) =
+        let (config, dir, key, record, certs) =
             blocking(move || open_state(config, is_one_shot)).await?;
-        let (config, state, holdings) = (Arc::new(config), Arc::new(state), Arc::new(holdings));
-        let premises = config.role().is_controller().then(|| Premises::new(&config, is_one_shot));
-
         let (probing, searching) = watch::channel(false);
-        sources.extend(sources::from_config(&config, &state.rosters_path()));
-        if config.probes() && remembered::may_get_parent(&config, &holdings.record()) {
+        sources.extend(sources::from_settings(
+            &config.parent,
+            &config.sources,
+            config.proxy.as_ref(),
+            &dir.rosters_path(),
+        ));
+        if config.probes() && remembered::may_get_parent(&config, &record) {
             let seal =
                 config.join_secret().map(|it| Seal::new(it.key.clone(), config.role().joins_on()));
             sources.push(Box::new(Prober {
@@ -104,44 +99,40 @@ impl Builder {
             sources.iter().map(|it| hub.publisher(it.name())).collect();
         let publishers = publishers.map_err(|error| ConfigError::new(error.to_string()))?;
 
-        let (notices, events, stopping) = (
-            Arc::new(Notices::default()),
-            broadcast::Sender::new(EVENT_BUFFER),
-            CancellationToken::new(),
-        );
-        let tasks = TaskTracker::new();
-        let runner = Runner { guard, tasks: tasks.clone(), stopping: stopping.clone() };
-        let hook =
-            Arc::new(Hook::new(&config, certs.clone(), runner, state.clone(), notices.clone()));
-        let delivery = Arc::new(Delivery::new(
-            state.clone(),
-            certs,
-            holdings.clone(),
-            hook.clone(),
-            notices.clone(),
+        let (context, dir) = (Arc::new(Context::new(key, record, clock)), Arc::new(dir));
+        let runner = Runner {
+            secret_variables: secret_variables(),
+            guard,
+            tasks: context.tasks.clone(),
+            stopping: context.stopping.clone(),
+        };
+        let hook = Arc::new(Hook::new(
+            config.on_change.clone(),
+            config.on_change_interval,
+            certs.clone(),
+            runner,
+            dir.clone(),
+            context.problems.clone(),
         ));
-        let _stop = stopping.clone().drop_guard();
-        let inner = Arc::new(Inner {
-            config,
-            clock,
-            state,
-            holdings,
-            notices,
+        let delivery = Arc::new(Delivery::new(context.clone(), dir.clone(), certs, hook.clone()));
+        let _stop = context.stopping.clone().drop_guard();
+        let (http, running) = Default::default();
+        let inner = Inner {
+            config: config.into(),
+            context,
+            dir,
             delivery,
             hook,
             hub,
-            http: OnceLock::new(),
+            http,
             is_one_shot,
-            events,
-            stopping,
-            tasks,
-            running: OnceLock::new(),
-        });
-        let node = Node { inner: inner.clone(), _stop };
+            running,
+        };
+        let node = Node { inner: inner.into(), _stop };
         for (source, publisher) in sources.into_iter().zip(publishers) {
-            inner.spawn(supervise(source, publisher));
+            node.inner.context.spawn_essential(supervise(source, publisher));
         }
-        match inner.launch(premises, probing).await {
+        match node.inner.launch(probing).await {
             Ok(()) => Ok(node),
             Err(error) => {
                 node.shutdown().await;
@@ -155,7 +146,7 @@ impl Builder {
 fn open_state(
     config: Config,
     is_one_shot: bool,
-) -> Result<(Config, StateDir, Holdings, CertsDir), Error> {
+) -> Result<(Config, StateDir, PrivateKey, StoredState, CertsDir), Error> {
     if !config.state_dir.exists() {
         check(config.clone(), &Default::default(), is_one_shot)?;
     }
@@ -171,7 +162,7 @@ fn open_state(
     let key = state.key(&mut record)?;
     let is_new = record.role.is_none() || record.is_unconfirmed();
     let is_provisional =
-        is_new && is_one_shot && config.role().is_controller() && config.ledger_url.is_none();
+        is_new && is_one_shot && config.role().is_controller() && !config.is_replica();
     if std::mem::replace(&mut record.is_provisional, is_provisional) != is_provisional {
         state.save(&record)?;
     }
@@ -183,14 +174,10 @@ fn open_state(
         record.certs_dir = Some(certs.path.clone());
     }
     state.let_through(group.filter(|_| is_inside))?;
-    Ok((config, state, Holdings::new(key, record), certs))
+    Ok((config, state, key, record, certs))
 }
 
-fn check(
-    config: Config,
-    record: &crate::store::Record,
-    is_one_shot: bool,
-) -> Result<Config, ConfigError> {
+fn check(config: Config, record: &StoredState, is_one_shot: bool) -> Result<Config, ConfigError> {
     let config = remembered::settle(config, record)?;
     let needs_parent = is_one_shot || !config.role().is_controller();
     if needs_parent && !remembered::seeks_parent(&config, record) {
@@ -200,160 +187,102 @@ fn check(
 }
 
 impl Inner {
-    async fn launch(
-        self: &Arc<Self>,
-        premises: Option<Premises>,
-        probing: watch::Sender<bool>,
-    ) -> Result<(), Error> {
-        if let Some(address) = self.config.http.filter(|_| !self.is_one_shot)
-            && !self.try_http(address)?
-        {
-            let this = self.clone();
-            self.spawn(async move {
-                while !this.try_http(address).unwrap_or(false) {
-                    tokio::time::sleep(RETRY).await;
-                }
-            });
-        }
-        match premises {
-            None => self.run(None, probing).await?,
-            Some(mut premises) => {
-                if !self.try_controller(&mut premises, &probing).await? {
-                    self.spawn(self.clone().await_controller(premises, probing));
-                }
-            }
+    async fn launch(self: &Arc<Self>, probing: watch::Sender<bool>) -> Result<(), Error> {
+        let context = &self.context;
+        #[cfg(feature = "http")]
+        self.start_http()?;
+        match self.config.role() {
+            Role::Agent => self.start_agent(probing)?,
+            #[cfg(feature = "controller")]
+            _ => self.start_controller(probing).await?,
+            #[cfg(not(feature = "controller"))]
+            _ => return Err(Error::NotController),
         }
         for key in self.config.unused_settings() {
             tracing::warn!("{key} has no effect on an agent; set it on the controller");
         }
-        let socket = ControlSocket::bind(self.state.clone())?;
-        self.spawn_to_its_end(socket.serve(self.clone(), self.stopping.clone().cancelled_owned()));
-        // It is never dropped halfway, since it holds the state directory while it writes.
-        self.spawn_to_its_end(self.delivery.clone().keep_current(self.stopping.clone()));
-        if !self.is_one_shot {
-            let this = self.clone();
-            let has_ledger = move || this.config.ledger_url.is_none() && this.operator().is_ok();
-            self.spawn_to_its_end(self.delivery.clone().mend(has_ledger, self.stopping.clone()));
-            self.spawn(self.hook.clone().keep_running());
-            self.spawn(reporter::report(self.clone()));
-        }
-        Ok(())
-    }
-
-    /// Serves `http`, unless its address is not up yet. Returns whether it does.
-    fn try_http(self: &Arc<Self>, address: SocketAddr) -> Result<bool, Error> {
-        let bound = listen("http", address);
-        self.notices.set("http", bound.as_ref().err());
-        match bound {
-            Ok((listener, address)) => {
-                self.http.get_or_init(|| address);
-                self.spawn(crate::admin::http::serve(listener, self.clone()));
-                Ok(true)
-            }
-            Err(error) if error.is_absent_address() => Ok(false),
-            Err(error) => Err(error),
-        }
-    }
-
-    /// Starts a controller, unless its address is not up, its clock is not set or PostgreSQL is
-    /// away, which all pass by themselves. Returns whether it has started.
-    async fn try_controller(
-        &self,
-        premises: &mut Premises,
-        probing: &watch::Sender<bool>,
-    ) -> Result<bool, Error> {
-        let (config, state, record, now) =
-            (self.config.clone(), self.state.clone(), self.holdings.record(), self.clock.now());
-        let start = async {
-            premises.bind()?;
-            let ledger = blocking(move || ledger::open(&config, &state, &record)).await?;
-            if !now.is_plausible() {
-                return Err(TrustError::ClockNotSet(now).into());
-            }
-            self.run_controller(premises, ledger, probing.clone()).await
-        };
-        let obstacle = match start.await {
-            Ok(()) => None,
-            Err(unset @ Error::Trust(TrustError::ClockNotSet(_))) => Some(unset),
-            Err(absent) if absent.is_absent_address() => Some(absent),
-            Err(away @ Error::Ledger(LedgerError::Unavailable(_)))
-                if self.config.ledger_url.is_some() =>
-            {
-                Some(away)
-            }
-            Err(error) => return Err(error),
-        };
-        self.notices.set(STARTING, obstacle.as_ref());
-        Ok(obstacle.is_none())
-    }
-
-    async fn await_controller(
-        self: Arc<Self>,
-        mut premises: Premises,
-        probing: watch::Sender<bool>,
-    ) {
-        loop {
-            tokio::time::sleep(RETRY).await;
-            match self.try_controller(&mut premises, &probing).await {
-                Ok(true) => return,
-                Ok(false) => {}
-                Err(error) => self
-                    .notices
-                    .set(STARTING, Some(format!("the controller cannot start: {error}"))),
-            }
-        }
-    }
-
-    /// Starts the links, and the search if there is a parent to look for.
-    pub(super) async fn run(
-        &self,
-        registrar: Option<Arc<Registrar>>,
-        probing: watch::Sender<bool>,
-    ) -> Result<(), Error> {
-        let (holdings, notices, clock) =
-            (self.holdings.clone(), self.notices.clone(), self.clock.clone());
-        let context = Context::new(
-            holdings,
-            registrar.clone(),
-            notices,
-            clock,
-            self.events.clone(),
-            self.stopping.clone(),
-            self.tasks.clone(),
+        let socket = ControlSocket::bind(self.dir.clone())?;
+        context.spawn_to_its_end(
+            socket.serve(self.clone(), context.stopping.clone().cancelled_owned()),
         );
-        let context = Arc::new(context);
-        let post = match self.is_one_shot {
-            true => None,
-            false => Some(
-                crate::broker::Post::start(&context, &self.config, &self.state.nats_path()).await?,
-            ),
-        };
-        let mut uplinks = None;
-        if remembered::may_get_parent(&self.config, &self.holdings.record()) {
-            let applicant = Applicant::new(
-                self.config.clone(),
-                self.holdings.clone(),
-                registrar,
-                remembered::host_label(),
-            )?;
-            uplinks = Some(Uplinks::start(
-                &context,
-                Arc::new(applicant),
-                self.hub.subscribe_all(),
-                probing,
-            ));
-        } else if !self.config.parent.is_empty()
-            && self.config.role() == crate::identity::Role::Region
-        {
-            self.notices.set(
-                "parent",
-                Some(format!(
-                    "parent is set, but {}",
-                    remembered::no_secret(&self.config, &Default::default())
-                )),
+        // It is never dropped halfway, since it holds the state directory while it writes.
+        context.spawn_to_its_end(self.delivery.clone().keep_current());
+        if !self.is_one_shot {
+            let (this, has_file) =
+                (self.clone(), self.config.role().is_controller() && !self.config.is_replica());
+            context.spawn_to_its_end(
+                self.delivery.clone().mend(move || has_file && this.running().is_ok()),
             );
+            context.spawn_essential(self.hook.clone().keep_running());
+            context.spawn_essential(reporter::report(self.clone()));
         }
-        self.running.get_or_init(|| Running { context, uplinks, post });
         Ok(())
     }
+
+    fn start_agent(&self, probing: watch::Sender<bool>) -> Result<(), Error> {
+        #[cfg(feature = "nats")]
+        let connect_nats = Some(meshjoin_nats::connect as _);
+        #[cfg(not(feature = "nats"))]
+        let connect_nats = None;
+        let (builtin, channels) =
+            (!self.is_one_shot).then(|| meshjoin_agent::mail::connect(&self.context)).unzip();
+        let mailer = builtin.map(|builtin| {
+            Mailer::new(self.context.clone(), Brokers::Offered { builtin, connect_nats }).into()
+        });
+        let uplinks = self.start_uplinks(None, channels, probing)?;
+        self.running.get_or_init(|| Running {
+            uplinks,
+            mailer,
+            #[cfg(feature = "controller")]
+            operator: None,
+        });
+        Ok(())
+    }
+
+    /// Starts the search, if there is a parent to look for.
+    pub(super) fn start_uplinks(
+        &self,
+        region: Option<Arc<dyn OwnRegion>>,
+        channels: Option<Arc<dyn Channels>>,
+        probing: watch::Sender<bool>,
+    ) -> Result<Option<Uplinks>, Error> {
+        let (config, proxy) = (&self.config, self.config.proxy.clone());
+        if !remembered::may_get_parent(config, &self.context.state.get()) {
+            if !config.parent.is_empty() && config.role() == Role::Region {
+                let fault = remembered::no_secret(config, &Default::default());
+                self.context.problems.set("parent", Some(format!("parent is set, but {fault}")));
+            }
+            return Ok(None);
+        }
+        let settings = JoinSettings {
+            role: config.role(),
+            name: config.name.clone(),
+            default_name: remembered::host_label(),
+            region: config.region.clone(),
+            domain: config.domain.clone(),
+            trust: config.trust,
+            secret: config.join_secret().cloned(),
+            heartbeat: config.heartbeat,
+            roams: config.roam,
+            parents: config.parent.clone(),
+            probes_on: config.probes().then_some(config.discovery_port),
+            has_sources: config.sources.any(),
+            is_proxied: Arc::new(move |address| {
+                proxy.as_ref().is_some_and(|it| it.serves(address))
+            }),
+        };
+        let joiner =
+            Joiner::new(self.context.clone(), settings, config.proxy.clone(), region, channels)?;
+        Ok(Some(Uplinks::start(joiner, self.hub.subscribe_all(), probing)))
+    }
+}
+
+/// Also returns the address, in which a port of 0 has been replaced.
+pub(super) fn listen(
+    setting: &'static str,
+    address: SocketAddr,
+) -> Result<(TcpListener, SocketAddr), Error> {
+    let bound = meshjoin_agent::transport::bind(address)
+        .and_then(|it| it.local_addr().map(|address| (it, address)));
+    bound.map_err(|source| Error::Listen { setting, address, source })
 }

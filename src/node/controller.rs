@@ -1,134 +1,171 @@
-//! The parts that only a controller runs.
+//! Starting the parts that only a controller runs, and what `status` says of them.
 
-use std::{
-    io::ErrorKind,
-    net::{IpAddr, SocketAddr},
-    sync::Arc,
-    time::Duration,
+use std::{io::ErrorKind, net::SocketAddr, sync::Arc};
+
+use meshjoin_agent::{
+    Part,
+    link::Channels,
+    mail::{BrokerKind, Brokers, Mailer, start_local},
+    store::{StoreError, blocking},
 };
-
-use tokio::{
-    net::TcpListener,
-    sync::watch,
-    time::{Instant, sleep},
+use meshjoin_controller::{
+    Controller, Listener, certified_addresses, keep_up, ledger::Ledger, mail::MailStore, respond,
 };
-
-use super::{Error, Inner, accept::accept, ledger::OpenLedger};
-use crate::{
-    config::{Config, ConfigError},
-    discovery::udp,
-    enroll::parent::{Contact, Registrar, Setup},
+use meshjoin_proto::{
+    control::{ControllerConfig, Inputs, startup},
     gate::Seal,
-    identity::{Holder, HostPort, Identity, Role, Step, TrustMode},
-    link::{self, Context},
-    notices::CRASHED,
-    store::{Holdings, StoreError, blocking, ledger::LedgerError},
-    transport,
-    trust::Charter,
+    identity::{Holder, Identity, Tier, TrustMode},
+    ledger::{LedgerError, commit},
+    trust::{CaConfig, TrustError},
+    wire::BrokerOffer,
 };
+use tokio::{net::TcpListener, sync::watch};
 
-const TICK: Duration = Duration::from_millis(250);
-const MAX_IP_NAMES: usize = 32;
-/// After a start, members get this long to come back before any name is freed.
-const RETURN_GRACE: Duration = Duration::from_secs(60);
+use super::{
+    Error, Inner, Operator, Running,
+    builder::{RETRY, listen},
+    ledger,
+    status::ControllerReport,
+};
+use crate::{
+    admin::{CaStatus, ControllerStatus, ParentStatus},
+    config::ConfigError,
+};
 
 /// A controller's port. It is bound first, so that a fault shows at once.
-pub(super) struct Premises {
-    listener: Option<TcpListener>,
+struct BoundListener {
+    /// `None` for a node that only joins.
+    socket: Option<TcpListener>,
     address: SocketAddr,
-    must_bind: bool,
 }
 
-impl Premises {
-    pub fn new(config: &Config, is_one_shot: bool) -> Self {
-        Self { listener: None, address: config.listen_address(), must_bind: !is_one_shot }
-    }
-
-    pub fn bind(&mut self) -> Result<(), Error> {
-        if self.must_bind {
-            let (listener, address) = listen("listen", self.address)?;
-            *self = Self { listener: Some(listener), address, must_bind: false };
-        }
-        Ok(())
-    }
-}
-
-/// Also returns the address, in which a port of 0 has been replaced.
-pub(super) fn listen(
-    setting: &'static str,
-    address: SocketAddr,
-) -> Result<(TcpListener, SocketAddr), Error> {
-    let bound =
-        transport::bind(address).and_then(|it| it.local_addr().map(|address| (it, address)));
-    bound.map_err(|source| Error::Listen { setting, address, source })
-}
-
-/// The addresses that go into a controller's certificate.
-async fn ip_names(listener: SocketAddr, advertised: &[HostPort]) -> Vec<IpAddr> {
-    let mut own = vec![listener.ip()];
-    if listener.ip().is_unspecified() {
-        own = udp::interfaces(&[]).await.into_iter().flat_map(|it| it.addresses).collect();
-        own.retain(
-            |ip| !matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local() || listener.is_ipv4()),
-        );
-        own.sort();
-        own.truncate(MAX_IP_NAMES);
-    }
-    own.extend(advertised.iter().filter_map(HostPort::ip));
-    own.sort();
-    own.dedup();
-    own
+/// A controller's broker: for its own messages, and for its links.
+struct Mail {
+    own: Brokers,
+    offer: BrokerOffer,
+    channels: Arc<dyn Channels>,
+    /// With the built-in broker.
+    store: Option<Arc<MailStore>>,
 }
 
 impl Inner {
-    pub(super) async fn run_controller(
-        &self,
-        premises: &mut Premises,
-        OpenLedger(database, server): OpenLedger,
+    /// If something is in the way that passes by itself, it goes on trying in the background.
+    pub(super) async fn start_controller(
+        self: &Arc<Self>,
         probing: watch::Sender<bool>,
     ) -> Result<(), Error> {
-        let (address, config) = (premises.address, &self.config);
-        let is_new = self.holdings.record().bundle.is_none();
-        let clock = server.as_ref().map_or(self.clock.clone(), |it| it.clock(self.clock.clone()));
-        let (setup, charter) =
-            (Setup { clock, ..self.setup(address) }, self.charter(address).await?);
-        let registrar = Arc::new(blocking(|| Registrar::open(setup, charter, database)).await?);
-        let start = async {
-            self.assume_region(&registrar, is_new).await?;
-            self.run(Some(registrar.clone()), probing).await
-        };
-        if let Err(error) = start.await {
-            registrar.ledger.close().await;
-            return Err(error);
+        let mut listener = BoundListener { socket: None, address: self.config.listen_address() };
+        if self.try_controller(&mut listener, &probing).await? {
+            return Ok(());
         }
-        let (Some(listener), Some(running)) = (premises.listener.take(), self.running.get()) else {
+        let this = self.clone();
+        self.context.spawn_essential(async move {
+            loop {
+                tokio::time::sleep(RETRY).await;
+                match this.try_controller(&mut listener, &probing).await {
+                    Ok(true) => return,
+                    Ok(false) => {}
+                    Err(error) => this
+                        .context
+                        .problems
+                        .set(Part::Start, Some(format!("the controller cannot start: {error}"))),
+                }
+            }
+        });
+        Ok(())
+    }
+
+    /// Returns false if its address is not up, its clock is not set or PostgreSQL is away.
+    async fn try_controller(
+        &self,
+        listener: &mut BoundListener,
+        probing: &watch::Sender<bool>,
+    ) -> Result<bool, Error> {
+        let obstacle = match self.run_controller(listener, probing.clone()).await {
+            Ok(()) => None,
+            Err(unset @ Error::Trust(TrustError::ClockNotSet(_))) => Some(unset),
+            Err(absent) if absent.is_absent_address() => Some(absent),
+            Err(away @ Error::Ledger(LedgerError::Unavailable(_))) if self.config.is_replica() => {
+                Some(away)
+            }
+            Err(error) => return Err(error),
+        };
+        self.context.problems.set(Part::Start, obstacle.as_ref());
+        Ok(obstacle.is_none())
+    }
+
+    async fn run_controller(
+        &self,
+        listener: &mut BoundListener,
+        probing: watch::Sender<bool>,
+    ) -> Result<(), Error> {
+        let Self { config, context, .. } = self;
+        if listener.socket.is_none() && !self.is_one_shot {
+            let (socket, address) = listen("listen", listener.address)?;
+            *listener = BoundListener { socket: Some(socket), address };
+        }
+        let own = Arc::new(self.controller_config(listener.address).await?);
+        let at =
+            Inputs { config: own.clone(), state: context.state.get(), now: context.clock.now() };
+        let (is_new, settings, dir, clock) =
+            (at.state.bundle.is_none(), config.clone(), self.dir.clone(), context.clock.clone());
+        let (opened, started) = blocking(move || {
+            let mut opened = ledger::open(&settings, &dir, &at, clock)?;
+            if !at.now.is_plausible() {
+                return Err(Error::from(TrustError::ClockNotSet(at.now)));
+            }
+            let at = Inputs { now: opened.clock.now(), ..at };
+            let started = commit(&mut *opened.database, None, |txn| startup::start(txn, &at))?;
+            Ok((opened, started))
+        })
+        .await?;
+        context.state.apply(started.value).await;
+        match self.delivery.flush().await {
+            // A region that already exists is better served from memory than not at all.
+            Err(StoreError::Io { source, .. })
+                if source.kind() == ErrorKind::StorageFull && !is_new => {}
+            written => written?,
+        }
+        let ledger = Ledger::start(
+            opened.database,
+            started.cache,
+            own.clone(),
+            context.state.clone(),
+            opened.clock,
+        )?;
+        let (controller, mail) = match self.start_parts(&ledger, probing).await {
+            Ok(parts) => parts,
+            Err(error) => {
+                ledger.close().await;
+                return Err(error);
+            }
+        };
+        let Some((socket, (broker, channels))) = listener.socket.take().zip(mail) else {
             return Ok(());
         };
-        if let Some(server) = server {
-            self.spawn(
-                link::join_replicas(running.context.clone(), registrar.clone(), server).await,
+        #[cfg(feature = "postgres")]
+        if let Some(server) = opened.server {
+            context.spawn_essential(
+                meshjoin_controller::replicas::join(controller.clone(), server).await,
             );
         }
         if config.multicast != Some(false) {
-            self.spawn(
-                udp::respond(
-                    registrar.clone(),
-                    config.interface.clone(),
-                    config.discovery_port,
-                    address,
-                    self.notices.clone(),
-                )
-                .await,
+            let (interfaces, problems) = (config.interface.clone(), context.problems.clone());
+            context.spawn_essential(
+                respond(ledger, interfaces, config.discovery_port, own.listener, problems).await,
             );
         }
         let balancers = config.proxy_protocol_from.clone();
-        self.spawn(accept(listener, balancers, running.context.clone(), registrar.clone()));
-        self.spawn(keep_up(running.context.clone(), registrar.clone()));
-        let identity = &registrar.charter().identity;
+        context.spawn_essential(
+            Arc::new(Listener { controller: controller.clone(), balancers, broker, channels })
+                .accept(socket),
+        );
+        context.spawn_essential(keep_up(controller));
         tracing::info!(
-            "{} controller {} is listening on {address}",
-            config.role(),
-            identity.full_name()
+            "{} controller {} is listening on {}",
+            own.role,
+            own.ca.identity.full_name(),
+            own.listener
         );
         if is_new && config.secrets.agent.is_none() {
             tracing::info!("to let agents join, read their secret with `meshjoin token show`");
@@ -136,128 +173,151 @@ impl Inner {
         Ok(())
     }
 
-    async fn assume_region(&self, registrar: &Arc<Registrar>, is_new: bool) -> Result<(), Error> {
-        registrar.assume_region().await?;
-        registrar.disown_former_parents().await?;
-        match self.delivery.flush().await {
-            // A region that already exists is better served from memory than not at all.
-            Err(StoreError::Io { source, .. })
-                if source.kind() == ErrorKind::StorageFull && !is_new =>
-            {
-                Ok(())
-            }
-            written => Ok(written?),
-        }
+    /// Starts the broker and the uplinks. Returns what the listener needs.
+    async fn start_parts(
+        &self,
+        ledger: &Ledger,
+        probing: watch::Sender<bool>,
+    ) -> Result<(Arc<Controller>, Option<(BrokerOffer, Arc<dyn Channels>)>), Error> {
+        let controller = Controller::new(self.context.clone(), ledger.clone())?;
+        let mail = if self.is_one_shot { None } else { Some(self.start_broker(ledger).await?) };
+        let (for_links, store) = (
+            mail.as_ref().map(|it| (it.offer, it.channels.clone())),
+            mail.as_ref().and_then(|it| it.store.clone()),
+        );
+        let uplinks = self.start_uplinks(
+            Some(controller.clone()),
+            mail.as_ref().map(|it| it.channels.clone()),
+            probing,
+        )?;
+        let mailer = mail.map(|it| Mailer::new(self.context.clone(), it.own).into());
+        let operator = Some(Operator {
+            controller: controller.clone(),
+            store,
+            delivery: Arc::downgrade(&self.delivery),
+        });
+        self.running.get_or_init(|| Running { uplinks, mailer, operator });
+        Ok((controller, for_links))
     }
 
-    fn setup(&self, listener: SocketAddr) -> Setup {
-        let config = &self.config;
-        let seal = |&tier| Some(Seal::new(config.secrets.get(tier)?.key.clone(), tier));
-        Setup {
-            role: config.role(),
-            contact: Contact { listener, advertised: config.advertise.clone() },
-            secrets: config.role().admits().iter().filter_map(seal).collect(),
-            is_shared: config.ledger_url.is_some(),
-            heartbeat: config.heartbeat,
-            forget_after: config.forget_after,
-            holdings: self.holdings.clone(),
-            notices: self.notices.clone(),
-            clock: self.clock.clone(),
+    async fn start_broker(&self, ledger: &Ledger) -> Result<Mail, Error> {
+        let Self { config, context, .. } = self;
+        #[cfg(feature = "nats")]
+        if config.broker == BrokerKind::Nats {
+            let settings = meshjoin_nats::Settings {
+                folder: self.dir.nats_path(),
+                client_port: config.nats_port,
+                bridge_port: config.nats_bridge_port,
+            };
+            let meshjoin_nats::Running { broker, offer, channels } =
+                meshjoin_nats::start(context, ledger.clone(), &settings).await?;
+            tracing::info!(
+                "NATS cannot report storage per sender, so the quota pass leaves it alone; each inbox has its own limit"
+            );
+            return Ok(Mail {
+                own: Brokers::Own(BrokerKind::Nats, broker),
+                offer,
+                channels,
+                store: None,
+            });
         }
+        let store = meshjoin_controller::mail::start(context, ledger.clone(), config.storage_check);
+        let own = Brokers::Own(BrokerKind::Builtin, start_local(context, store.clone()));
+        Ok(Mail { own, offer: BrokerOffer::Builtin, channels: store.clone(), store: Some(store) })
     }
 
-    async fn charter(&self, listener: SocketAddr) -> Result<Charter, ConfigError> {
+    async fn controller_config(
+        &self,
+        listener: SocketAddr,
+    ) -> Result<ControllerConfig, ConfigError> {
         let config = &self.config;
         let names = config.name.clone().zip(config.region.clone());
         let (name, region) =
             names.ok_or_else(|| ConfigError::new("a controller needs a name and a region"))?;
-        Ok(Charter {
-            identity: Identity {
-                holder: Holder::Controller,
-                name,
-                region,
-                domain: config.domain.clone().unwrap_or_default(),
+        let seal = |&tier| Some(Seal::new(config.secrets.get(tier)?.key.clone(), tier));
+        Ok(ControllerConfig {
+            ca: CaConfig {
+                identity: Identity {
+                    holder: Holder::Controller,
+                    name,
+                    region,
+                    domain: config.domain.clone().unwrap_or_default(),
+                },
+                key: self.context.key.clone(),
+                trust: config.trust.unwrap_or(TrustMode::RegionalCa),
+                addresses: certified_addresses(listener, &config.advertise).await,
+                certificate_lifetime: config.certificate_lifetime,
+                ca_lifetime: config.ca_lifetime,
             },
-            key: self.holdings.key.clone(),
-            trust: config.trust.unwrap_or(TrustMode::RegionalCa),
-            addresses: ip_names(listener, &config.advertise).await,
-            certificate_lifetime: config.certificate_lifetime,
-            ca_lifetime: config.ca_lifetime,
+            role: config.role(),
+            listener,
+            advertised: config.advertise.clone(),
+            secrets: config.role().admits().iter().filter_map(seal).collect(),
+            heartbeat: config.heartbeat,
+            forget_after: config.forget_after,
+            storage_limit: config.storage_limit,
         })
     }
-}
 
-/// The wall clock is read at every tick, so that a jump or a sleep is noticed at once.
-async fn keep_up(context: Arc<Context>, registrar: Arc<Registrar>) {
-    let (setup, mut steady_since, mut replicas) =
-        (&registrar.setup, Instant::now(), Arc::default());
-    let ticks_in = |period: Duration| (period.as_millis() / TICK.as_millis()).max(1) as u64;
-    let mut followed = None;
-    for tick in 0_u64.. {
-        if registrar.ledger.has_ended() {
-            return setup.notices.fail(CRASHED);
-        }
-        let revision = context.holdings.record().bundle.as_ref().map(|it| it.revision());
-        if revision != followed && registrar.follow_revocations().await.is_ok() {
-            followed = revision;
-        }
-        let every = |seconds| tick % ticks_in(Duration::from_secs(seconds)) == 0;
-        let fault = registrar
-            .keep_trust_current()
-            .await
-            .err()
-            .filter(|it| matches!(it, LedgerError::Trust(_)));
-        setup.notices.set("clock", fault);
-        if every(1) {
-            registrar.ledger.probe().await;
-            registrar.summarise_strangers().await;
-            drop_withdrawn_peers(&context.holdings);
-        }
-        if every(10) {
-            registrar
-                .set_addresses(ip_names(setup.contact.listener, &setup.contact.advertised).await);
-        }
-        if every(10) && setup.role == Role::Global {
-            context.spawn(link::deliver_orders(context.clone(), None));
-        }
-        // Sooner at first, so that a controller that keeps crashing loses half of each run at most.
-        let is_early = tick.is_power_of_two() && tick < ticks_in(Duration::from_secs(600));
-        if (tick > 0 && every(1) && (is_early || every(600)))
-            || registrar.read_clock().2 == Step::Back
-        {
-            registrar.store_clock().await;
-        }
-        // A failure here is the ledger's, which reports it. The next round tries again.
-        if every(60) {
-            let _ = registrar.prune().await;
-        }
-        // Who is online is in doubt for a while after an outage, or when a replica comes or goes.
-        if std::mem::replace(&mut replicas, context.holdings.record().replicas.clone()) != replicas
-            || registrar.ledger.fault().is_some()
-        {
-            steady_since = Instant::now();
-        }
-        let is_due = |limit: Duration| {
-            tick % ticks_in((limit / 8).min(RETURN_GRACE)) == 0
-                && steady_since.elapsed() >= limit.min(RETURN_GRACE)
-        };
-        if setup.forget_after.is_some_and(is_due)
-            && let Ok(elsewhere) = context.linked_elsewhere().await
-        {
-            let _ = registrar
-                .free_absent_names(
-                    context.registry.online().into_iter().chain(elsewhere.into_keys()).collect(),
-                )
-                .await;
-        }
-        sleep(TICK).await;
+    pub(super) fn operator(&self) -> Result<Operator, Error> {
+        self.running()?.operator.clone().ok_or(Error::NotController)
     }
-}
 
-fn drop_withdrawn_peers(holdings: &Holdings) {
-    let record = holdings.record();
-    let is_withdrawn = |root| record.home().is_some_and(|home| home.revoked.contains(&root));
-    if record.parents.iter().any(|peer| is_withdrawn(peer.root)) {
-        holdings.update(|record| record.parents.retain(|peer| !is_withdrawn(peer.root)));
+    fn controller(&self) -> Option<&Controller> {
+        Some(&self.running.get()?.operator.as_ref()?.controller)
+    }
+
+    /// The regions and peers that have dialled in.
+    pub(super) fn linked_controllers(&self) -> Vec<(Tier, ParentStatus)> {
+        let links = self.controller().into_iter().flat_map(|it| it.links.controllers());
+        links
+            .map(|it| {
+                (
+                    it.tier,
+                    ParentStatus {
+                        name: it.node.clone(),
+                        region: it.name.clone(),
+                        address: it.address.into(),
+                        latency_ms: it.latency_ms(),
+                    },
+                )
+            })
+            .collect()
+    }
+
+    pub(super) fn controller_report(&self) -> Option<ControllerReport> {
+        let Controller { ledger, links, .. } = self.controller()?;
+        let (view, state, fault) = (ledger.view(), self.context.state.get(), ledger.fault());
+        let authority = &view.authority;
+        let disputed = state.bundle.iter().flat_map(|it| it.disputed_names()).map(|name| {
+            format!("two regions claim the name {name}, and the second claimant is refused here; run `meshjoin forget --region {name}` on the global of the wrong one")
+        });
+        let outdated = authority.last_backup().filter(|(ca, _)| *ca < authority.newest_ca());
+        let outdated = outdated.map(|(_, at)| format!("the last backup, of {at}, is out of date: it is from before a CA rollover and cannot carry on the region; take another with `meshjoin backup`"));
+        Some(ControllerReport {
+            status: ControllerStatus {
+                listen: ledger.config().listener,
+                members: view.cache.members,
+                online: links.count(),
+                replicas: state.replicas().iter().map(|it| it.name.clone()).collect(),
+                ca: authority
+                    .ca_not_after()
+                    .map(|not_after| CaStatus { number: authority.newest_ca(), not_after }),
+            },
+            ledger_works: fault.is_none(),
+            problems: fault
+                .iter()
+                .map(ToString::to_string)
+                .chain(disputed)
+                .chain(outdated)
+                .collect(),
+        })
+    }
+
+    pub(super) async fn close_ledger(&self) {
+        if let Some(Controller { ledger, .. }) = self.controller() {
+            ledger.store_clock().await;
+            ledger.close().await;
+        }
     }
 }

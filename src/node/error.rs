@@ -2,43 +2,93 @@
 
 use std::{io, net::SocketAddr};
 
-use crate::{
-    admin::Failure,
-    config::ConfigError,
-    enroll::{child::JoinError, operator::ActionError},
-    store::{BackupError, StoreError, ledger::LedgerError},
+use meshjoin_agent::{hook::HookError, store::StoreError};
+use meshjoin_proto::{
+    control::OperatorError,
+    identity::{Label, Text},
+    join::JoinError,
+    ledger::{BackupError, LedgerError},
     trust::TrustError,
+    wire::MailError,
 };
 
+use crate::config::ConfigError;
+
+/// Why a node cannot start, or cannot do what it was asked.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
+    /// A setting is wrong.
     #[error(transparent)]
     Config(#[from] ConfigError),
+    /// A file or folder of the node cannot be used.
     #[error(transparent)]
     Store(#[from] StoreError),
+    /// A controller's ledger cannot be used.
     #[error(transparent)]
     Ledger(#[from] LedgerError),
+    /// Something could not be signed or verified.
     #[error(transparent)]
     Trust(#[from] TrustError),
+    /// No parent has admitted the node.
     #[error(transparent)]
     Join(Box<JoinError>),
+    /// A message was not sent or read.
     #[error(transparent)]
-    Mail(#[from] crate::wire::MailError),
+    Mail(#[from] MailError),
+    /// A controller's NATS server cannot run.
+    #[cfg(all(feature = "controller", feature = "nats"))]
     #[error(transparent)]
-    Nats(#[from] crate::broker::nats::NatsError),
+    Nats(#[from] meshjoin_nats::NatsError),
+    /// A backup does not open.
     #[error("cannot restore that backup: {0}")]
     Backup(#[from] BackupError),
+    /// A port cannot be bound.
     #[error("cannot listen on {address}: {source}; {}, or set another with --{setting}", listen_advice(.source))]
-    Listen { setting: &'static str, address: SocketAddr, source: io::Error },
+    Listen {
+        /// `listen` or `http`.
+        setting: &'static str,
+        /// Its value.
+        address: SocketAddr,
+        /// What the system said.
+        source: io::Error,
+    },
+    /// An agent was asked for what only a controller does.
     #[error("this node is an agent; run the command on its controller")]
     NotController,
     /// The request cannot be met, and asking again would not help.
-    #[error("{0}")]
-    Refused(String),
+    #[error(transparent)]
+    Refused(#[from] OperatorError),
     /// Something is in the way for now.
+    #[error(transparent)]
+    Unavailable(#[from] Obstacle),
+}
+
+/// What is in the way for now.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Obstacle {
+    /// The controller has not started yet, with what it waits for if that is known.
+    #[error("{}", .0.as_ref().map_or("the controller is starting", Text::as_str))]
+    Starting(Option<Text>),
+    /// The node was built with [`Builder::one_shot`](crate::Builder::one_shot).
+    #[error("this node is only joining; start it with `meshjoin run`")]
+    OnlyJoining,
+    /// `on_change` has failed.
+    #[error(transparent)]
+    Hook(HookError),
+    /// A problem that `status` lists keeps the node from having a certificate in its files.
     #[error("{0}")]
-    Unavailable(String),
+    Problem(Text),
+    /// The node cannot go on, for this cause.
+    #[error("{0}")]
+    Failed(Text),
+    /// The region has no link to this global.
+    #[error("the region {0} is offline; ask again when it is back, or on its own controller")]
+    RegionOffline(Label),
+    /// The region gives this reason.
+    #[error("{0} cannot answer: {1}")]
+    RegionBusy(Label, Text),
 }
 
 fn listen_advice(error: &io::Error) -> &'static str {
@@ -58,47 +108,10 @@ impl Error {
     pub(super) fn is_absent_address(&self) -> bool {
         matches!(self, Self::Listen { source, .. } if source.kind() == io::ErrorKind::AddrNotAvailable)
     }
-
-    /// As the `meshjoin` command exits with it.
-    pub fn exit_code(&self) -> u8 {
-        match self {
-            Self::Config(_) => 2,
-            Self::Join(error) => error.exit_code(),
-            Self::Mail(crate::wire::MailError::Revoked) => 4,
-            _ => 1,
-        }
-    }
 }
 
 impl From<JoinError> for Error {
     fn from(error: JoinError) -> Self {
         Self::Join(Box::new(error))
-    }
-}
-
-impl From<ActionError> for Error {
-    fn from(error: ActionError) -> Self {
-        match error {
-            ActionError::Refused(why) => Self::Refused(why),
-            ActionError::Ledger(error) => error.into(),
-        }
-    }
-}
-
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
-        Self::new(error.exit_code(), error)
-    }
-}
-
-impl From<ConfigError> for Failure {
-    fn from(error: ConfigError) -> Self {
-        Error::from(error).into()
-    }
-}
-
-impl From<StoreError> for Failure {
-    fn from(error: StoreError) -> Self {
-        Error::from(error).into()
     }
 }

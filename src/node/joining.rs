@@ -2,25 +2,24 @@
 
 use std::time::Duration;
 
+use meshjoin_agent::Part;
+use meshjoin_proto::{identity::Identity, join::JoinError, state::StateChange, wire::Refusal};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
-use super::{Error, Inner, delivery::Delivery};
-use crate::{
-    admin::{State, Status},
-    enroll::child::JoinError,
-    identity::Identity,
-    wire::Refusal,
-};
+use super::{Error, Inner, Obstacle};
+use crate::admin::{State, Status};
 
 /// Catches what no channel announces, such as a deadline or a peer that dials in.
 const POLL: Duration = Duration::from_millis(50);
 
+/// What came of [`Node::join`](crate::Node::join).
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct JoinReport {
     /// Whether any certificate file changed.
     pub changed: bool,
+    /// The node afterwards.
     #[serde(flatten)]
     pub status: Status,
 }
@@ -28,28 +27,26 @@ pub struct JoinReport {
 impl Inner {
     pub(super) async fn joined(&self, deadline: Option<Instant>) -> Result<Identity, Error> {
         loop {
-            let running = self.running.get();
-            let mut links = running.map(|it| it.context.dialled.subscribe());
-            let mut standing =
-                running.and_then(|it| it.uplinks.as_ref()).map(|it| it.standing.subscribe());
+            let mut links = self.context.parents.subscribe();
+            let mut report = self.uplinks().map(|it| it.report.subscribe());
             // In this order, a link that appears in between is not taken for settled.
             let state = self.state();
             let is_settled =
-                links.as_ref().is_some_and(|it| it.borrow().values().all(|link| link.is_settled));
+                self.running.get().is_some() && links.borrow().values().all(|link| link.is_settled);
             // A parent that holds it for approval knows the region too.
-            if state != State::Searching && self.holdings.record().is_provisional {
-                self.holdings.update(|record| record.is_provisional = false);
+            if state != State::Searching && self.context.state.get().is_provisional {
+                self.context.state.apply([StateChange::Confirmed]).await;
                 self.delivery.flush().await?;
             }
             match state {
                 State::Revoked => return Err(self.best_reason()),
                 State::Joined | State::Standalone if is_settled => {
                     self.delivery.flush().await?;
-                    if let Some(leaf) = &self.holdings.record().leaf {
+                    if let Some(leaf) = &self.context.state.get().leaf {
                         return Ok(leaf.identity.clone());
                     }
                 }
-                _ if standing.as_ref().is_some_and(|it| it.borrow().is_final) => {
+                _ if report.as_ref().is_some_and(|it| it.borrow().is_final) => {
                     return Err(self.best_reason());
                 }
                 _ => {}
@@ -60,8 +57,8 @@ impl Inner {
                 return Err(self.best_reason());
             }
             tokio::select! {
-                Some(Ok(())) = async { Some(links.as_mut()?.changed().await) } => {}
-                Some(Ok(())) = async { Some(standing.as_mut()?.changed().await) } => {}
+                _ = links.changed() => {}
+                Some(Ok(())) = async { Some(report.as_mut()?.changed().await) } => {}
                 () = sleep(POLL) => {}
             }
         }
@@ -73,55 +70,53 @@ impl Inner {
         timeout: Duration,
         changes_before: u64,
     ) -> Result<JoinReport, Error> {
-        let applicant = self.uplinks().map(|uplinks| {
-            uplinks.hurry();
-            &uplinks.applicant
-        });
-        self.holdings.touch();
-        let stray_secret = async { applicant?.find_stray_secret().await };
+        let uplinks = self.uplinks().inspect(|it| it.hurry());
+        self.context.state.recheck_files();
+        let stray_secret =
+            async { uplinks?.find_stray_secret(&self.config.discovery_scope()).await };
         let (joined, stray_secret) =
             tokio::join!(self.joined(Instant::now().checked_add(timeout)), stray_secret);
-        let stray_pin = || applicant.filter(|_| joined.is_ok())?.find_stray_pin();
+        let stray_pin = || uplinks.filter(|_| joined.is_ok())?.find_stray_pin();
         if let Some(stray) = stray_secret.or_else(stray_pin) {
             return Err(stray.into());
         }
         joined?;
-        self.hook.run_if_due().await.map_err(Error::Unavailable)?;
+        self.hook.run_if_due().await.map_err(Obstacle::Hook)?;
         let changed = self.delivery.delivered.borrow().changes > changes_before;
         Ok(JoinReport { changed, status: self.status() })
     }
 
     pub(super) fn failures(&self) -> Vec<JoinError> {
-        let record = self.holdings.record();
+        let record = self.context.state.get();
         let revocations = record.parents.iter().filter(|it| it.has_revoked_us);
         let revocations = revocations.map(|parent| JoinError::Refused {
             address: parent.address.clone(),
             refusal: Refusal::Revoked,
         });
         let mut failures: Vec<_> = revocations
-            .chain(self.uplinks().into_iter().flat_map(|it| it.standing.borrow().failures.clone()))
+            .chain(self.uplinks().into_iter().flat_map(|it| it.report.borrow().failures.clone()))
             .collect();
         failures.dedup();
         failures
     }
 
     fn best_reason(&self) -> Error {
-        let notice = ["renewal", "clock", super::builder::STARTING, Delivery::NOTICE]
-            .into_iter()
-            .find_map(|part| self.notices.get(part));
+        let problem = [Part::Renewal, Part::Clock, Part::Start, Part::StateDirectory]
+            .iter()
+            .find_map(|part| self.context.problems.get(part));
         let source_fault = self
             .hub
             .states()
             .into_iter()
             .find_map(|it| Some(format!("{}: {}", it.name, it.error?)));
-        match (self.failures().into_iter().next(), notice, source_fault) {
+        match (self.failures().into_iter().next(), problem, source_fault) {
             (
                 Some(JoinError::NobodyListed | JoinError::NobodyAnswered(_)) | None,
                 None,
                 Some(fault),
             ) => JoinError::SourceFailed(fault).into(),
             (Some(failure), ..) => failure.into(),
-            (None, Some(notice), _) => Error::Unavailable(notice.to_string()),
+            (None, Some(problem), _) => Obstacle::Problem(problem).into(),
             (None, None, None) => JoinError::TimedOut.into(),
         }
     }

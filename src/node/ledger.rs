@@ -1,85 +1,75 @@
 //! Opening the ledger that the settings name. Every function here blocks.
 
-use super::Error;
-use crate::{
-    config::{Config, ConfigError},
-    identity::Tier,
-    store::{
-        Record, StateDir, StoreError,
-        ledger::{Books, Database, LedgerError, Postgres, Server, Sqlite, transact},
-    },
+use meshjoin_agent::{
+    Clock,
+    store::{StateDir, StoreError},
+};
+use meshjoin_controller::ledger::{Sqlite, transact};
+use meshjoin_proto::{
+    control::{Inputs, startup},
+    ledger::{Database, LedgerError},
 };
 
-/// The database and, if it is shared, where to hear from the other replicas.
-pub(super) struct OpenLedger(pub Box<dyn Database>, pub Option<Server>);
+use super::Error;
+use crate::config::{Config, ConfigError};
 
+pub(super) struct OpenLedger {
+    pub database: Box<dyn Database>,
+    /// The clock that its dates go by.
+    pub clock: Clock,
+    /// If it is shared, where to hear from the other replicas.
+    #[cfg(feature = "postgres")]
+    pub server: Option<meshjoin_controller::ledger::Server>,
+}
+
+#[cfg_attr(not(feature = "postgres"), expect(unused_variables))]
 pub(super) fn connect(
     config: &Config,
-    state: &StateDir,
+    dir: &StateDir,
     may_create: bool,
+    clock: Clock,
 ) -> Result<OpenLedger, Error> {
-    let (Some(url), Some(key), Some(region)) =
+    #[cfg(feature = "postgres")]
+    if let (Some(url), Some(key), Some(region)) =
         (&config.ledger_url, &config.ledger_key, &config.region)
-    else {
-        return Ok(OpenLedger(Box::new(Sqlite::open(&state.ledger_path(), may_create)?), None));
-    };
-    let server = Server::new(url.clone(), &config.domain.clone().unwrap_or_default(), region);
-    Ok(OpenLedger(
-        Box::new(Postgres::open(server.clone(), key.key.clone(), may_create)?),
-        Some(server),
-    ))
+    {
+        use meshjoin_controller::ledger::{Postgres, Server};
+
+        let server = Server::new(url.clone(), &config.domain.clone().unwrap_or_default(), region);
+        let database = Box::new(Postgres::open(server.clone(), key.key.clone(), may_create)?);
+        return Ok(OpenLedger { database, clock: server.clock(clock), server: Some(server) });
+    }
+    Ok(OpenLedger {
+        database: Box::new(Sqlite::open(&dir.ledger_path(), may_create)?),
+        clock,
+        #[cfg(feature = "postgres")]
+        server: None,
+    })
 }
 
-/// Also checks that it is this node's.
+/// Also checks that it is this node's. One that is not stays as it was, even if it is older.
 pub(super) fn open(
     config: &Config,
-    state: &StateDir,
-    record: &Record,
+    dir: &StateDir,
+    at: &Inputs,
+    clock: Clock,
 ) -> Result<OpenLedger, Error> {
-    let home = record.home();
-    let damaged = |fault: String| match &config.ledger_url {
-        Some(url) => Error::from(LedgerError::Refused(format!(
-            "the ledger at {url} cannot be used: {fault}; check ledger_url, or restore a backup"
-        ))),
-        None => StoreError::damaged(&state.ledger_path(), fault).into(),
-    };
-    let mut ledger = connect(config, state, home.is_none())?;
-    let books =
-        transact(&mut *ledger.0, |txn| Ok(txn.books().clone())).map_err(|error| match error {
-            LedgerError::Damaged(fault) => damaged(fault),
-            other => other.into(),
-        })?;
-    let is_ours = match (books.authority.as_ref().map(|it| it.statement()), home) {
-        (Some(held), Some(home)) => {
-            held.root() == home.root() && held.lineage.len() >= home.lineage.len()
+    let mut ledger = connect(config, dir, at.state.home().is_none(), clock)?;
+    let check =
+        transact(&mut *ledger.database, |txn| match startup::is_own_ledger(txn.cache(), at) {
+            true => Ok(startup::reused_secret(txn.cache(), &at.config)),
+            false => Err(LedgerError::Damaged(
+                "it does not hold this node's region, or is from before a CA rollover".into(),
+            )),
+        });
+    match check {
+        Ok(None) => Ok(ledger),
+        Ok(Some((tier, stored))) => Err(ConfigError::new(format!("discovery_secret_{tier} is this controller's own {stored} secret; each tier needs its own")).into()),
+        #[cfg(feature = "postgres")]
+        Err(LedgerError::Damaged(fault)) if let Some(url) = &config.ledger_url => {
+            Err(LedgerError::Refused(format!("the ledger at {url} cannot be used: {fault}; check ledger_url, or restore a backup")).into())
         }
-        (Some(held), None) => {
-            (Some(&held.region), Some(&held.domain), Some(held.trust))
-                == (config.region.as_ref(), config.domain.as_ref(), config.trust)
-        }
-        (None, home) => home.is_none(),
-    };
-    if !is_ours {
-        return Err(damaged(
-            "it does not hold this node's region, or is from before a CA rollover".into(),
-        ));
+        Err(LedgerError::Damaged(fault)) => Err(StoreError::damaged(&dir.ledger_path(), fault).into()),
+        Err(error) => Err(error.into()),
     }
-    check_secrets_differ(config, &books)?;
-    Ok(ledger)
-}
-
-fn check_secrets_differ(config: &Config, books: &Books) -> Result<(), ConfigError> {
-    for token in books.tokens.iter() {
-        let is_reused = |tier: &Tier| {
-            *tier != token.tier
-                && config.secrets.get(*tier).is_some_and(|it| it.key.same_as(&token.key))
-        };
-        if let Some(tier) = Tier::WITH_SECRET.into_iter().find(is_reused) {
-            return Err(ConfigError::new(format!(
-                "discovery_secret_{tier} is this controller's own {} secret; each tier needs its own",
-                token.tier
-            )));
-        }
-    }
-    Ok(())
 }

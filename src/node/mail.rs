@@ -2,25 +2,22 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::time::timeout;
-
-use super::{Error, Inner};
-use crate::{
-    admin::{Channel, Failure, Offer, Reading, Received, State},
-    broker::{Message, Post},
+use meshjoin_agent::mail::{Mailer, Message};
+use meshjoin_proto::{
     identity::{Blob, FullName, Target},
     wire::MessageId,
 };
+use tokio::time::timeout;
+
+use super::{Error, Inner, Obstacle};
+use crate::admin::{Channel, Failure, Offer, Reading, Received, State};
 
 /// After this the node goes on telling the broker in the background.
 const FLUSH_PATIENCE: Duration = Duration::from_secs(2);
 
 impl Inner {
-    pub(super) fn post(&self) -> Result<&Arc<Post>, Error> {
-        let post = self.running()?.post.as_ref();
-        post.ok_or_else(|| {
-            Error::Unavailable("this node is only joining; start it with `meshjoin run`".into())
-        })
+    pub(super) fn mailer(&self) -> Result<&Arc<Mailer>, Error> {
+        Ok(self.running()?.mailer.as_ref().ok_or(Obstacle::OnlyJoining)?)
     }
 
     pub(super) async fn send(
@@ -35,17 +32,14 @@ impl Inner {
                 "the controller did not confirm the message in time, so it may or may not be stored; see `meshjoin status`, or raise --timeout",
             )
         };
-        Ok(timeout(patience, self.post()?.send(to, body.0))
-            .await
-            .map_err(away)?
-            .map_err(Error::from)?)
+        Ok(timeout(patience, self.mailer()?.send(to, body.0)).await.map_err(away)??)
     }
 
     /// Hands over one message at a time, and acknowledges it once its reader has taken it.
     pub(super) async fn recv(&self, channel: &mut Channel) -> Result<(), Failure> {
         let mut inbox = tokio::select! {
             biased;
-            inbox = self.post()?.inbox() => inbox.map_err(Error::from)?,
+            inbox = self.mailer()?.inbox() => inbox?,
             _ = channel.recv::<Reading>() => {
                 return Err(Failure::new(1, "the time ran out while another reader had this node's inbox open; close that one first"));
             }
@@ -54,9 +48,9 @@ impl Inner {
             let message = tokio::select! {
                 biased;
                 _ = channel.recv::<Reading>() => break,
-                message = inbox.recv() => message.map_err(Error::from)?,
+                message = inbox.recv() => message?,
             };
-            let Message { id, from, kind, body } = message.clone();
+            let Message { id, from, kind, body, .. } = message.clone();
             // The command may have said "enough" and gone, which the next read shows.
             let _ =
                 channel.send(&Offer::Message(Received { id, from, kind, body: Blob(body) })).await;

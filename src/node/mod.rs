@@ -1,51 +1,56 @@
 //! Starts the parts for a role, and stops them. Only this module knows them all.
 
-mod accept;
 mod builder;
 mod commands;
+#[cfg_attr(not(feature = "controller"), path = "no_controller.rs")]
 mod controller;
-mod delivery;
 mod error;
-mod hook;
+
 mod joining;
+#[cfg(feature = "controller")]
 mod ledger;
 mod mail;
 pub mod offline;
+#[cfg(feature = "controller")]
 mod operator;
-mod program;
+
 mod remembered;
 mod reporter;
 mod status;
 mod watch;
+#[cfg(feature = "http")]
+mod web;
 
 use std::sync::{Arc, OnceLock};
 
-pub use builder::Builder;
-pub use error::Error;
-pub use joining::JoinReport;
-pub use operator::{Operator, Revoked, SealedBackup};
-pub use program::{Ending, command_without_secrets};
-pub use remembered::settle;
-use rustls::{ClientConfig, CommonState, ServerConfig};
-use tokio::sync::broadcast;
-use tokio_util::{
-    sync::{CancellationToken, DropGuard},
-    task::TaskTracker,
-};
-
-use crate::{
-    admin::Status,
-    broker::{Inbox, Post},
-    config::Config,
-    discovery::{Candidate, hub::Hub},
-    identity::{Clock, Identity, Target},
-    link::{Context, Event, Uplinks},
-    notices::Notices,
-    store::{Holdings, StateDir},
+use meshjoin_agent::{
+    Context, Event, Part, Problems,
+    discovery::hub::Hub,
+    hook::Hook,
+    join::Uplinks,
+    mail::{Inbox, Mailer},
+    store::{Delivery, StateDir},
     transport::PeerTls,
+};
+use meshjoin_proto::{
+    discovery::Candidate,
+    identity::{Identity, Target},
     trust::TrustError,
     wire::MessageId,
 };
+use rustls::{ClientConfig, CommonState, ServerConfig};
+use tokio::sync::broadcast;
+use tokio_util::sync::DropGuard;
+
+use crate::{admin::Status, config::Config};
+
+pub use builder::Builder;
+pub use error::{Error, Obstacle};
+pub use joining::JoinReport;
+#[cfg(feature = "controller")]
+pub use operator::{Operator, SealedBackup};
+
+pub use remembered::settle;
 
 /// A running node. Dropping it stops the node; [`Node::shutdown`] also waits for that.
 pub struct Node {
@@ -55,40 +60,32 @@ pub struct Node {
 
 struct Inner {
     config: Arc<Config>,
-    clock: Clock,
-    state: Arc<StateDir>,
-    holdings: Arc<Holdings>,
-    notices: Arc<Notices>,
-    delivery: Arc<delivery::Delivery>,
-    hook: Arc<hook::Hook>,
+    context: Arc<Context>,
+    dir: Arc<StateDir>,
+    delivery: Arc<Delivery>,
+    hook: Arc<Hook>,
     hub: Hub<Candidate>,
-    /// Where `http` is bound.
+    /// Where `http` is bound, once that address is up.
     http: OnceLock<std::net::SocketAddr>,
     is_one_shot: bool,
-    events: broadcast::Sender<Event>,
-    stopping: CancellationToken,
-    tasks: TaskTracker,
-    /// Unset while a controller waits for its clock.
+    /// Unset while a controller waits for its clock, its address or its database.
     running: OnceLock<Running>,
 }
 
 struct Running {
-    context: Arc<Context>,
     /// Unless it is a controller with no parent to look for.
     uplinks: Option<Uplinks>,
     /// Unless it only joins.
-    post: Option<Arc<Post>>,
+    mailer: Option<Arc<Mailer>>,
+    #[cfg(feature = "controller")]
+    operator: Option<Operator>,
 }
 
 impl Inner {
-    /// Runs a task that is dropped when the node stops.
-    fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        self.spawn_to_its_end(self.stopping.clone().run_until_cancelled_owned(task));
-    }
-
-    /// Runs a task that notices by itself when the node stops.
-    fn spawn_to_its_end<T: 'static>(&self, task: impl Future<Output = T> + Send + 'static) {
-        self.tasks.spawn(self.notices.clone().essential(task));
+    fn running(&self) -> Result<&Running, Error> {
+        self.running
+            .get()
+            .ok_or_else(|| Obstacle::Starting(self.context.problems.get(&Part::Start)).into())
     }
 }
 
@@ -117,6 +114,7 @@ impl Node {
         self.inner.join(timeout, 0).await
     }
 
+    /// What `meshjoin status` shows.
     pub fn status(&self) -> Status {
         self.inner.status()
     }
@@ -124,16 +122,16 @@ impl Node {
     /// Waits until the node cannot go on, because a part of it has crashed or its state has been
     /// removed. It is unhealthy from then on: shut it down, and start another.
     pub async fn failed(&self) -> Error {
-        Error::Unavailable(self.inner.notices.failure().wait().await.to_string())
+        Obstacle::Failed(self.problems().failure().wait().await.clone()).into()
     }
 
-    pub(crate) fn notices(&self) -> &Notices {
-        &self.inner.notices
+    pub(crate) fn problems(&self) -> &Problems {
+        &self.inner.context.problems
     }
 
     /// What happens from now on. A reader that falls far behind is told that it lagged.
     pub fn events(&self) -> broadcast::Receiver<Event> {
-        self.inner.events.subscribe()
+        self.inner.context.events.subscribe()
     }
 
     /// Sends up to 1 MiB to a member or a controller, and returns once that is durably stored.
@@ -143,15 +141,16 @@ impl Node {
         to: Target,
         body: impl Into<bytes::Bytes>,
     ) -> Result<MessageId, Error> {
-        Ok(self.inner.post()?.send(to, body.into()).await?.0)
+        Ok(self.inner.mailer()?.send(to, body.into()).await?.0)
     }
 
     /// Opens this node's inbox. It has one reader at a time.
     pub async fn inbox(&self) -> Result<Inbox, Error> {
-        Ok(self.inner.post()?.inbox().await?)
+        Ok(self.inner.mailer()?.inbox().await?)
     }
 
     /// Tokens, members, revocation and backups. An error on an agent.
+    #[cfg(feature = "controller")]
     pub fn operator(&self) -> Result<Operator, Error> {
         self.inner.operator()
     }
@@ -174,19 +173,16 @@ impl Node {
     }
 
     fn tls(&self) -> PeerTls {
-        PeerTls::new(self.inner.holdings.clone(), self.inner.clock.clone())
+        PeerTls::new(&self.inner.context)
     }
 
     /// Closes the links, writes what is unwritten, and frees the state directory.
     pub async fn shutdown(self) {
         let inner = &self.inner;
-        inner.stopping.cancel();
-        inner.tasks.close();
-        inner.tasks.wait().await;
-        if let Some(registrar) = inner.running.get().and_then(|it| it.context.registrar.as_ref()) {
-            registrar.store_clock().await;
-            registrar.ledger.close().await;
-        }
+        inner.context.stopping.cancel();
+        inner.context.tasks.close();
+        inner.context.tasks.wait().await;
+        inner.close_ledger().await;
         let _ = inner.delivery.flush().await;
     }
 }

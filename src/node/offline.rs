@@ -2,17 +2,22 @@
 
 use std::path::Path;
 
+use meshjoin_agent::{
+    Clock,
+    store::{CertsDir, StateDir, StoreError},
+};
+use meshjoin_proto::{
+    control::OperatorError,
+    identity::{FullName, Label, Role, SecretKey, Time},
+    ledger::{Backup, BackupError},
+    state::StoredState,
+};
 use nix::unistd::Group;
 
 use super::{Error, status};
 use crate::{
     admin::Status,
     config::{Config, ConfigError},
-    identity::{FullName, Label, Role, SecretKey, Time},
-    store::{
-        Backup, CertsDir, Record, StateDir, StoreError,
-        ledger::{AuditEntry, AuditEvent, LedgerError, transact},
-    },
 };
 
 /// A group by name or number.
@@ -60,60 +65,45 @@ pub fn leave_parents(state_dir: &Path) -> Result<Vec<Label>, Error> {
     let state = StateDir::lock(state_dir)?;
     let mut record = state.record()?.confirmed();
     if !record.role.is_some_and(Role::is_controller) {
-        return Err(Error::Refused(
-            "only a controller has a region to keep; leave out --keep-region".into(),
-        ));
+        return Err(OperatorError::NoRegionToKeep.into());
     }
-    let left = record.parents.drain(..).map(|parent| parent.region).collect();
-    (record.is_leaving_parents, record.is_provisional) = (true, false);
+    let left = record.leave_parents();
     state.save(&record)?;
     Ok(left)
 }
 
 /// Puts a controller from a backup into an unused state directory. Returns its name, and when
 /// the backup was taken.
+#[cfg_attr(not(feature = "controller"), expect(unused_variables))]
 pub fn restore(
     config: &Config,
     file: &[u8],
     secret: &SecretKey,
-    now: Time,
+    clock: Clock,
 ) -> Result<(FullName, Time), Error> {
-    let Backup { taken_at, key, record, ledger } = Backup::open(file, secret)?;
-    let name = record.name.clone().zip(record.home().map(|it| it.region.clone()));
-    let (node, region) = name.ok_or(crate::store::BackupError::Unreadable)?;
-    let config = &super::settle(config.clone(), &record)?;
+    let backup = Backup::open(file, secret)?;
+    let name = backup.record.name.clone().zip(backup.record.home().map(|it| it.region.clone()));
+    let (node, region) = name.ok_or(BackupError::Unreadable)?;
+    let config = &super::settle(config.clone(), &backup.record)?;
     let state = StateDir::lock(&config.state_dir)?;
     if state.record().is_ok_and(|it| it.is_unconfirmed()) {
         state.wipe()?;
     }
     if state.is_used() {
-        let place = state.path().display();
-        return Err(Error::Refused(format!(
-            "{place} already holds a node; restore into another --state-dir, or first run `meshjoin reset --yes`"
-        )));
+        return Err(OperatorError::StateDirInUse(state.path().into()).into());
     }
     let fill = || {
         // The record goes first, so that a restore that is cut short is seen as damage.
-        state.save(&Record { certs_dir: None, ..record })?;
-        state.save_key(&key)?;
-        transact(&mut *super::ledger::connect(config, &state, true)?.0, |txn| {
-            if txn.books().authority.is_some() {
-                return Err(LedgerError::Refused("that database already holds this region; start the node as a replica, or restore into another".into()));
-            }
-            txn.load(&ledger)?;
-            // Their uses since the backup are unknown.
-            txn.edit_tokens(|tokens| tokens.retain(|token| token.limits.is_none()))?;
-            let authority = (*txn.authority()?).clone();
-            let newest_ca = authority.newest_ca();
-            txn.set_authority(authority.restored().backed_up(newest_ca, taken_at))?;
-            txn.audit(&AuditEntry::new(
-                now,
-                AuditEvent::Restored,
-                format!("from the backup of {taken_at}"),
-            ))
-        })?;
+        state.save(&StoredState { certs_dir: None, ..backup.record.clone() })?;
+        state.save_key(&backup.key)?;
+        // Without the feature, the settings of a controller have been refused above.
+        #[cfg(feature = "controller")]
+        meshjoin_controller::ledger::transact(
+            &mut *super::ledger::connect(config, &state, true, clock.clone())?.database,
+            |txn| meshjoin_proto::control::recovery::restore(txn, &backup, clock.now()),
+        )?;
         Ok::<(), Error>(())
     };
     fill().inspect_err(|_| drop(state.wipe()))?;
-    Ok((FullName { node, region }, taken_at))
+    Ok((FullName { node, region }, backup.taken_at))
 }

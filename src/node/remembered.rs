@@ -2,18 +2,19 @@
 
 use std::fmt::Display;
 
-use crate::{
-    config::{Config, ConfigError},
-    identity::Label,
-    store::Record,
+use meshjoin_proto::{
+    identity::{Label, TrustMode},
+    state::StoredState,
 };
+
+use crate::config::{Config, ConfigError};
 
 pub(super) fn host_label() -> Label {
     Label::from_host_name(&nix::unistd::gethostname().unwrap_or_default().to_string_lossy())
 }
 
 /// Fills in what the node remembers, refuses what contradicts it, and checks the result.
-pub fn settle(mut config: Config, record: &Record) -> Result<Config, ConfigError> {
+pub fn settle(mut config: Config, record: &StoredState) -> Result<Config, ConfigError> {
     let home = record.home();
     let place = config.state_dir.display().to_string();
     agree(&place, "role", &config.role, record.role.as_ref())?;
@@ -28,10 +29,7 @@ pub fn settle(mut config: Config, record: &Record) -> Result<Config, ConfigError
         config.region = config.region.or(home.map(|it| it.region.clone()));
         config.domain =
             Some(config.domain.or(home.map(|it| it.domain.clone())).unwrap_or_default());
-        config.trust = config
-            .trust
-            .or(home.map(|it| it.trust))
-            .or(Some(crate::identity::TrustMode::RegionalCa));
+        config.trust = config.trust.or(home.map(|it| it.trust)).or(Some(TrustMode::RegionalCa));
     }
     config.check()?;
     Ok(config)
@@ -52,21 +50,21 @@ fn agree<T: PartialEq + Display>(
 }
 
 /// Whether settled settings describe another node than the record, which may be half written.
-pub(super) fn contradicts(config: &Config, record: &Record) -> bool {
+pub(super) fn contradicts(config: &Config, record: &StoredState) -> bool {
     record.role != config.role || settle(config.clone(), record).is_err()
 }
 
 /// Whether the node has a parent to look for.
-pub(super) fn seeks_parent(config: &Config, record: &Record) -> bool {
+pub(super) fn seeks_parent(config: &Config, record: &StoredState) -> bool {
     config.join_secret().is_some() || !record.parents.is_empty()
 }
 
 /// A replica may get one from the others.
-pub(super) fn may_get_parent(config: &Config, record: &Record) -> bool {
-    seeks_parent(config, record) || config.ledger_url.is_some()
+pub(super) fn may_get_parent(config: &Config, record: &StoredState) -> bool {
+    seeks_parent(config, record) || config.is_replica()
 }
 
-pub(super) fn no_secret(config: &Config, record: &Record) -> ConfigError {
+pub(super) fn no_secret(config: &Config, record: &StoredState) -> ConfigError {
     let tier = config.role().joins_on();
     // The role may be one that the user no longer means.
     let node = record.role.filter(|it| it.is_controller()).map_or("this node".into(), |role| {

@@ -5,8 +5,11 @@ use std::{
     time::{Duration, Instant},
 };
 
+use meshjoin_agent::Event;
+use meshjoin_proto::state::StoredState;
+
 use super::Inner;
-use crate::{admin::State, link::Event};
+use crate::admin::State;
 
 const LOOK: Duration = Duration::from_millis(250);
 
@@ -25,8 +28,8 @@ pub(super) async fn report(node: Arc<Inner>) {
 }
 
 async fn announce_trust(node: &Inner) {
-    let mut records = node.holdings.watch();
-    let look = |record: &crate::store::Record| {
+    let mut records = node.context.state.watch();
+    let look = |record: &StoredState| {
         (
             record.bundle.as_ref().map(|it| it.revision()),
             record.parents.iter().any(|it| it.has_revoked_us),
@@ -38,7 +41,7 @@ async fn announce_trust(node: &Inner) {
         let events =
             [(now.0 != before.0, Event::TrustChanged), (now.1 && !before.1, Event::Revoked)];
         for (_, event) in events.into_iter().filter(|(has_happened, _)| *has_happened) {
-            let _ = node.events.send(event);
+            let _ = node.context.events.send(event);
         }
         before = now;
     }
@@ -55,7 +58,7 @@ async fn announce_renewals(node: &Inner) {
                 leaf.identity,
                 leaf.not_after
             );
-            let _ = node.events.send(Event::Renewed { not_after: leaf.not_after });
+            let _ = node.context.events.send(Event::Renewed { not_after: leaf.not_after });
         }
         before = now;
     }
@@ -84,15 +87,15 @@ async fn log_search(node: &Inner) {
 }
 
 async fn look_for_strays(node: &Inner) {
-    let (Some(uplinks), Some(context)) = (node.uplinks(), node.context()) else { return };
-    let mut stray = uplinks.applicant.find_stray_secret().await;
+    let (Some(uplinks), context) = (node.uplinks(), &node.context) else { return };
+    let mut stray = uplinks.find_stray_secret(&node.config.discovery_scope()).await;
     if stray.is_none() {
         let _ = context
-            .dialled
+            .parents
             .subscribe()
             .wait_for(|links| links.values().any(|it| it.is_settled))
             .await;
-        stray = uplinks.applicant.find_stray_pin();
+        stray = uplinks.find_stray_pin();
     }
-    node.notices.set("secret", stray);
+    node.context.problems.set("secret", stray);
 }

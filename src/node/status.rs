@@ -2,25 +2,26 @@
 
 use std::time::Duration;
 
-use super::{Inner, remembered};
-use crate::{
-    admin::{
-        BrokerStatus, CaStatus, CertificateStatus, ControllerStatus, ParentStatus, State, Status,
-    },
-    config::{BrokerKind, Config},
-    enroll::parent::Registrar,
+use meshjoin_agent::{join::Uplinks, mail::BrokerKind, steady_now};
+use meshjoin_proto::{
     identity::{Role, Tier},
-    link::{Context, ParentLink, Uplinks},
-    store::Record,
+    link::ParentLink,
+    state::{Parent, StoredState},
     trust::Leaf,
     wire::{BrokerOffer, Refusal},
+};
+
+use super::{Inner, remembered};
+use crate::{
+    admin::{BrokerStatus, CertificateStatus, ControllerStatus, ParentStatus, State, Status},
+    config::Config,
 };
 
 /// A difference between two clocks that is worth a word.
 const LARGE_SKEW: Duration = Duration::from_secs(60);
 
 /// What the state directory alone says about a node.
-pub(super) fn at_rest(config: &Config, record: &Record) -> Status {
+pub(super) fn at_rest(config: &Config, record: &StoredState) -> Status {
     let (home, parent) = (record.home(), record.parents.first());
     let role = record.role.unwrap_or(config.role());
     let mut regions: Vec<_> = record
@@ -71,16 +72,12 @@ fn certificate(leaf: &Leaf) -> CertificateStatus {
 }
 
 impl Inner {
-    pub(super) fn context(&self) -> Option<&Context> {
-        self.running.get().map(|it| &*it.context)
-    }
-
     pub(super) fn uplinks(&self) -> Option<&Uplinks> {
         self.running.get()?.uplinks.as_ref()
     }
 
     fn link(&self) -> Option<ParentLink> {
-        self.context()?.dialled.borrow().values().next().cloned()
+        self.context.parents.borrow().values().next().cloned()
     }
 
     /// For a global, a peer that has dialled in is as good as one that it has dialled.
@@ -92,24 +89,14 @@ impl Inner {
             address: it.address,
         });
         dialled.or_else(|| {
-            let peers = self
-                .context()?
-                .registry
-                .controllers()
-                .into_iter()
-                .filter(|it| it.tier == Tier::Global);
-            let peer = peers.min_by_key(|it| it.name.clone())?;
-            Some(ParentStatus {
-                name: peer.node.clone(),
-                region: peer.name.clone(),
-                address: peer.address.into(),
-                latency_ms: peer.latency_ms(),
-            })
+            let peers =
+                self.linked_controllers().into_iter().filter(|(tier, _)| *tier == Tier::Global);
+            peers.map(|(_, peer)| peer).min_by_key(|it| it.region.clone())
         })
     }
 
     pub(super) fn state(&self) -> State {
-        let record = self.holdings.record();
+        let record = self.context.state.get();
         let is_pending =
             || self.failures().iter().any(|it| matches!(it.refusal(), Some(Refusal::Pending(_))));
         if self.parent().is_some() && record.leaf.is_some() {
@@ -127,7 +114,7 @@ impl Inner {
 
     pub(super) fn clock_skew(&self) -> Option<String> {
         let link = self.link()?;
-        let (own, theirs) = (self.clock.now(), link.parent_time()?);
+        let (own, theirs) = (self.context.clock.now(), link.parent_time(steady_now())?);
         let message = || {
             format!(
                 "this machine's clock reads {own}, but that of {} reads {theirs}; set the one that is wrong",
@@ -139,8 +126,8 @@ impl Inner {
 
     pub(super) fn status(&self) -> Status {
         let (record, leaf) =
-            (self.holdings.record(), self.delivery.delivered.borrow().leaf.clone());
-        let registrar = self.context().and_then(|it| it.registrar.as_deref());
+            (self.context.state.get(), self.delivery.delivered.borrow().leaf.clone());
+        let controller = self.controller_report();
         let mut state = self.state();
         if state == State::Joined && leaf.is_none() {
             state = State::Searching;
@@ -148,14 +135,14 @@ impl Inner {
         // An agent's certificate is dated by its parent.
         let now = self
             .link()
-            .filter(|_| registrar.is_none())
-            .and_then(|it| it.parent_time())
-            .unwrap_or_else(|| self.clock.now());
+            .filter(|_| controller.is_none())
+            .and_then(|it| it.parent_time(steady_now()))
+            .unwrap_or_else(|| self.context.clock.now());
         let dates = leaf.as_ref().map(|leaf| leaf.check_dates(now));
         let healthy = match self.config.role() {
             Role::Agent => state == State::Joined && dates == Some(Ok(())),
             _ => {
-                registrar.is_some_and(|it| it.ledger.fault().is_none())
+                controller.as_ref().is_some_and(|it| it.ledger_works)
                     && now.is_plausible()
                     && !self.is_forgotten_replica()
             }
@@ -169,8 +156,8 @@ impl Inner {
         problems.extend(self.link_problems(&record));
         problems.extend(self.clock_skew());
         problems.extend(self.is_forgotten_replica().then(|| "this replica is revoked, and members refuse it; stop it, and run `meshjoin reset --yes` to add it anew".into()));
-        problems.extend(registrar.into_iter().flat_map(|it| controller_problems(it, &record)));
-        problems.extend(self.notices.list());
+        problems.extend(controller.iter().flat_map(|it| it.problems.clone()));
+        problems.extend(self.context.problems.list());
         let sources = self.hub.states();
         problems.extend(sources.iter().filter_map(|it| {
             Some(format!("the discovery source {} is failing: {}", it.name, it.error.as_ref()?))
@@ -179,17 +166,15 @@ impl Inner {
         Status {
             name: at_rest.name.clone().or_else(|| Some(remembered::host_label())),
             state,
-            healthy: healthy && self.notices.failure().get().is_none(),
+            healthy: healthy && self.context.problems.failure().get().is_none(),
             running: true,
             problems,
             parent: self.parent(),
             certificate: leaf.as_ref().map(certificate),
             certs_dir: self.delivery.certs.path.clone(),
             sources,
-            controller: registrar
-                .zip(self.context())
-                .map(|(registrar, context)| controller(registrar, context)),
-            broker: self.post().ok().and_then(|it| it.describe()).map(|(kind, address)| {
+            controller: controller.map(|it| it.status),
+            broker: self.mailer().ok().and_then(|it| it.describe()).map(|(kind, address)| {
                 BrokerStatus { kind, address, has_quota: kind == BrokerKind::Builtin }
             }),
             http: self.http.get().copied(),
@@ -200,16 +185,21 @@ impl Inner {
     pub(super) fn is_forgotten_replica(&self) -> bool {
         self.config.role().is_controller()
             && self
-                .holdings
-                .record()
+                .context
+                .state
+                .get()
                 .home()
-                .is_some_and(|home| home.revoked.contains(&self.holdings.key.id()))
+                .is_some_and(|home| home.revoked.contains(&self.context.key.id()))
     }
 
-    fn link_problems(&self, record: &Record) -> Vec<String> {
-        let Some(context) = self.context() else { return Vec::new() };
-        let (dialled, dialling) = (context.dialled.borrow().clone(), context.registry.regions());
-        let is_lost = |it: &&crate::store::Parent| {
+    fn link_problems(&self, record: &StoredState) -> Vec<String> {
+        if self.running.get().is_none() {
+            return Vec::new();
+        }
+        let dialled = self.context.parents.borrow().clone();
+        let dialling: Vec<_> =
+            self.linked_controllers().into_iter().map(|(_, it)| it.region).collect();
+        let is_lost = |it: &&Parent| {
             !it.has_revoked_us
                 && !dialled.contains_key(&it.region)
                 && !dialling.contains(&it.region)
@@ -229,33 +219,9 @@ impl Inner {
     }
 }
 
-fn controller(registrar: &Registrar, context: &Context) -> ControllerStatus {
-    let authority = registrar.authority();
-    ControllerStatus {
-        listen: registrar.setup.contact.listener,
-        members: registrar.books().members,
-        online: context.registry.count(),
-        replicas: context.holdings.record().replicas.iter().map(|it| it.name.clone()).collect(),
-        ca: authority
-            .ca_not_after()
-            .map(|not_after| CaStatus { number: authority.newest_ca(), not_after }),
-    }
-}
-
-fn controller_problems(registrar: &Registrar, record: &Record) -> Vec<String> {
-    let disputed = record.bundle.iter().flat_map(|it| it.disputed_names());
-    let disputed = disputed.map(|name| {
-        format!("two regions claim the name {name}, and the second claimant is refused here; run `meshjoin forget --region {name}` on the global of the wrong one")
-    });
-    let authority = registrar.authority();
-    let outdated = authority.last_backup().filter(|(ca, _)| *ca < authority.newest_ca());
-    let outdated = outdated.map(|(_, at)| format!("the last backup, of {at}, is out of date: it is from before a CA rollover and cannot carry on the region; take another with `meshjoin backup`"));
-    registrar
-        .ledger
-        .fault()
-        .map(|it| it.to_string())
-        .into_iter()
-        .chain(disputed)
-        .chain(outdated)
-        .collect()
+/// What a running controller adds.
+pub(super) struct ControllerReport {
+    pub status: ControllerStatus,
+    pub ledger_works: bool,
+    pub problems: Vec<String>,
 }

@@ -2,14 +2,12 @@
 
 use std::{convert::Infallible, time::Duration};
 
+use meshjoin_agent::discovery::hub::{Hub, Publisher};
+use meshjoin_proto::{discovery::Change, wire::Member};
 use serde::Serialize;
 
-use super::{Error, Inner, Operator};
-use crate::{
-    admin::{Channel, Failure},
-    discovery::hub::{Change, Hub, Publisher},
-    wire::Member,
-};
+use super::Inner;
+use crate::admin::{Channel, Failure};
 
 const MEMBERS: &str = "members";
 /// The member list is read again no more often than this.
@@ -49,7 +47,11 @@ impl PartialEq for Watched {
     }
 }
 
-async fn publish(operator: &Operator, publisher: &Publisher<Watched>) -> Result<(), Error> {
+#[cfg(feature = "controller")]
+async fn publish(
+    operator: &super::Operator,
+    publisher: &Publisher<Watched>,
+) -> Result<(), super::Error> {
     let members = operator.members(None).await?.into_iter();
     publisher.replace(members.map(|it| (it.name.to_string(), Watched(it))).collect());
     Ok(())
@@ -57,24 +59,9 @@ async fn publish(operator: &Operator, publisher: &Publisher<Watched>) -> Result<
 
 impl Inner {
     pub(super) async fn watch(&self, channel: &mut Channel) -> Result<(), Failure> {
-        let (mut hub, mut feed) = (Hub::default(), None);
-        if let (Ok(operator), Ok(publisher)) = (self.operator(), hub.publisher(MEMBERS)) {
-            let changes = operator.registrar.member_changes().subscribe();
-            publish(&operator, &publisher).await?;
-            feed = Some((operator, publisher, changes));
-        }
+        let mut hub = Hub::<Watched>::default();
+        let mut follow = std::pin::pin!(self.follow_members(&mut hub).await?);
         let (mut candidates, mut members) = (self.hub.subscribe_all(), hub.subscribe_all());
-        let mut follow = std::pin::pin!(async {
-            while let Some((operator, publisher, changes)) = &mut feed
-                && changes.changed().await.is_ok()
-            {
-                if publish(operator, publisher).await.is_err() {
-                    changes.mark_changed();
-                }
-                tokio::time::sleep(PACE).await;
-            }
-            std::future::pending::<Infallible>().await
-        });
         loop {
             tokio::select! {
                 biased;
@@ -84,5 +71,38 @@ impl Inner {
                 hung_up = channel.recv() => return hung_up,
             }
         }
+    }
+
+    /// Publishes a controller's members, and returns the future that keeps them current.
+    #[cfg(feature = "controller")]
+    async fn follow_members(
+        &self,
+        hub: &mut Hub<Watched>,
+    ) -> Result<impl Future<Output = Infallible> + use<>, Failure> {
+        let mut feed = None;
+        if let (Ok(operator), Ok(publisher)) = (self.operator(), hub.publisher(MEMBERS)) {
+            let changes = operator.controller.ledger.member_changes().subscribe();
+            publish(&operator, &publisher).await?;
+            feed = Some((operator, publisher, changes));
+        }
+        Ok(async move {
+            while let Some((operator, publisher, changes)) = &mut feed
+                && changes.changed().await.is_ok()
+            {
+                if publish(operator, publisher).await.is_err() {
+                    changes.mark_changed();
+                }
+                tokio::time::sleep(PACE).await;
+            }
+            std::future::pending().await
+        })
+    }
+
+    #[cfg(not(feature = "controller"))]
+    async fn follow_members(
+        &self,
+        _: &mut Hub<Watched>,
+    ) -> Result<std::future::Pending<Infallible>, Failure> {
+        Ok(std::future::pending())
     }
 }

@@ -2,10 +2,8 @@
 
 use std::{fs, os::unix::fs::PermissionsExt, process::Command};
 
-use meshjoin::store::{
-    StateDir,
-    ledger::{Sqlite, transact},
-};
+use meshjoin_agent::store::StateDir;
+use meshjoin_controller::ledger::{Sqlite, transact};
 use serde_json::json;
 
 use crate::common::{BINARY, Output, Site, until};
@@ -97,6 +95,9 @@ fn a_join_with_port_0_leaves_the_ledger_whole_and_one_that_version_1_left_opens(
     })
     .unwrap();
     drop(ledger);
+    let file = rusqlite::Connection::open(east.state_dir.join("ledger.sqlite")).unwrap();
+    file.pragma_update(None, "user_version", 1).unwrap();
+    drop(file);
     east.joined();
 }
 

@@ -9,7 +9,6 @@ use std::{
     process::{Child, Command, Stdio},
 };
 
-use meshjoin::admin::Request;
 use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
@@ -171,7 +170,7 @@ impl Host {
     }
 
     /// Asks a running node directly, since a command for each poll or message would take most of the CPU time.
-    pub fn ask(&self, request: Request) -> Option<Value> {
+    pub fn ask(&self, request: Value) -> Option<Value> {
         let mut socket = UnixStream::connect(self.state_dir.join("control.sock")).ok()?;
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
         writeln!(socket, "{}", json!({ "Ok": request })).ok()?;
@@ -181,7 +180,7 @@ impl Host {
 
     /// `null` if there is no answer.
     pub fn status(&self) -> Value {
-        self.ask(Request::Status).unwrap_or_else(|| {
+        self.ask(json!("Status")).unwrap_or_else(|| {
             serde_json::from_str(&self.cli(&["status", "--json"]).stdout).unwrap_or_default()
         })
     }
@@ -219,7 +218,7 @@ impl Host {
     #[track_caller]
     pub fn members(&self) -> BTreeMap<String, String> {
         let text = |value: &Value| value.as_str().unwrap().to_owned();
-        self.ask(Request::Members { region: None })
+        self.ask(json!({ "Operator": { "Members": { "region": null } } }))
             .unwrap_or_else(|| self.json(&["members"]))
             .as_array()
             .unwrap()

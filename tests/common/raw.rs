@@ -5,12 +5,13 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use meshjoin::{
-    Holder, Identity, Secret, Tier, Time, TrustMode,
+use meshjoin::{Holder, Identity, Secret, Tier, Time, TrustMode};
+use meshjoin_agent::transport::{Connection, Dialer};
+use meshjoin_proto::{
     gate::{Purpose, Seal},
     identity::{Blob, PrivateKey},
-    transport::{Connection, Dialer, Progress},
-    trust::Charter,
+    join::Progress,
+    trust::CaConfig,
     wire::{Application, Hello, MEMBER_FRAME_LIMIT, Request, Response, Sealed, Verdict},
 };
 
@@ -34,8 +35,8 @@ pub fn identity(holder: Holder, name: &str, region: &str) -> Identity {
 }
 
 /// For the controller `c1` of a region that exists only in the test.
-pub fn charter(region: &str, trust: TrustMode) -> Charter {
-    Charter {
+pub fn ca_config(region: &str, trust: TrustMode) -> CaConfig {
+    CaConfig {
         identity: identity(Holder::Controller, "c1", region),
         key: new_key(),
         trust,
@@ -77,14 +78,14 @@ pub async fn dial(key: &PrivateKey, address: &str) -> Connection {
 }
 
 pub fn proof(seal: &Seal, connection: &Connection, application: &Application) -> Sealed {
-    seal.request(Purpose::Join, &connection.exporter, application)
+    seal.request(Purpose::Join, &connection.peer.exporter, application)
 }
 
 /// `None` if the gate stays shut.
 pub async fn present(connection: &mut Connection, seal: &Seal, proof: Sealed) -> Option<Verdict> {
     match connection.ask(&Request::Join(proof)).await.unwrap() {
         Response::Sealed(sealed) => {
-            Some(seal.open_reply(Purpose::Join, &connection.exporter, &sealed).unwrap())
+            Some(seal.open_reply(Purpose::Join, &connection.peer.exporter, &sealed).unwrap())
         }
         response => {
             assert_eq!(response, Response::Denied);

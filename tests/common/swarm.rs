@@ -3,13 +3,13 @@
 
 use std::{sync::Arc, time::Duration};
 
-use meshjoin::{
-    Clock, Config, Event, HostPort, Secret,
-    discovery::{Candidate, hub::Hub},
-    enroll::child::Applicant,
-    link::{Context, Uplinks},
-    store::Holdings,
+use meshjoin::{Candidate, Clock, Event, HostPort, Role, Secret};
+use meshjoin_agent::{
+    Context,
+    discovery::hub::Hub,
+    join::{Joiner, Uplinks},
 };
+use meshjoin_proto::join::JoinSettings;
 use tokio::sync::{broadcast, watch};
 use tokio_util::sync::CancellationToken;
 
@@ -19,7 +19,7 @@ const PATIENCE: Duration = Duration::from_secs(120);
 
 pub struct Swarm {
     pub agents: Vec<Arc<Context>>,
-    config: Arc<Config>,
+    settings: JoinSettings,
     hub: Hub<Candidate>,
     events: broadcast::Sender<Event>,
     stopping: CancellationToken,
@@ -27,15 +27,26 @@ pub struct Swarm {
 
 impl Swarm {
     pub fn new(parent: &Host, heartbeat: Duration) -> Self {
-        let (mut config, mut hub, address) =
-            (Config::new(""), Hub::default(), parent.address.parse::<HostPort>().unwrap());
-        (config.secrets.agent, config.heartbeat) =
-            (parent.token("agent").parse::<Secret>().ok(), heartbeat);
-        config.parent = vec![address.clone()];
+        let (mut hub, address) = (Hub::default(), parent.address.parse::<HostPort>().unwrap());
+        let settings = JoinSettings {
+            role: Role::Agent,
+            name: None,
+            default_name: "swarm".parse().unwrap(),
+            region: None,
+            domain: None,
+            trust: None,
+            secret: parent.token("agent").parse::<Secret>().ok(),
+            heartbeat,
+            roams: false,
+            parents: vec![address.clone()],
+            probes_on: None,
+            has_sources: false,
+            is_proxied: Arc::new(|_| false),
+        };
         hub.publisher("static").unwrap().replace([(address.to_string(), address.into())].into());
         Self {
             agents: Vec::new(),
-            config: Arc::new(config),
+            settings,
             hub,
             events: broadcast::Sender::new(1 << 16),
             stopping: CancellationToken::new(),
@@ -44,33 +55,16 @@ impl Swarm {
 
     pub fn grow(&mut self, count: usize) {
         for _ in 0..count {
-            let (holdings, clock) = (
-                Arc::new(Holdings::new(new_key(), Default::default())),
-                Clock::new(std::time::SystemTime::now),
-            );
-            let applicant = Applicant::new(
-                self.config.clone(),
-                holdings.clone(),
-                None,
-                "swarm".parse().unwrap(),
-            )
-            .unwrap();
-            let context = Context::new(
-                holdings,
-                None,
-                Arc::default(),
-                clock,
-                self.events.clone(),
-                self.stopping.child_token(),
-                Default::default(),
-            );
-            let context = Arc::new(context);
-            Uplinks::start(
-                &context,
-                Arc::new(applicant),
-                self.hub.subscribe_all(),
-                watch::Sender::new(false),
-            );
+            let own =
+                Context::new(new_key(), Default::default(), Clock::new(std::time::SystemTime::now));
+            let context = Arc::new(Context {
+                events: self.events.clone(),
+                stopping: self.stopping.child_token(),
+                ..own
+            });
+            let joiner =
+                Joiner::new(context.clone(), self.settings.clone(), None, None, None).unwrap();
+            Uplinks::start(joiner, self.hub.subscribe_all(), watch::Sender::new(false));
             self.agents.push(context);
         }
     }
@@ -78,7 +72,7 @@ impl Swarm {
     /// Waits until every agent has a link, current trust and a certificate.
     pub async fn all_linked(&self) {
         for agent in &self.agents {
-            let mut links = agent.dialled.subscribe();
+            let mut links = agent.parents.subscribe();
             let linked = links.wait_for(|it| it.values().any(|link| link.is_settled));
             drop(tokio::time::timeout(PATIENCE, linked).await.expect("an agent never linked"));
         }

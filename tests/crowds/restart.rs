@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use meshjoin::trust::Leaf;
+use meshjoin_proto::trust::Leaf;
 use tokio::{
     net::TcpSocket,
     time::{self, Instant, timeout},
@@ -25,7 +25,7 @@ async fn a_crowd_returns_spread_out_and_keeps_its_renewal_times() {
     swarm.grow(MEMBERS);
     swarm.all_linked().await;
     for member in &swarm.agents {
-        let mut links = member.dialled.subscribe();
+        let mut links = member.parents.subscribe();
         let counted = links.wait_for(|it| it.values().any(|link| link.crowd as usize == MEMBERS));
         drop(timeout(PATIENCE, counted).await.expect("a member never heard of the crowd"));
     }
@@ -46,7 +46,7 @@ async fn a_crowd_returns_spread_out_and_keeps_its_renewal_times() {
 }
 
 fn leaves(swarm: &Swarm) -> Vec<Leaf> {
-    swarm.agents.iter().map(|it| it.holdings.record().leaf.clone().unwrap()).collect()
+    swarm.agents.iter().map(|it| it.state.get().leaf.clone().unwrap()).collect()
 }
 
 /// The time in which the middle nine tenths dial. This stands in for the controller and never

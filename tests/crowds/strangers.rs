@@ -11,7 +11,7 @@ use std::{
     time::Duration,
 };
 
-use meshjoin::wire::{Datagram, PROBE_LEN};
+use meshjoin_proto::wire::{Datagram, PROBE_LEN};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use socket2::SockRef;
 use tokio::{io::AsyncReadExt, net::TcpSocket, runtime::Runtime};

@@ -1,4 +1,4 @@
-//! `cargo install`, from the packaged crate and from a git URL.
+//! `cargo install`, from a git URL and from a source archive, and `cargo package`.
 
 use std::{
     fs,
@@ -9,6 +9,8 @@ use std::{
 use serde_json::Value;
 
 use crate::deploy::tools::{AS_BUILT, CHECKOUT, assert_demo_runs, built, cargo, run};
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// A target directory with the dependencies that are already built, and nothing of meshjoin.
 /// In the shared one, cargo would take the checkout's build for that of the package.
@@ -32,7 +34,7 @@ fn target_with_dependencies(parent: &Path) -> PathBuf {
 /// The same sources, dependencies and features give the same program, so it is compiled once.
 #[test]
 #[ignore = "needs a git checkout and tar, and time to compile the crate again"]
-fn a_git_url_installs_and_the_packaged_crate_holds_the_same_program() {
+fn a_git_url_installs_and_an_archive_and_the_packages_hold_the_same_program() {
     let scratch = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let (root, target) = (scratch.path().join("root"), target_with_dependencies(scratch.path()));
     let mut install = cargo();
@@ -55,25 +57,49 @@ fn a_git_url_installs_and_the_packaged_crate_holds_the_same_program() {
 
     // Outside the checkout, or cargo would take it for a part of that workspace.
     let elsewhere = tempfile::tempdir().unwrap();
-    let name = concat!("meshjoin-", env!("CARGO_PKG_VERSION"));
     run(cargo()
-        .args(["package", "--locked", "--no-verify", "--allow-dirty", "--target-dir"])
+        .args([
+            "package",
+            "--workspace",
+            "--locked",
+            "--no-verify",
+            "--allow-dirty",
+            "--target-dir",
+        ])
         .arg(elsewhere.path()));
-    run(Command::new("tar")
-        .current_dir(&elsewhere)
-        .args(["xzf", &format!("package/{name}.crate")]));
-    let (checkout, package) = (Path::new(CHECKOUT), &*elsewhere.path().join(name));
-    let sources = sources_read(&target);
+    let (checkout, sources) = (Path::new(CHECKOUT), sources_read(&target));
     assert!(
-        ["src/main.rs", "src/lib.rs"].iter().all(|it| sources.iter().any(|source| source == it))
+        ["src/main.rs", "crates/proto/src/lib.rs"]
+            .iter()
+            .all(|it| sources.iter().any(|source| source == it))
     );
-    for source in sources {
-        assert!(
-            fs::read(package.join(&source)).ok() == fs::read(checkout.join(&source)).ok(),
-            "{source}"
-        );
+    for part in ["", "proto", "agent", "controller", "nats"] {
+        let (name, folder) = match part {
+            "" => (format!("meshjoin-{VERSION}"), String::new()),
+            _ => (format!("meshjoin-{part}-{VERSION}"), format!("crates/{part}/")),
+        };
+        run(Command::new("tar")
+            .current_dir(&elsewhere)
+            .args(["xzf", &format!("package/{name}.crate")]));
+        for source in sources
+            .iter()
+            .filter_map(|it| it.strip_prefix(&folder))
+            .filter(|it| it.starts_with("src/"))
+        {
+            let packaged = fs::read(elsewhere.path().join(&name).join(source));
+            assert!(
+                packaged.ok() == fs::read(checkout.join(&folder).join(source)).ok(),
+                "{name}: {source}"
+            );
+        }
     }
-    assert_eq!(what_is_built(package), what_is_built(checkout));
+
+    run(Command::new("git")
+        .current_dir(CHECKOUT)
+        .args(["archive", "--prefix=archive/", "HEAD", "-o"])
+        .arg(elsewhere.path().join("source.tar")));
+    run(Command::new("tar").current_dir(&elsewhere).args(["xf", "source.tar"]));
+    assert_eq!(what_is_built(&elsewhere.path().join("archive")), what_is_built(checkout));
 }
 
 /// The files that rustc says it has read for meshjoin.
@@ -94,6 +120,6 @@ fn what_is_built(folder: &Path) -> (Vec<Value>, String) {
         metadata["packages"].as_array().unwrap().iter().find(|it| it["name"] == "meshjoin");
     let programs =
         package.unwrap()["targets"].as_array().unwrap().iter().filter(|it| it["kind"][0] == "bin");
-    let tree = ask("tree --locked --edges=normal,build --format={p}{f}");
+    let tree = ask("tree --offline --locked --edges=normal,build --format={p}{f}");
     (programs.map(|it| it["name"].clone()).collect(), tree.replace(folder.to_str().unwrap(), ""))
 }

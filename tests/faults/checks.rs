@@ -2,17 +2,18 @@
 
 use std::collections::BTreeSet;
 
-use meshjoin::{
-    KeyId,
+use meshjoin::KeyId;
+use meshjoin_agent::store::StateDir;
+use meshjoin_proto::{
     identity::{PrivateKey, PublicKey},
-    store::{Record, StateDir},
+    state::StoredState,
     trust::Leaf,
 };
 use serde_json::Value;
 
 use crate::common::{Host, until};
 
-pub fn record(host: &Host) -> Record {
+pub fn record(host: &Host) -> StoredState {
     StateDir::peek(&host.state_dir).unwrap().unwrap_or_default()
 }
 

@@ -11,11 +11,9 @@ use std::{
     ops::{Index, IndexMut},
 };
 
-use meshjoin::{
-    KeyId, State, Status,
-    admin::{Client, Request},
-};
-use tokio::runtime::{Builder, Runtime};
+use Node::*;
+use meshjoin::{KeyId, State, Status};
+use serde_json::json;
 
 use crate::{
     common::{Host, Output, Site, netns::Namespace, until},
@@ -32,8 +30,6 @@ pub enum Node {
     Bob,
     Carol,
 }
-
-use Node::*;
 
 impl Node {
     /// Parents come before their children.
@@ -84,7 +80,7 @@ pub struct Mesh {
     /// Where every newcomer runs.
     guests: Namespace,
     _switch: Namespace,
-    runtime: Runtime,
+
     site: Site,
 }
 
@@ -100,7 +96,7 @@ impl Mesh {
             namespaces: namespaces.into(),
             guests: Namespace::on(&switch, "10.1.0.100/24"),
             _switch: switch,
-            runtime: Builder::new_current_thread().enable_all().build().unwrap(),
+
             site: Site::new(),
         }
     }
@@ -140,10 +136,7 @@ impl Mesh {
 
     /// Asks in this process, since a command for every look would take most of the CPU.
     pub fn status(&self, node: Node) -> Option<Status> {
-        let client = Client::new(&self[node].state_dir, None);
-        self.runtime.block_on(async {
-            Client::answer(&mut client.try_open(&Request::Status).await.ok()??).await.ok()
-        })
+        serde_json::from_value(self[node].ask(json!("Status"))?).ok()
     }
 
     /// Waits until every node is linked and healthy, and checks that each is who it was.

@@ -1,4 +1,4 @@
-//! Joins, renewals, revocations and messages, each with a kill, and the books of what was confirmed.
+//! Joins, renewals, revocations and messages, each with a kill, and the cache of what was confirmed.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -7,14 +7,18 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use meshjoin::{KeyId, Time, trust::Leaf};
+use meshjoin::{KeyId, Time};
+use meshjoin_proto::trust::Leaf;
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 
 use crate::{
     common::{Host, until},
     faults::{
         checks,
-        mesh::{HURRIED, Mesh, Node, Node::*},
+        mesh::{
+            HURRIED, Mesh,
+            Node::{self, *},
+        },
     },
 };
 

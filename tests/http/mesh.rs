@@ -2,11 +2,10 @@
 
 use std::time::{Duration, SystemTime};
 
-use meshjoin::{
-    KeyId, Text, Tier, Time,
-    store::ledger::{
-        AuditEntry, AuditEvent, IssuedLeaf, LedgerError, MemberRow, Sqlite, Standing, Txn, transact,
-    },
+use meshjoin::{AuditEntry, AuditEvent, KeyId, LedgerError, Text, Tier, Time};
+use meshjoin_controller::ledger::{Sqlite, transact};
+use meshjoin_proto::{
+    ledger::{IssuedLeaf, MemberRow, Standing, Txn},
     trust::Terms,
 };
 use sha2::{Digest, Sha256};

@@ -1,4 +1,4 @@
-use meshjoin::discovery::sources::roster;
+use meshjoin_agent::discovery::sources::roster;
 use serde_json::{Value, json};
 
 use crate::{

@@ -122,20 +122,3 @@ fn added_trust_is_gathered_and_a_revocation_or_a_new_leaf_is_not() {
         until("the hook runs at once", || slow_runs().len() > before);
     }
 }
-
-#[test]
-fn in_direct_trust_a_members_next_leaf_is_not_held_back() {
-    use meshjoin::{KeyId, store::Coverage, trust::Pins};
-
-    let coverage = |pinned: &[(u8, &[&[u8]])]| {
-        let mut pins = Pins::default();
-        for (key, leaves) in pinned {
-            pins.set(KeyId([*key; 20]), leaves.iter().map(|it| (*it).into()).collect());
-        }
-        Coverage::of(&Default::default(), &pins)
-    };
-    let before = coverage(&[(1, &[b"old"])]);
-    assert!(coverage(&[(1, &[b"old"]), (2, &[b"newcomer"])]).only_adds_to(&before));
-    assert!(!coverage(&[(1, &[b"old", b"next"])]).only_adds_to(&before));
-    assert!(!coverage(&[]).only_adds_to(&before));
-}

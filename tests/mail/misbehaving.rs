@@ -1,9 +1,9 @@
 //! A member and a region that say what they like to the built-in broker.
 
-use meshjoin::{
-    MailError, MessageId, MessageKind, Tier, TrustMode,
+use meshjoin::{MailError, MessageId, MessageKind, Tier, TrustMode};
+use meshjoin_agent::transport::{Connection, Dialer};
+use meshjoin_proto::{
     gate::Purpose,
-    transport::{Connection, Dialer},
     trust::Authority,
     wire::{
         self, Application, Call, Credentials, Frame, Letter, Mail, Reply, Request, Response, Slot,
@@ -26,16 +26,16 @@ async fn member(parent: &Host, name: &str) -> Connection {
 }
 
 async fn controller(global: &Host, tier: Tier, region: &str) -> Connection {
-    let (charter, seal) = (
-        raw::charter(region, TrustMode::RegionalCa),
+    let (ca_config, seal) = (
+        raw::ca_config(region, TrustMode::RegionalCa),
         raw::seal(&global.token(tier.as_str()), tier),
     );
-    let authority = Authority::found(&charter, now()).unwrap();
-    let dialer = Dialer::new(&charter.key, &authority.listener_chain(&charter, now()).unwrap());
+    let authority = Authority::found(&ca_config, now()).unwrap();
+    let dialer = Dialer::new(&ca_config.key, &authority.listener_chain(&ca_config, now()).unwrap());
     let mut connection = raw::dial_with(&dialer, &global.address).await;
     let application = Application { is_controller: true, ..raw::application("c1") };
     connection
-        .queue(&Request::Join(seal.request(Purpose::Join, &connection.exporter, &application)))
+        .queue(&Request::Join(seal.request(Purpose::Join, &connection.peer.exporter, &application)))
         .unwrap();
     let admitted =
         connection.ask(&Credentials { statement: authority.statement().signed().clone() }).await;

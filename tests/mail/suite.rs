@@ -5,8 +5,8 @@ use std::{
     thread,
 };
 
-use meshjoin::admin::Request;
-use serde_json::Value;
+use meshjoin_proto::identity::Blob;
+use serde_json::{Value, json};
 
 use crate::common::{Federation, Host, Output, PATIENCE, Site, until};
 
@@ -157,25 +157,25 @@ pub fn a_thousand_messages_cross_once_and_in_order_through_crashes(broker: &str)
     let site = site(broker);
     let Federation { alice, bob, mut east, mut west, mut hq } = Federation::start(&site);
     let sent = AtomicUsize::new(0);
-    let received = thread::scope(|scope| {
-        let reader = scope.spawn(|| receive(&bob, 1001));
-        scope.spawn(|| {
+    let received =
+        thread::scope(|scope| {
+            let reader = scope.spawn(|| receive(&bob, 1001));
+            scope.spawn(|| {
             for number in 0..1000 {
-                let (to, body) =
-                    ("bob.west".parse().unwrap(), number.to_string().into_bytes().into());
-                alice.ask(Request::Send { to, body, timeout: PATIENCE }).unwrap();
-                sent.fetch_add(1, Ordering::Relaxed);
+                let body = Blob::from(number.to_string().into_bytes());
+alice.ask(json!({ "Send": { "to": "bob.west", "body": body, "timeout": PATIENCE } })).unwrap();
+sent.fetch_add(1, Ordering::Relaxed);
             }
         });
-        for (turn, mark) in (100..900).step_by(140).enumerate() {
-            until("more is sent", || sent.load(Ordering::Relaxed) >= mark);
-            [&mut east, &mut hq, &mut west][turn % 3].crash_and_restart();
-        }
-        until("all is sent", || sent.load(Ordering::Relaxed) == 1000);
-        // Any repeat would come before this one.
-        send(&alice, "bob.west", "1000");
-        reader.join().unwrap()
-    });
+            for (turn, mark) in (100..900).step_by(140).enumerate() {
+                until("more is sent", || sent.load(Ordering::Relaxed) >= mark);
+                [&mut east, &mut hq, &mut west][turn % 3].crash_and_restart();
+            }
+            until("all is sent", || sent.load(Ordering::Relaxed) == 1000);
+            // Any repeat would come before this one.
+            send(&alice, "bob.west", "1000");
+            reader.join().unwrap()
+        });
     let texts: Vec<_> = received.iter().map(|it| it["text"].as_str().unwrap()).collect();
     assert_eq!(texts, (0..=1000).map(|number| number.to_string()).collect::<Vec<_>>());
     assert!(received.iter().all(|it| it["from"] == "alice.east"));

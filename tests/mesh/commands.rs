@@ -47,14 +47,6 @@ fn each_example_is_valid_as_it_is_and_with_every_line_switched_on() {
 }
 
 #[test]
-fn every_setting_is_documented() {
-    let manual = include_str!("../../docs/settings.md");
-    for setting in meshjoin::config::CATALOGUE {
-        assert!(manual.contains(&format!("`{}`", setting.key)), "{}", setting.key);
-    }
-}
-
-#[test]
 fn a_flag_beats_the_environment_which_beats_the_file() {
     let site = Site::new();
     let file = site.file("config.toml", "\u{feff}# as Notepad saves it\r\n\r\nName = \"File\"\r\nHEARTBEAT = \"9S\"\r\nparent = \"a\"\r\ndiscovery_port = 9\r\n");

@@ -1,11 +1,12 @@
 //! Regions under globals, globals as peers, and revocation across them.
 
+use meshjoin_proto::trust::Leaf;
+
 use crate::common::{Federation, Host, Site, relay::Relay, until};
 
 fn crl_lists(verifier: &Host, subject: &Host) -> bool {
     use x509_parser::prelude::{CertificateRevocationList, FromDer};
-    let serial =
-        meshjoin::trust::Leaf::read(subject.certificates("cert.pem").remove(0)).unwrap().serial;
+    let serial = Leaf::read(subject.certificates("cert.pem").remove(0)).unwrap().serial;
     verifier.certificates("crl.pem").iter().any(|der| {
         CertificateRevocationList::from_der(der)
             .unwrap()

@@ -2,13 +2,14 @@
 
 use std::{path::Path, sync::Arc, thread::sleep, time::Duration};
 
-use meshjoin::{
-    Refusal, Secret, Tier, TrustMode,
+use meshjoin::{Refusal, Secret, Tier, TrustMode};
+use meshjoin_agent::transport::{Acceptor, Connection, Dialer};
+use meshjoin_proto::{
     gate::Purpose,
     identity::{Blob, PrivateKey},
-    transport::{Acceptor, Connection, Dialer, Progress},
+    join::Progress,
     trust::{Authority, Terms, profile},
-    wire::{Application, Credentials, Frame, Question, Request, Response},
+    wire::{Application, Credentials, Frame, Question, Request, Response, Verdict},
 };
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
@@ -66,10 +67,10 @@ impl Impostor {
     async fn of_east<F: Future<Output = Response> + Send>(
         answer: impl Fn(Request) -> F + Send + 'static,
     ) -> Self {
-        let charter = raw::charter("east", TrustMode::RegionalCa);
+        let ca_config = raw::ca_config("east", TrustMode::RegionalCa);
         let chain =
-            Authority::found(&charter, now()).unwrap().listener_chain(&charter, now()).unwrap();
-        Self::start(&charter.key, &chain, answer).await
+            Authority::found(&ca_config, now()).unwrap().listener_chain(&ca_config, now()).unwrap();
+        Self::start(&ca_config.key, &chain, answer).await
     }
 }
 
@@ -153,7 +154,7 @@ async fn a_parent_must_prove_the_secret_too() {
         }
     };
     let unsealed = |_| async { Response::Verdict(Err(Refusal::Revoked)) };
-    let (token, chain) = (east.token("agent"), dial(&new_key(), &east.address).await.peer_chain);
+    let (token, chain) = (east.token("agent"), dial(&new_key(), &east.address).await.peer.chain);
     let stolen_key = (token.clone(), 5, "did not prove the secret");
     let own_key = (without_pin(&token), 4, "refused the secret");
     for (impostor, (secret, code, words)) in [
@@ -219,7 +220,7 @@ async fn a_stranger_gets_no_more_time_for_a_long_succession() {
     let site = Site::new();
     let (east, other) = (site.region("east"), site.region("other"));
     other.cli(&["ca", "rotate", "--now"]).ok();
-    let chain = dial(&new_key(), &other.address).await.peer_chain;
+    let chain = dial(&new_key(), &other.address).await.peer.chain;
     let impostor = Impostor::start(&other.key(), &chain, endless_answer).await;
     let relay = slow_way_to(&impostor);
     let joiner = site.agent(&east, "web1").without("--parent").with(&["--parent", &relay.address]);
@@ -358,7 +359,7 @@ async fn a_revoked_key_stays_out_with_or_without_a_secret() {
 async fn a_controller_cannot_join_with_another_regions_statement() {
     let site = Site::new();
     let hq = site.global("hq");
-    let [own, victim] = [(); 2].map(|()| raw::charter("east", TrustMode::RegionalCa));
+    let [own, victim] = [(); 2].map(|()| raw::ca_config("east", TrustMode::RegionalCa));
     let chain = Authority::found(&own, now()).unwrap().listener_chain(&own, now()).unwrap();
     let (seal, mut connection) = (
         raw::seal(&hq.token("region"), Tier::Region),
@@ -375,8 +376,8 @@ async fn a_controller_cannot_join_with_another_regions_statement() {
     let Ok(Response::Sealed(sealed)) = connection.ask(&Credentials { statement }).await else {
         panic!()
     };
-    let verdict: meshjoin::wire::Verdict =
-        seal.open_reply(Purpose::Join, &connection.exporter, &sealed).unwrap();
+    let verdict: Verdict =
+        seal.open_reply(Purpose::Join, &connection.peer.exporter, &sealed).unwrap();
     assert!(matches!(verdict, Err(Refusal::Invalid(_))));
     assert_eq!(hq.members().len(), 0);
 }

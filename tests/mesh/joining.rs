@@ -4,7 +4,8 @@ use std::{
     collections::BTreeSet, fs, net::TcpListener, os::unix::fs::PermissionsExt, sync::Arc, thread,
 };
 
-use meshjoin::{Secret, rustls, transport::provider};
+use meshjoin::{Secret, rustls};
+use meshjoin_agent::transport::provider;
 
 use crate::common::{
     Host, Output, Site,
@@ -316,30 +317,6 @@ fn two_meshes_on_one_lan_each_keep_their_own() {
         site.agent(parent, &format!("web{at}")).without("--parent").join().ok();
     }
     assert_eq!([&meshes[0], &meshes[1], &impostor].map(|it| it.members().len()), [3, 3, 0]);
-}
-
-#[test]
-fn among_equally_near_controllers_the_emptier_is_chosen() {
-    use meshjoin::{Role, Sighting, Tier, discovery::Nearness, wire::DiscoveryNode};
-    let sighting = |latency_ms, members| {
-        let (region, name, address) =
-            ("east".parse().unwrap(), "c1".parse().unwrap(), "127.0.0.1".parse().unwrap());
-        let node = DiscoveryNode {
-            tier: Tier::Agent,
-            role: Role::Region,
-            region,
-            name,
-            root: meshjoin::KeyId([0; 20]),
-            address,
-            advertised: vec![],
-            members: Some(members),
-        };
-        Sighting { node, latency_ms }
-    };
-    let mut all = [sighting(80.0, 0), sighting(0.3, 50), sighting(40.0, 9), sighting(0.9, 7)];
-    let nearness = Nearness::among(all.iter());
-    all.sort_by_key(|it| nearness.rank(it));
-    assert_eq!(all.map(|it| it.node.members.unwrap()), [7, 50, 9, 0]);
 }
 
 #[test]

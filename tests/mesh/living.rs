@@ -2,10 +2,8 @@
 
 use std::{process::Command, time::Duration};
 
-use meshjoin::{
-    Node, Role, State, Tier,
-    trust::{Issuer, Leaf},
-};
+use meshjoin::{Node, Role, State, Tier};
+use meshjoin_proto::trust::{Issuer, Leaf};
 use nix::sys::signal::Signal;
 
 use crate::common::{

@@ -6,7 +6,7 @@ use std::{
     process::{Child, Command, Stdio},
 };
 
-use meshjoin::trust::Issuer;
+use meshjoin_proto::trust::{Issuer, Leaf};
 
 use crate::common::{Federation, Host, Output, Site, until};
 
@@ -96,9 +96,7 @@ fn agents_under_peered_globals_do_mutual_tls_from_their_files() {
 fn verification_never_fails_across_three_rollovers() {
     let site = Site::with(&["--certificate-lifetime", "6s", "--ca-lifetime", "24s"]);
     let mesh = Federation::start(&site);
-    let issuer = |host: &Host| {
-        meshjoin::trust::Leaf::read(host.certificates("cert.pem").remove(0)).unwrap().issuer
-    };
+    let issuer = |host: &Host| Leaf::read(host.certificates("cert.pem").remove(0)).unwrap().issuer;
     let mut checks = 0;
     for number in 1..=3 {
         until("the next CA signs", || {

@@ -69,11 +69,11 @@ fn a_newer_format_is_refused_untouched() {
         after.retain(|path, bytes| !bytes.is_empty() || before.contains_key(path));
         assert!(after == before);
     };
-    rusqlite::Connection::open(ledger).unwrap().pragma_update(None, "user_version", 2).unwrap();
+    rusqlite::Connection::open(ledger).unwrap().pragma_update(None, "user_version", 3).unwrap();
     refused_untouched("ledger.sqlite");
     fs::write(
         &record,
-        fs::read_to_string(&record).unwrap().replace("\"version\": 1", "\"version\": 2"),
+        fs::read_to_string(&record).unwrap().replace("\"version\": 2", "\"version\": 3"),
     )
     .unwrap();
     refused_untouched("node.json");

@@ -2,7 +2,8 @@
 
 use std::time::SystemTime;
 
-use meshjoin::{Time, trust::Leaf};
+use meshjoin::Time;
+use meshjoin_proto::trust::Leaf;
 
 use crate::{
     common::{Host, until},

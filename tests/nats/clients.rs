@@ -3,6 +3,7 @@
 use std::{io, net::SocketAddr, path::Path, sync::Arc};
 
 use async_nats::{Client, ConnectError, ConnectOptions};
+use meshjoin_agent::transport::provider;
 use rustls::{
     ClientConfig, RootCertStore,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
@@ -46,7 +47,7 @@ pub async fn secure(server: SocketAddr, files: [&Path; 3]) -> io::Result<TlsStre
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(certificates(files[0]));
     let key = PrivateKeyDer::from_pem_file(files[2]).unwrap();
-    let config = ClientConfig::builder_with_provider(meshjoin::transport::provider())
+    let config = ClientConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()
         .unwrap()
         .with_root_certificates(roots)

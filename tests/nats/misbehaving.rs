@@ -2,10 +2,8 @@
 
 use std::{fs, io, net::SocketAddr};
 
-use meshjoin::{
-    MailError, MessageId, MessageKind,
-    wire::{self, Letter},
-};
+use meshjoin::{MailError, MessageId, MessageKind};
+use meshjoin_proto::wire::{self, Letter};
 use serde_json::{Value, json};
 
 use crate::{

@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use meshjoin_agent::transport::provider;
 use rustls::{
     ServerConfig,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
@@ -69,7 +70,7 @@ impl Relays {
     ) -> Arc<Mutex<Vec<String>>> {
         let chain = CertificateDer::pem_file_iter(controller.cert_file("cert.pem")).unwrap();
         let key = PrivateKeyDer::from_pem_file(controller.cert_file("key.pem")).unwrap();
-        let config = ServerConfig::builder_with_provider(meshjoin::transport::provider())
+        let config = ServerConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
             .unwrap()
             .with_no_client_auth()

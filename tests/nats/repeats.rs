@@ -1,9 +1,7 @@
 //! Batches that come over a bridge a second time.
 
-use meshjoin::{
-    MailError, MessageId, MessageKind,
-    wire::{self, Letter},
-};
+use meshjoin::{MailError, MessageId, MessageKind};
+use meshjoin_proto::wire::{self, Letter};
 
 use crate::{
     common::{Host, embedded::soon, raw::now},

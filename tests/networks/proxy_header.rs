@@ -2,7 +2,7 @@
 
 use std::{future::pending, sync::Arc, time::Duration};
 
-use meshjoin::transport::{Lobby, ProxyHeader};
+use meshjoin_controller::{HandshakeLimiter, ProxyHeader};
 use proptest::{collection::vec, prelude::*};
 use tokio::time::{Instant, sleep};
 
@@ -68,14 +68,15 @@ fn a_malformed_or_endless_header_is_invalid() {
 
 #[tokio::test(start_paused = true)]
 async fn the_time_for_a_header_counts_for_a_client_that_must_queue() {
-    let (lobby, client) = (Arc::<Lobby>::default(), [192, 0, 2, 1].into());
+    let (limiter, client) = (Arc::<HandshakeLimiter>::default(), [192, 0, 2, 1].into());
     let mut crowd = Vec::new();
     for _ in 0..1536 {
-        crowd.push(lobby.enter(client).await.unwrap().await);
+        crowd.push(limiter.enter(client).await.unwrap().await);
     }
-    let (seat, start) = (lobby.enter([192, 0, 2, 9].into()).await.unwrap().await, Instant::now());
+    let (permit, start) =
+        (limiter.enter([192, 0, 2, 9].into()).await.unwrap().await, Instant::now());
     sleep(Duration::from_secs(9)).await;
-    seat.pass_to(client).await.unwrap().during(pending::<()>()).await;
+    permit.pass_to(client).await.unwrap().during(pending::<()>()).await;
     assert_eq!(start.elapsed().as_secs(), 10);
 }
 

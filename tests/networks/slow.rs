@@ -2,10 +2,10 @@
 
 use std::{fs, thread::sleep, time::Duration};
 
-use meshjoin::{
-    KeyId, TrustMode,
+use meshjoin::{KeyId, TrustMode};
+use meshjoin_controller::ledger::{Sqlite, transact};
+use meshjoin_proto::{
     identity::Blob,
-    store::ledger::{Sqlite, transact},
     wire::{Application, Request, Response},
 };
 
@@ -31,10 +31,10 @@ fn slow_down(machine: &Namespace, switch: &Namespace) {
 /// Revokes made-up keys in the ledger of `east`, which is stopped, until its statement is this large.
 fn inflate(east: &Host, bytes: usize) {
     let keys: Vec<_> = (0..bytes / 20).map(|_| (KeyId(rand::random()), &[][..])).collect();
-    let charter = raw::charter("east", TrustMode::RegionalCa);
+    let ca_config = raw::ca_config("east", TrustMode::RegionalCa);
     let mut ledger = Sqlite::open(&east.state_dir.join("ledger.sqlite"), false).unwrap();
     transact(&mut ledger, |txn| {
-        txn.set_authority(txn.authority()?.revoke(&charter, &keys, raw::now())?)
+        txn.set_authority(txn.authority()?.revoke(&ca_config, &keys, raw::now())?)
     })
     .unwrap();
 }

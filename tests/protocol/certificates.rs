@@ -1,7 +1,7 @@
 //! The strict verifier, and the joiner's check of a parent.
 
-use meshjoin::{
-    Holder, ParentMismatch, TrustError, TrustMode,
+use meshjoin::{Holder, ParentMismatch, TrustError, TrustMode};
+use meshjoin_proto::{
     identity::{Blob, PrivateKey},
     trust::{Bundle, Leaf, ParentChain, Pins, Terms, profile, verify_peer},
 };

@@ -2,11 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use meshjoin::{
-    Holder, Time, TrustMode,
-    identity::ClockHistory,
-    identity::{Blob, PrivateKey},
-    trust::{Authority, Bundle, Charter, Leaf, Terms, profile::SigningCa},
+use meshjoin::{Holder, Time, TrustMode};
+use meshjoin_proto::{
+    identity::{Blob, ClockHistory, PrivateKey},
+    trust::{Authority, Bundle, CaConfig, Leaf, Terms, profile::SigningCa},
     wire::{Introduction, Relation, SignedStatement},
 };
 
@@ -24,7 +23,7 @@ pub fn steady() -> ClockHistory {
 
 #[derive(Clone)]
 pub struct Region {
-    pub charter: Charter,
+    pub ca_config: CaConfig,
     pub authority: Authority,
 }
 
@@ -34,8 +33,8 @@ impl Region {
     }
 
     pub fn with(name: &str, trust: TrustMode) -> Self {
-        let charter = raw::charter(name, trust);
-        Self { authority: Authority::found(&charter, start()).unwrap(), charter }
+        let ca_config = raw::ca_config(name, trust);
+        Self { authority: Authority::found(&ca_config, start()).unwrap(), ca_config }
     }
 
     pub fn signed(&self) -> Arc<SignedStatement> {
@@ -47,16 +46,16 @@ impl Region {
         let at = self.authority.statement().issued_at;
         self.authority = self
             .authority
-            .introduce(&self.charter, &other.charter.identity.region, Some(introduction), at)
+            .introduce(&self.ca_config, &other.ca_config.identity.region, Some(introduction), at)
             .unwrap();
     }
 
     pub fn rotate(&mut self, at_once: bool, now: Time) {
-        self.authority = self.authority.rotate(&self.charter, at_once, now).unwrap();
+        self.authority = self.authority.rotate(&self.ca_config, at_once, now).unwrap();
     }
 
     pub fn maintain(&mut self, now: Time) {
-        if let Some(next) = self.authority.maintain(&self.charter, now, &steady()).unwrap() {
+        if let Some(next) = self.authority.maintain(&self.ca_config, now, &steady()).unwrap() {
             self.authority = next;
         }
     }
@@ -64,7 +63,7 @@ impl Region {
     pub fn revoke(&mut self, leaf: &Leaf, now: Time) {
         self.authority = self
             .authority
-            .revoke(&self.charter, &[(leaf.key.id(), &[Terms::of(leaf)])], now)
+            .revoke(&self.ca_config, &[(leaf.key.id(), &[Terms::of(leaf)])], now)
             .unwrap();
     }
 
@@ -77,8 +76,8 @@ impl Region {
 
     /// An agent's leaf for a new key.
     pub fn issue(&self, name: &str, now: Time) -> Leaf {
-        let terms = self.authority.terms(&self.charter, now).unwrap();
-        let meshjoin::Identity { domain, region, .. } = &self.charter.identity;
+        let terms = self.authority.terms(&self.ca_config, now).unwrap();
+        let meshjoin::Identity { domain, region, .. } = &self.ca_config.identity;
         let ca =
             SigningCa { domain, region, number: terms.ca, key: &self.ca_key(terms.ca).unwrap() };
         let identity = raw::identity(Holder::Agent, name, region.as_str());
@@ -86,7 +85,7 @@ impl Region {
     }
 
     pub fn chain(&self, now: Time) -> Vec<Blob> {
-        self.authority.listener_chain(&self.charter, now).unwrap()
+        self.authority.listener_chain(&self.ca_config, now).unwrap()
     }
 
     /// What one of its agents holds after its join.

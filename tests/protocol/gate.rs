@@ -1,11 +1,10 @@
 //! What opens the gate, and what does not.
 
-use meshjoin::{
-    Role, SecretKey, Tier,
-    discovery::udp::{Probe, answer},
+use meshjoin::{DiscoveryNode, KeyId, Role, SecretKey, Tier};
+use meshjoin_proto::{
+    discovery::{Probe, answer_probe},
     gate::{Keyring, Purpose, Seal},
-    identity::KeyId,
-    wire::{self, Datagram, DiscoveryNode, PROBE_LEN, Sealed},
+    wire::{self, Datagram, PROBE_LEN, Sealed},
 };
 
 const SALT: &[u8] = &[1; 32];
@@ -97,7 +96,7 @@ fn a_probe_gets_a_reply_no_larger_than_itself_that_fits_no_other_probe() {
     let ((seal, keyring), from) = (seal_and_keyring(), "127.0.0.9:5".parse().unwrap());
     let (probe, other) = (Probe::new(Some(seal.clone())), Probe::new(Some(seal)));
     for (datagram, tier) in probe.datagrams().iter().zip([Tier::Agent, Tier::Network]) {
-        let reply = answer(datagram, &keyring, largest_record).unwrap().to_bytes();
+        let reply = answer_probe(datagram, &keyring, largest_record).unwrap().to_bytes();
         assert!(reply.len() <= datagram.len());
         let node = probe.read_reply(&reply, from).unwrap();
         assert_eq!(
@@ -105,8 +104,8 @@ fn a_probe_gets_a_reply_no_larger_than_itself_that_fits_no_other_probe() {
             (tier, "127.0.0.9:32005".into(), tier == Tier::Agent)
         );
         assert_eq!(other.read_reply(&reply, from), None);
-        assert_eq!(answer(&reply, &keyring, largest_record), None);
-        assert_eq!(answer(&datagram[..PROBE_LEN - 1], &keyring, largest_record), None);
+        assert_eq!(answer_probe(&reply, &keyring, largest_record), None);
+        assert_eq!(answer_probe(&datagram[..PROBE_LEN - 1], &keyring, largest_record), None);
     }
 }
 
@@ -117,16 +116,14 @@ fn no_altered_or_foreign_probe_gets_a_sealed_reply() {
     let datagram = &probe.datagrams()[0];
     // The padding is free for later versions.
     let len = datagram.iter().rposition(|byte| *byte != 0).unwrap() + 1;
-    assert!(
-        alterations(datagram).take(8 * len).all(|it| !matches!(
-            answer(&it, &keyring, largest_record),
-            Some(Datagram::Reply { .. })
-        ))
-    );
-    assert_eq!(answer(datagram, &seal_and_keyring().1, largest_record), None);
+    assert!(alterations(datagram).take(8 * len).all(|it| !matches!(
+        answer_probe(&it, &keyring, largest_record),
+        Some(Datagram::Reply { .. })
+    )));
+    assert_eq!(answer_probe(datagram, &seal_and_keyring().1, largest_record), None);
 
     let [first, second] =
-        [(); 2].map(|()| answer(datagram, &keyring, largest_record).unwrap().to_bytes());
+        [(); 2].map(|()| answer_probe(datagram, &keyring, largest_record).unwrap().to_bytes());
     assert_ne!(
         first[first.len() - 16..],
         second[second.len() - 16..],

@@ -4,11 +4,18 @@ use std::{fmt::Debug, sync::Arc};
 
 use data_encoding::HEXLOWER;
 use meshjoin::{
-    KeyId, MailError, MessageId, MessageKind, Refusal, Role, Secret, SecretId, SecretKey, Text,
-    Tier, Time, TrustMode,
+    DiscoveryNode, KeyId, MailError, MessageId, MessageKind, Refusal, Role, Secret, SecretId,
+    SecretKey, Text, Tier, Time, TrustMode,
+};
+use meshjoin_proto::{
     gate::{Purpose, Seal},
     identity::{Blob, PublicKey},
-    wire::{self, *},
+    wire::{
+        self, Anchor, Answer, Application, BrokerOffer, Call, Credentials, Datagram, Entry,
+        Fingerprint, Frame, Hello, Introduction, Letter, Mail, PROBE_LEN, Question, Relation,
+        Replica, Reply, Request, Response, Revocation, Sealed, SignedStatement, StatementBody,
+        Succession, Welcome, Wire,
+    },
 };
 
 /// `name hex`, one a line.

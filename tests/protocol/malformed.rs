@@ -1,9 +1,9 @@
 //! Rubbish from the network is refused without a panic or a large allocation.
 
 use bytes::BytesMut;
-use meshjoin::{
-    Secret,
-    transport::FrameCodec,
+use meshjoin::Secret;
+use meshjoin_agent::transport::FrameCodec;
+use meshjoin_proto::{
     trust::Leaf,
     wire::{
         self, Credentials, Datagram, Frame, MEMBER_FRAME_LIMIT, Mail, Request, Response,

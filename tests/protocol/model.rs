@@ -6,8 +6,8 @@ use std::{
     time::Duration,
 };
 
-use meshjoin::{
-    Label, Time, TrustError,
+use meshjoin::{Label, Time, TrustError};
+use meshjoin_proto::{
     link::TrustSync,
     trust::{Bundle, Leaf, Pins, Statement, verify_peer},
     wire::{Frame, Relation, SignedStatement},
@@ -83,7 +83,7 @@ impl Mesh {
         for shown in merge.own {
             self.change(to, |region, now| {
                 let absorbed = region.authority.absorb(
-                    &region.charter,
+                    &region.ca_config,
                     &Statement::verify(shown, &[]).unwrap(),
                     |_| Vec::new(),
                     now,
@@ -246,7 +246,7 @@ fn trust_never_steps_back_and_every_node_ends_with_the_same_bundle() {
             assert_eq!(names(bundle), NAMES);
             for region in &mesh.regions {
                 assert_eq!(
-                    bundle.get(&region.charter.identity.region).unwrap().statement,
+                    bundle.get(&region.ca_config.identity.region).unwrap().statement,
                     *region.authority.statement()
                 );
             }

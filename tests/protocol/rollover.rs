@@ -2,10 +2,8 @@
 
 use std::time::Duration;
 
-use meshjoin::{
-    Time, TrustError,
-    trust::{Authority, Issuer, Pins, verify_peer},
-};
+use meshjoin::{Time, TrustError};
+use meshjoin_proto::trust::{Authority, Issuer, Pins, verify_peer};
 
 use crate::protocol::fixtures::{HOUR, Region, start, steady};
 
@@ -64,9 +62,12 @@ fn renewals_fall_between_half_and_two_thirds() {
 #[test]
 fn nothing_is_signed_in_1970() {
     let (east, epoch) = (Region::new("east"), Time::default());
-    assert_eq!(Authority::found(&east.charter, epoch).unwrap_err(), TrustError::ClockNotSet(epoch));
     assert_eq!(
-        east.authority.maintain(&east.charter, epoch, &steady()).unwrap_err(),
+        Authority::found(&east.ca_config, epoch).unwrap_err(),
+        TrustError::ClockNotSet(epoch)
+    );
+    assert_eq!(
+        east.authority.maintain(&east.ca_config, epoch, &steady()).unwrap_err(),
         TrustError::ClockNotSet(epoch)
     );
 }

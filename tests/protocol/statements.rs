@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use meshjoin::{
-    TrustError,
+use meshjoin::TrustError;
+use meshjoin_proto::{
     link::TrustSync,
-    trust::{Bundle, Statement},
+    trust::{Bundle, Statement, verify_peer},
     wire::{self, Frame, Relation, SignedStatement},
 };
 
@@ -15,7 +15,7 @@ use crate::protocol::{
 };
 
 fn held(bundle: &Bundle, region: &Region) -> Arc<SignedStatement> {
-    bundle.get(&region.charter.identity.region).unwrap().statement.signed().clone()
+    bundle.get(&region.ca_config.identity.region).unwrap().statement.signed().clone()
 }
 
 #[test]
@@ -42,10 +42,10 @@ fn an_older_statement_never_replaces_a_newer() {
     (0..5).for_each(|_| thief.revoke(&victim, start()));
     bundle.merge(vec![thief.signed()]);
     assert_eq!(held(&bundle, &west), west.signed());
-    assert!(!bundle.get(&west.charter.identity.region).unwrap().has_revoked(victim.key.id()));
+    assert!(!bundle.get(&west.ca_config.identity.region).unwrap().has_revoked(victim.key.id()));
     assert!(
         west.authority
-            .absorb(&west.charter, thief.authority.statement(), |_| Vec::new(), start())
+            .absorb(&west.ca_config, thief.authority.statement(), |_| Vec::new(), start())
             .unwrap()
             .is_none()
     );
@@ -99,10 +99,10 @@ fn a_region_revokes_only_its_own() {
     let alice = east.issue("alice", start());
     west.revoke(&alice, start());
     let roots: Vec<_> = bundle.regions().map(|it| (it.statement.root(), &[][..])).collect();
-    west.authority = west.authority.revoke(&west.charter, &roots, start()).unwrap();
+    west.authority = west.authority.revoke(&west.ca_config, &roots, start()).unwrap();
     bundle.merge(vec![west.signed()]);
     assert_eq!(names(&bundle), ["east", "hq", "west"]);
-    assert_eq!(meshjoin::trust::verify_peer(&alice, &bundle, &Default::default(), start()), Ok(()));
+    assert_eq!(verify_peer(&alice, &bundle, &Default::default(), start()), Ok(()));
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::{fs, os::unix::fs::PermissionsExt, process::Command};
 
-use meshjoin::store::ledger::transact;
+use meshjoin_controller::ledger::transact;
 
 use crate::{
     common::{

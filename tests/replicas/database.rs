@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use meshjoin::store::ledger::transact;
+use meshjoin_controller::ledger::transact;
 
 use crate::{
     common::{
@@ -81,7 +81,7 @@ fn keys_are_stored_encrypted_and_a_wrong_key_or_newer_schema_changes_nothing() {
     );
 
     let schema = cluster.schema();
-    cluster.sql("mesh", &format!("UPDATE {schema}.ledger SET version = 2"));
+    cluster.sql("mesh", &format!("UPDATE {schema}.ledger SET version = 3"));
     let before = dump();
     east.configured(&["run"]).fails(1, &["upgrade meshjoin"]);
     assert!(dump() == before);

@@ -2,7 +2,8 @@
 
 use std::net::{SocketAddr, TcpListener, TcpStream};
 
-use meshjoin::{LedgerError, store::ledger::transact};
+use meshjoin::LedgerError;
+use meshjoin_controller::ledger::transact;
 use socket2::{Domain, Socket, Type};
 
 use crate::{

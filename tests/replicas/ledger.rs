@@ -3,8 +3,13 @@
 use std::time::Duration;
 
 use meshjoin::{
-    KeyId, LedgerError, MessageId, MessageKind, Text, Tier, TrustMode, store::ledger::*,
-    trust::Authority, wire::Letter,
+    AuditEntry, AuditEvent, KeyId, LedgerError, MessageId, MessageKind, Text, Tier, TrustMode,
+};
+use meshjoin_controller::ledger::{Sqlite, Writer, transact};
+use meshjoin_proto::{
+    ledger::{Database, IssuedLeaf, MemberRow, Order, TokenRow, repeat_key},
+    trust::{Authority, Terms},
+    wire::Letter,
 };
 
 use crate::common::{
@@ -54,7 +59,7 @@ pub fn row(name: &str) -> MemberRow {
 
 fn members_keep_every_field_and_hold_names_alone(open: Open) {
     let leaves = vec![IssuedLeaf {
-        terms: meshjoin::trust::Terms::new(3, now(), Duration::from_secs(9)),
+        terms: Terms::new(3, now(), Duration::from_secs(9)),
         holder: None,
         key: None,
         pinned: None,
@@ -73,7 +78,7 @@ fn members_keep_every_field_and_hold_names_alone(open: Open) {
     .unwrap();
     assert!(transact(&mut *open("members"), |txn| txn.put_member(None, &row("ab"))).is_err());
     transact(&mut *open("members"), |txn| {
-        assert_eq!((txn.members_after("", 9)?, txn.books().members), (rows.to_vec(), 3));
+        assert_eq!((txn.members_after("", 9)?, txn.cache().members), (rows.to_vec(), 3));
         assert_eq!(
             (txn.members_after("a-b", 1)?, txn.roaming_members()?),
             (vec![rows[1].clone()], vec![full.id])
@@ -82,7 +87,7 @@ fn members_keep_every_field_and_hold_names_alone(open: Open) {
         let lapsed = MemberRow { holds_name: false, ..full.clone() };
         txn.put_member(Some(&full), &lapsed)?;
         assert_eq!(
-            (txn.holder_of(&full.name)?, txn.lapsed_from(&full.name)?, txn.books().members),
+            (txn.holder_of(&full.name)?, txn.lapsed_from(&full.name)?, txn.cache().members),
             (None, vec![lapsed], 2)
         );
         assert!(txn.has_changed_hands(&full.name)?);
@@ -92,7 +97,7 @@ fn members_keep_every_field_and_hold_names_alone(open: Open) {
 }
 
 fn a_failed_job_undoes_only_itself(open: Open) {
-    let ledger = Ledger::start(open("groups"), |_, _| {}).unwrap();
+    let ledger = Writer::start(open("groups"), |_| {}).unwrap();
     tokio::runtime::Runtime::new().unwrap().block_on(async {
         let job = |at: usize| {
             ledger.run(move |txn| {
@@ -105,7 +110,7 @@ fn a_failed_job_undoes_only_itself(open: Open) {
             outcomes.iter().enumerate().all(|(at, outcome)| outcome.is_err() == (at % 10 == 3))
         );
         assert_eq!(
-            ledger.run(|txn| Ok((txn.members_after("", 200)?.len(), txn.books().members))).await,
+            ledger.run(|txn| Ok((txn.members_after("", 200)?.len(), txn.cache().members))).await,
             Ok((90, 90))
         );
         ledger.close().await;
@@ -189,7 +194,7 @@ fn letters_keep_their_order_and_their_accounts(open: Open) {
 
 fn a_dump_fills_another_ledger(open: Open) {
     let (authority, member) = (
-        Authority::found(&raw::charter("east", TrustMode::RegionalCa), now()).unwrap(),
+        Authority::found(&raw::ca_config("east", TrustMode::RegionalCa), now()).unwrap(),
         row("web1"),
     );
     let dump = transact(&mut *open("source"), |txn| {

@@ -10,10 +10,8 @@ mod pooler;
 mod setback;
 mod sharing;
 
-use meshjoin::{
-    LedgerError, Secret,
-    store::ledger::{Postgres, Server},
-};
+use meshjoin::{LedgerError, Secret};
+use meshjoin_controller::ledger::{Postgres, Server};
 
 use crate::common::{Host, Site, postgres::Cluster};
 

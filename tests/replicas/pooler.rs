@@ -5,7 +5,7 @@ use std::{
     process::{Child, Command, Stdio},
 };
 
-use meshjoin::store::ledger::transact;
+use meshjoin_controller::ledger::transact;
 
 use crate::{
     common::{

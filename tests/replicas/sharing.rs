@@ -2,6 +2,8 @@
 
 use std::thread;
 
+use meshjoin_proto::trust::Leaf;
+
 use crate::{
     common::{Host, Site, postgres::Cluster, until},
     replicas::{STAY, replica, replicas, tethered, wait_for_replicas},
@@ -113,8 +115,7 @@ fn a_global_sees_replicas_as_one_region_and_may_have_replicas_itself() {
     [alice, bob].iter().for_each(|agent| drop(agent.wait_for_state("revoked")));
 
     second.cli(&["forget", "c1"]).ok();
-    let serial =
-        meshjoin::trust::Leaf::read(first.certificates("cert.pem").remove(0)).unwrap().serial;
+    let serial = Leaf::read(first.certificates("cert.pem").remove(0)).unwrap().serial;
     assert!(
         second.certificates("crl.pem").iter().any(|der| der.windows(16).any(|it| it == serial.0))
     );

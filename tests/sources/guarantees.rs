@@ -2,7 +2,8 @@
 
 use std::net::SocketAddr;
 
-use meshjoin::discovery::hub::{Change, Health};
+use meshjoin::{Candidate, Health};
+use meshjoin_proto::discovery::Change;
 use tempfile::TempDir;
 
 use crate::sources::{
@@ -32,7 +33,7 @@ async fn the_first_snapshot_is_whole_and_sorted<R: Rig>() {
     rig.list(&hosts(&[3, 1, 2]));
     let mut source = Running::start(rig.settings(), state.path());
     let address = |change| match change {
-        Change::<meshjoin::discovery::Candidate>::Put { item, .. } => item.address.to_string(),
+        Change::<Candidate>::Put { item, .. } => item.address.to_string(),
         other => panic!("{other:?}"),
     };
     let delivered: Vec<_> = source.snapshot().await.into_iter().map(address).collect();

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use meshjoin::config::Sources;
+use meshjoin::Sources;
 use tempfile::TempDir;
 use tokio::net::TcpSocket;
 

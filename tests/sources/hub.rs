@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use futures_util::FutureExt;
-use meshjoin::discovery::hub::{Change, Hub, HubError, Publisher, StaleGeneration, Subscription};
+use meshjoin::{Publisher, StaleGeneration};
+use meshjoin_agent::discovery::hub::{Hub, HubError, Subscription};
+use meshjoin_proto::discovery::Change;
 use proptest::{prelude::*, test_runner::RngSeed};
 
 type Items = BTreeMap<String, u32>;

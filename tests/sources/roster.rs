@@ -1,6 +1,7 @@
 //! Reading rosters.
 
-use meshjoin::discovery::sources::roster::{MAX_BYTES, MAX_ENTRIES, parse};
+use meshjoin::Candidate;
+use meshjoin_agent::discovery::sources::roster::{MAX_BYTES, MAX_ENTRIES, parse};
 use proptest::{prelude::*, test_runner::RngSeed};
 
 const YAML: &str = include_str!("fixtures/roster.yml");
@@ -8,7 +9,7 @@ const JSON: &str = include_str!("fixtures/roster.json");
 
 fn read(text: impl AsRef<[u8]>) -> Vec<String> {
     let roster = parse(text.as_ref()).unwrap_or_else(|error| panic!("{error}"));
-    let line = |(id, it): (String, meshjoin::discovery::Candidate)| match it.identity {
+    let line = |(id, it): (String, Candidate)| match it.identity {
         Some(identity) => format!("{id} {} {identity}", it.address),
         None => format!("{id} {}", it.address),
     };

@@ -2,14 +2,12 @@
 
 use std::{cell::RefCell, io, path::Path, sync::Once, time::Duration};
 
-use meshjoin::{
-    config::{Config, Sources},
-    discovery::{
-        Candidate, Source,
-        hub::{Change, Health, Hub, SourceState, Subscription},
-        sources, supervise,
-    },
+use meshjoin::{Candidate, Health, Source, SourceState, Sources};
+use meshjoin_agent::discovery::{
+    hub::{Hub, Subscription},
+    sources, supervise,
 };
+use meshjoin_proto::discovery::Change;
 use tokio::{task::JoinHandle, time::Instant};
 
 pub const POLL: Duration = Duration::from_millis(10);
@@ -41,9 +39,7 @@ impl Running {
     }
 
     pub fn at_own_pace(settings: Sources, state_dir: &Path) -> Self {
-        let mut config = Config::new(state_dir);
-        config.sources = settings;
-        let mut sources = sources::from_config(&config, &state_dir.join("rosters"));
+        let mut sources = sources::from_settings(&[], &settings, None, &state_dir.join("rosters"));
         assert_eq!(sources.len(), 1);
         Self::supervise(sources.remove(0))
     }

@@ -3,14 +3,9 @@
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use meshjoin::{
-    discovery::{
-        Candidate, Source, SourceError,
-        hub::{Change, Health, Publisher},
-        supervise,
-    },
-    identity::HostPort,
-};
+use meshjoin::{Candidate, Health, HostPort, Publisher, Source, SourceError};
+use meshjoin_agent::discovery::supervise;
+use meshjoin_proto::discovery::Change;
 use tokio::{sync::mpsc, time::Instant};
 
 use crate::sources::running::{Running, until, warnings};

@@ -1,9 +1,7 @@
 //! What is particular to Tailscale.
 
-use meshjoin::{
-    config::{Sources, Tailscale},
-    discovery::sources::roster::MAX_ENTRIES,
-};
+use meshjoin::{Sources, Tailscale};
+use meshjoin_agent::discovery::sources::roster::MAX_ENTRIES;
 use regex::Regex;
 use tempfile::TempDir;
 

@@ -1,11 +1,11 @@
 //! Whatever a roster says, it does no harm.
 
+use meshjoin_agent::discovery::sources::roster::MAX_ENTRIES;
 use std::{
     io::{ErrorKind, Read},
     net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream},
 };
 
-use meshjoin::discovery::sources::roster::MAX_ENTRIES;
 use socket2::{Domain, Socket, Type};
 
 use super::{address_of, agent, in_background, wait_for_source};

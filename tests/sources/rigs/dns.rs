@@ -4,7 +4,7 @@ use hickory_resolver::proto::{
     op::{Message, OpCode, ResponseCode},
     rr::{Name, RData, Record, RecordType, rdata::SRV},
 };
-use meshjoin::config::Sources;
+use meshjoin::Sources;
 use parking_lot::Mutex;
 use tokio::{net::UdpSocket, sync::watch};
 use tokio_util::task::AbortOnDropHandle;

@@ -1,6 +1,6 @@
 use std::{fs, net::SocketAddr, path::PathBuf};
 
-use meshjoin::config::Sources;
+use meshjoin::Sources;
 use tempfile::TempDir;
 
 use super::{Rig, broken_roster, roster_of, skip};

@@ -4,7 +4,7 @@ use axum::{
     http::{Method, StatusCode, header::USER_AGENT, request::Parts},
     serve::Listener,
 };
-use meshjoin::config::Sources;
+use meshjoin::Sources;
 use rcgen::{CertificateParams, KeyPair, PKCS_ECDSA_P256_SHA256};
 use rustls::{ServerConfig, crypto::aws_lc_rs, pki_types::PrivatePkcs8KeyDer};
 use tokio::net::{TcpListener, TcpStream};

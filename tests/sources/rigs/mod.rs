@@ -6,13 +6,15 @@ mod http;
 mod tailscale;
 mod web;
 
+use meshjoin_agent::discovery::sources::roster::MAX_BYTES;
 use std::{net::SocketAddr, time::Duration};
+
+use meshjoin::Sources;
+use serde_json::json;
 
 pub use dns::{DnsRig, Zone};
 pub use file::FileRig;
 pub use http::HttpRig;
-use meshjoin::{config::Sources, discovery::sources::roster::MAX_BYTES};
-use serde_json::json;
 pub use tailscale::TailscaleRig;
 pub use web::{Reply, WebServer};
 

@@ -5,7 +5,7 @@ use axum::http::{
     header::{HOST, ORIGIN, REFERER},
     request::Parts,
 };
-use meshjoin::config::{Sources, Tailscale};
+use meshjoin::{Sources, Tailscale};
 use serde_json::{Map, json};
 use tempfile::TempDir;
 use tokio::net::UnixListener;

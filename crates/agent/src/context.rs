@@ -1,0 +1,96 @@
+//! What every part of a running node is given.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use meshjoin_proto::{
+    identity::{FullName, Label, PrivateKey, Tier, Time},
+    link::ParentLink,
+    state::StoredState,
+};
+use tokio::sync::{broadcast, watch};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use crate::{Clock, StateHandle, problems::Problems};
+
+const EVENT_BUFFER: usize = 1024;
+
+/// Something that happened to a node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Event {
+    /// A parent has admitted this node, for the first time or again.
+    Linked {
+        /// The controller that it is linked to.
+        parent: FullName,
+    },
+    /// The link to a parent has ended, and the node searches again.
+    LinkLost {
+        /// The controller that it was linked to.
+        parent: FullName,
+    },
+    /// This node has a new certificate.
+    Renewed {
+        /// When that expires.
+        not_after: Time,
+    },
+    /// A region in the bundle came, went, changed its CAs or revoked a key.
+    TrustChanged,
+    /// This node's parent has revoked it.
+    Revoked,
+    /// A member has linked to this controller.
+    MemberOnline {
+        /// An agent's name, or a region's.
+        name: Label,
+        /// The tier that it joined on.
+        tier: Tier,
+    },
+    /// A member's link to this controller has ended.
+    MemberOffline {
+        /// An agent's name, or a region's.
+        name: Label,
+        /// The tier that it joined on.
+        tier: Tier,
+    },
+}
+
+pub struct Context {
+    pub key: PrivateKey,
+    pub state: StateHandle,
+    /// The links that this node has dialled, by the region at the other end. Each writes its own.
+    pub parents: watch::Sender<BTreeMap<Label, ParentLink>>,
+    pub problems: Arc<Problems>,
+    pub clock: Clock,
+    pub events: broadcast::Sender<Event>,
+    pub stopping: CancellationToken,
+    pub tasks: TaskTracker,
+}
+
+impl Context {
+    /// Starts the owner of the node's state on the present runtime.
+    pub fn new(key: PrivateKey, stored: StoredState, clock: Clock) -> Self {
+        let (parents, problems, stopping, tasks) = Default::default();
+        let (state, events) =
+            (StateHandle::start(stored, &problems), broadcast::Sender::new(EVENT_BUFFER));
+        Self { key, state, parents, problems, clock, events, stopping, tasks }
+    }
+
+    pub fn emit(&self, event: Event) {
+        let _ = self.events.send(event);
+    }
+
+    /// Runs a part that the node cannot do without, and that notices by itself when the node stops.
+    pub fn spawn_to_its_end<T: 'static>(&self, part: impl Future<Output = T> + Send + 'static) {
+        self.tasks.spawn(self.problems.clone().essential(part));
+    }
+
+    /// Runs a task that is dropped when the node stops.
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.tasks.spawn(self.stopping.clone().run_until_cancelled_owned(task));
+    }
+
+    /// The same for a part that the node cannot do without. The task of a single link is none, so
+    /// that no peer can end the node.
+    pub fn spawn_essential(&self, part: impl Future<Output = ()> + Send + 'static) {
+        self.spawn(self.problems.clone().essential(part));
+    }
+}

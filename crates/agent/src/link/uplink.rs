@@ -1,0 +1,164 @@
+//! Drives a member's end of its link.
+
+use std::sync::Arc;
+
+use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use meshjoin_proto::{
+    join::Progress,
+    link::{LinkEnd, ParentLink, ReplicaMove, Uplink, UplinkTask},
+    wire::{Answer, OutOfTurn},
+};
+use tokio::time::sleep;
+use tokio_util::task::task_tracker::TaskTrackerToken;
+
+use super::{Session, SessionEnd, or_never};
+use crate::{
+    Event, Part,
+    join::{Joiner, Linked},
+};
+
+const MAX_ANSWERS_RUNNING: usize = 128;
+
+struct Driver {
+    joiner: Arc<Joiner>,
+    session: Session,
+    link: Uplink,
+    /// Until trust is in step and the leaf current.
+    transfer: Option<TaskTrackerToken>,
+    moving: Option<BoxFuture<'static, Linked>>,
+    answers: FuturesUnordered<BoxFuture<'static, (u64, Answer)>>,
+}
+
+/// Lists the link at once. The future keeps it until it is lost or the node stops, and returns how
+/// many links the parent had.
+pub(crate) fn keep(joiner: Arc<Joiner>, linked: Linked) -> impl Future<Output = u32> {
+    let mut driver = Driver::new(joiner.clone(), linked);
+    async move {
+        let end = loop {
+            match driver.run().await {
+                Ok(moved) => driver = Driver::new(joiner.clone(), moved),
+                Err(end) => break end,
+            }
+        };
+        let ParentLink { name: parent, crowd, .. } = driver.link.status().clone();
+        if let SessionEnd::Link(LinkEnd::Dismissed(refusal)) = &end {
+            joiner.heed(&parent.region, refusal).await;
+        }
+        joiner.context.parents.send_modify(|links| drop(links.remove(&parent.region)));
+        match end {
+            SessionEnd::Link(LinkEnd::Dismissed(refusal)) => {
+                tracing::warn!("{parent} ended the link: {refusal}")
+            }
+            SessionEnd::Link(LinkEnd::Left) => {
+                driver.session.into_connection().close().await;
+                return 0;
+            }
+            error => tracing::warn!("lost the link to {parent}: {error}"),
+        }
+        joiner.context.emit(Event::LinkLost { parent });
+        crowd
+    }
+}
+
+impl Driver {
+    fn new(joiner: Arc<Joiner>, Linked { connection, accepted, transfer }: Linked) -> Self {
+        let (context, peer) = (joiner.context.clone(), connection.address);
+        let session = Session::new(
+            connection,
+            context.state.clone(),
+            context.clock.clone(),
+            joiner.region.clone(),
+            joiner.channels.clone(),
+        );
+        let link =
+            session.with_view(|view| Uplink::new(joiner.client.clone(), accepted, peer, view));
+        let mut driver = Self {
+            joiner,
+            session,
+            link,
+            transfer: Some(transfer),
+            moving: None,
+            answers: FuturesUnordered::new(),
+        };
+        driver.publish();
+        driver.session.open_lane(&driver.link);
+        let ParentLink { name, address, .. } = driver.link.status();
+        tracing::info!("linked to {name} at {address} as {}", driver.link.name());
+        context.emit(Event::Linked { parent: name.clone() });
+        driver
+    }
+
+    fn publish(&self) {
+        let link = self.link.status().clone();
+        self.joiner
+            .context
+            .parents
+            .send_modify(|links| drop(links.insert(link.name.region.clone(), link)));
+    }
+
+    /// `Ok` if another replica of the parent has taken over.
+    async fn run(&mut self) -> Result<Linked, SessionEnd> {
+        let stopping = self.joiner.context.stopping.clone();
+        let mut stopped = std::pin::pin!(stopping.cancelled());
+        loop {
+            let tasks = self.session.run(&mut self.link).await?;
+            if !tasks.is_empty() {
+                for task in tasks {
+                    self.carry_out(task).await?;
+                }
+                continue;
+            }
+            self.transfer.take_if(|_| !self.link.is_catching_up());
+            tokio::select! {
+                biased;
+                () = &mut stopped => return Err(LinkEnd::Left.into()),
+                linked = or_never(self.moving.as_mut()) => return Ok(linked),
+                Some((id, answer)) = self.answers.next() => self.link.answer(id, answer),
+                waited = self.session.wait(&mut self.link) => waited?,
+            }
+        }
+    }
+
+    async fn carry_out(&mut self, task: UplinkTask) -> Result<(), LinkEnd> {
+        let context = &self.joiner.context;
+        match task {
+            UplinkTask::Change(change) => _ = context.state.apply([*change]).await,
+            UplinkTask::Status => self.publish(),
+            UplinkTask::Renewed(outcome) => {
+                let problem = outcome
+                    .err()
+                    .map(|fault| format!("the certificate could not be renewed: {fault}"));
+                context.problems.set(Part::Renewal, problem);
+            }
+            UplinkTask::Answer { id, question } => {
+                let region =
+                    self.joiner.region.clone().filter(|_| self.answers.len() < MAX_ANSWERS_RUNNING);
+                let answer = region.ok_or(OutOfTurn)?.answer(question);
+                self.answers.push(Box::pin(async move { (id, answer.await) }));
+            }
+            UplinkTask::Move(plan) => {
+                self.moving = plan.map(|plan| move_to(self.joiner.clone(), plan).boxed())
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Returns once that replica has admitted this member. The present link stays up meanwhile, so
+/// nothing is lost if the other cannot be reached, or cannot reach its database.
+async fn move_to(joiner: Arc<Joiner>, ReplicaMove { ways, mut backoff }: ReplicaMove) -> Linked {
+    loop {
+        sleep(backoff.next_delay()).await;
+        for (candidate, route) in &ways {
+            let attempt = async {
+                joiner
+                    .join(joiner.dial(candidate, route.clone().into(), &Progress::default()).await?)
+                    .await
+            };
+            match attempt.await {
+                Ok(linked) => return linked,
+                Err(error) => tracing::debug!("could not move to another replica: {error}"),
+            }
+        }
+    }
+}

@@ -1,0 +1,238 @@
+//! Drives a controller's end of a member's link.
+
+use std::{
+    collections::HashMap,
+    convert::Infallible,
+    net::SocketAddr,
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
+
+use futures_util::future::BoxFuture;
+use meshjoin_agent::{
+    Event,
+    link::{Session, SessionEnd, or_never},
+};
+use meshjoin_proto::{
+    control::Grant,
+    identity::{Blob, Text, Tier},
+    link::{Downlink, DownlinkTask, LinkEnd},
+    wire::{Answer, Frame, MEMBER_FRAME_LIMIT, Refusal},
+};
+use tokio::{
+    net::TcpStream,
+    sync::{mpsc, oneshot},
+    time::timeout,
+};
+
+use crate::{
+    Controller, Listener, MemberLink,
+    limiter::Permit,
+    links::Ask,
+    reception::{self, Admitted},
+};
+
+/// The ledger's `last_seen` is not rewritten for less than this.
+const SEEN_RESOLUTION: Duration = Duration::from_secs(1);
+const MAX_OPEN_QUESTIONS: usize = 64;
+/// How long a member in direct trust waits for its leaf to be in the controller's files.
+const PIN_DELIVERY: Duration = Duration::from_secs(2);
+
+struct Driver {
+    controller: Arc<Controller>,
+    session: Session,
+    link: Downlink,
+    entry: Arc<MemberLink>,
+    renewal: Option<BoxFuture<'static, Result<Blob, Refusal>>>,
+    questions: Option<mpsc::Receiver<Ask>>,
+    asked: HashMap<u64, oneshot::Sender<Answer>>,
+}
+
+/// Serves one incoming connection, from its handshake to the end of its link.
+pub(crate) async fn serve(
+    listener: &Listener,
+    tcp: TcpStream,
+    address: SocketAddr,
+    permit: Permit,
+) {
+    let Controller { context, ledger, links, .. } = &*listener.controller;
+    // Boxed, so that an idle link does not keep the room that its handshake needed.
+    let admission =
+        Box::pin(context.stopping.run_until_cancelled(admit(listener, tcp, address, permit)));
+    let Some(Some(mut driver)) = admission.await else { return };
+    let (name, tier) = (driver.entry.name.clone(), driver.entry.tier);
+    ledger.member_changes().send_replace(());
+    context.emit(Event::MemberOnline { name: name.clone(), tier });
+    if tier == Tier::Region {
+        context.spawn(listener.controller.clone().deliver_orders(Some(name.clone())));
+    }
+    let Err(end) = driver.run().await;
+    links.leave(driver.link.grant().key().id(), &driver.entry);
+    ledger.member_changes().send_replace(());
+    context.emit(Event::MemberOffline { name, tier });
+    Box::pin(driver.finish(end)).await;
+}
+
+async fn admit(
+    listener: &Listener,
+    tcp: TcpStream,
+    address: SocketAddr,
+    permit: Permit,
+) -> Option<Box<Driver>> {
+    let controller = &listener.controller;
+    let Admitted { mut connection, caller, request, grant } =
+        reception::receive(controller, tcp, address, permit).await?;
+    let (key, member) = (grant.key().id(), grant.member());
+    let (asker, questions) =
+        (member.tier == Tier::Region).then(|| mpsc::channel(MAX_OPEN_QUESTIONS)).unzip();
+    let entry = Arc::new(MemberLink {
+        member: member.id,
+        name: member.name.clone(),
+        node: grant.identity().name.clone(),
+        tier: member.tier,
+        address,
+        instance: request.application().instance,
+        meter: connection.meter(),
+        latency_us: 0.into(),
+        signal: Default::default(),
+        signals: Default::default(),
+        questions: asker,
+    });
+    if !controller.links.enter(key, &entry).await {
+        reception::refuse(controller, connection, caller, &request, Refusal::Duplicate).await;
+        return None;
+    }
+    let (tier, name, version) = (entry.tier, &entry.name, &request.application().hello.version);
+    if caller.has_secret() {
+        tracing::info!("{tier} {name} joined from {address}");
+        controller.counters.count(|it| it.joins += 1);
+    } else {
+        tracing::debug!("{tier} {name} is back from {address}, with meshjoin {version}");
+        controller.counters.count(|it| it.reconnects += 1);
+    }
+    connection.set_frame_limit(MEMBER_FRAME_LIMIT);
+    let (state, clock) = (controller.context.state.clone(), controller.ledger.clock().clone());
+    let mut session = Session::new(
+        connection,
+        state,
+        clock,
+        Some(controller.clone()),
+        Some(listener.channels.clone()),
+    );
+    let welcome = session.with_view(|view| {
+        caller.welcome(&request, grant, &controller.ledger.config(), listener.broker, view)
+    });
+    let Some((_, link)) =
+        welcome.filter(|(response, _)| session.connection.queue(response).is_ok())
+    else {
+        controller.links.leave(key, &entry);
+        return None;
+    };
+    if tier != Tier::Agent {
+        session.open_lane(&link);
+    }
+    Some(Box::new(Driver {
+        controller: controller.clone(),
+        session,
+        link,
+        entry,
+        renewal: None,
+        questions,
+        asked: HashMap::new(),
+    }))
+}
+
+impl Driver {
+    async fn run(&mut self) -> Result<Infallible, SessionEnd> {
+        let stopping = self.controller.context.stopping.clone();
+        let mut stopped = std::pin::pin!(stopping.cancelled());
+        loop {
+            let tasks = self.session.run(&mut self.link).await?;
+            if !tasks.is_empty() {
+                tasks.into_iter().for_each(|task| self.carry_out(task));
+                continue;
+            }
+            self.session.links = self.controller.links.count().try_into().unwrap_or(u32::MAX);
+            tokio::select! {
+                biased;
+                () = &mut stopped => return Err(LinkEnd::Left.into()),
+                () = self.entry.signal.notified() => {
+                    if self.entry.signals.lock().must_close {
+                        return Err(LinkEnd::Left.into());
+                    }
+                    self.link.ping();
+                }
+                renewed = or_never(self.renewal.as_mut()) => {
+                    self.renewal = None;
+                    self.link.renewed(renewed, &self.controller.context.state.get())?;
+                }
+                Some((question, reply)) = or_never(self.questions.as_mut().map(|it| it.recv())) => {
+                    let id = rand::random();
+                    self.asked.retain(|_, reply| !reply.is_closed());
+                    self.asked.insert(id, reply);
+                    self.link.ask(id, question);
+                }
+                waited = self.session.wait(&mut self.link) => waited?,
+            }
+        }
+    }
+
+    fn carry_out(&mut self, task: DownlinkTask) {
+        match task {
+            DownlinkTask::Renew(offered) => {
+                self.renewal = Some(Box::pin(renew(
+                    self.controller.clone(),
+                    self.link.grant().clone(),
+                    offered,
+                )))
+            }
+            DownlinkTask::Latency(micros) => self.entry.latency_us.store(micros, Ordering::Relaxed),
+            DownlinkTask::Alive => self
+                .entry
+                .signals
+                .lock()
+                .watchers
+                .drain(..)
+                .for_each(|watcher| _ = watcher.send(())),
+            DownlinkTask::Answered { id, answer } => {
+                _ = self.asked.remove(&id).map(|reply| reply.send(answer))
+            }
+        }
+    }
+
+    async fn finish(self: Box<Self>, end: SessionEnd) {
+        let Self { controller, session, link, entry, .. } = *self;
+        let mut connection = session.into_connection();
+        let (id, address, now) = (entry.member, Text::new(entry.address), controller.ledger.now());
+        if now.since(link.grant().member().last_seen) >= SEEN_RESOLUTION {
+            drop(controller.ledger.submit(move |txn| txn.touch_member(id, &address, now)).await);
+        }
+        match end {
+            SessionEnd::Link(LinkEnd::Dismissed(refusal)) => {
+                _ = connection.queue(&Frame::Dismissed(refusal))
+            }
+            SessionEnd::Link(LinkEnd::Left) => {}
+            error => return tracing::debug!("the link of {} ended: {error}", entry.name),
+        }
+        connection.close().await;
+    }
+}
+
+async fn renew(
+    controller: Arc<Controller>,
+    grant: Grant,
+    offered: Option<Blob>,
+) -> Result<Blob, Refusal> {
+    let is_pinned = offered.is_some();
+    let leaf = controller
+        .ledger
+        .decide(move |txn, at| grant.renew(txn, at, offered.as_ref()))
+        .await??
+        .sign()?;
+    if is_pinned {
+        // The member starts to use the leaf on this answer, and programs here must know it by then.
+        let _ = timeout(PIN_DELIVERY, controller.context.state.saved()).await;
+    }
+    controller.counters.count(|it| it.renewals += 1);
+    Ok(leaf)
+}

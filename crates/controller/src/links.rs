@@ -1,0 +1,167 @@
+//! The members that are linked to this controller right now.
+
+use std::{
+    collections::{BTreeSet, HashMap, HashSet},
+    net::SocketAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering},
+    },
+    time::Duration,
+};
+
+use meshjoin_agent::transport::Meter;
+use meshjoin_proto::{
+    identity::{KeyId, Label, Tier},
+    wire::{Answer, Question},
+};
+use parking_lot::Mutex;
+use tokio::{
+    sync::{Notify, mpsc, oneshot},
+    time::timeout,
+};
+
+/// How long the holder of a link has to answer when its key dials in a second time.
+const CLONE_CHECK: Duration = Duration::from_millis(1500);
+const ASK_TIMEOUT: Duration = Duration::from_secs(5);
+/// While bytes arrive, which may be the answer on a slow path, or only mail.
+const LONGEST_ASK: Duration = Duration::from_secs(25);
+
+pub(crate) type Ask = (Question, oneshot::Sender<Answer>);
+
+/// One live link.
+pub struct MemberLink {
+    /// The id of its row in the ledger.
+    pub member: KeyId,
+    /// The name in that row: an agent's, or a region's.
+    pub name: Label,
+    /// The node's own name.
+    pub node: Label,
+    pub tier: Tier,
+    pub address: SocketAddr,
+    pub(crate) instance: u64,
+    pub(crate) meter: Meter,
+    pub(crate) latency_us: AtomicU32,
+    pub(crate) signal: Notify,
+    pub(crate) signals: Mutex<Signals>,
+    /// Only a region answers questions.
+    pub(crate) questions: Option<mpsc::Sender<Ask>>,
+}
+
+#[derive(Default)]
+pub(crate) struct Signals {
+    pub must_close: bool,
+    /// Told when the member answers a ping.
+    pub watchers: Vec<oneshot::Sender<()>>,
+    pub has_ended: bool,
+}
+
+impl MemberLink {
+    pub fn latency_ms(&self) -> Option<f32> {
+        Some(self.latency_us.load(Ordering::Relaxed))
+            .filter(|us| *us > 0)
+            .map(|us| us as f32 / 1000.0)
+    }
+
+    async fn answers(&self) -> bool {
+        let (watcher, answer) = oneshot::channel();
+        {
+            let mut signals = self.signals.lock();
+            signals.watchers.retain(|it| !it.is_closed());
+            if signals.has_ended {
+                return false;
+            }
+            signals.watchers.push(watcher);
+        }
+        self.signal.notify_one();
+        matches!(timeout(CLONE_CHECK, answer).await, Ok(Ok(())))
+    }
+
+    fn close(&self) {
+        self.signals.lock().must_close = true;
+        self.signal.notify_one();
+    }
+}
+
+#[derive(Default)]
+pub struct Links {
+    /// By the key at the other end.
+    links: Mutex<HashMap<KeyId, Arc<MemberLink>>>,
+    /// Those of them that are controllers, of which there are few.
+    controllers: Mutex<HashMap<KeyId, Arc<MemberLink>>>,
+}
+
+impl Links {
+    /// Takes the place of the key's earlier link, unless another process still answers on that.
+    pub(crate) async fn enter(&self, key: KeyId, link: &Arc<MemberLink>) -> bool {
+        let earlier = self.links.lock().get(&key).cloned();
+        if let Some(earlier) = earlier
+            && earlier.instance != link.instance
+            && earlier.answers().await
+        {
+            return false;
+        }
+        if let Some(replaced) = self.links.lock().insert(key, link.clone()) {
+            replaced.close();
+        }
+        if link.tier != Tier::Agent {
+            self.controllers.lock().insert(key, link.clone());
+        }
+        true
+    }
+
+    pub(crate) fn leave(&self, key: KeyId, link: &Arc<MemberLink>) {
+        *link.signals.lock() = Signals { has_ended: true, ..Signals::default() };
+        for map in [&self.links, &self.controllers] {
+            let mut map = map.lock();
+            if map.get(&key).is_some_and(|it| Arc::ptr_eq(it, link)) {
+                map.remove(&key);
+            }
+        }
+    }
+
+    /// By the id of each member's row.
+    pub fn present(&self) -> HashMap<KeyId, Arc<MemberLink>> {
+        self.links.lock().values().map(|it| (it.member, it.clone())).collect()
+    }
+
+    pub fn online(&self) -> HashSet<KeyId> {
+        self.links.lock().values().map(|it| it.member).collect()
+    }
+
+    pub fn count(&self) -> usize {
+        self.links.lock().len()
+    }
+
+    pub fn controllers(&self) -> Vec<Arc<MemberLink>> {
+        self.controllers.lock().values().cloned().collect()
+    }
+
+    pub fn regions(&self) -> BTreeSet<Label> {
+        self.controllers.lock().values().map(|it| it.name.clone()).collect()
+    }
+
+    /// Asks a region that is a member of this global. `None` if it is not linked or is silent.
+    pub async fn ask(&self, region: &Label, question: Question) -> Option<Answer> {
+        let of_region = |it: &&Arc<MemberLink>| it.name == *region;
+        let links: Vec<_> = self
+            .controllers
+            .lock()
+            .values()
+            .filter(of_region)
+            .filter_map(|it| Some((it.questions.clone()?, it.meter.clone())))
+            .collect();
+        let mut excuse = None;
+        // Each is one of the region's replicas, and another may be able where the first is not.
+        for (questions, meter) in links {
+            let (reply, answer) = oneshot::channel();
+            let _ = questions.try_send((question.clone(), reply));
+            match timeout(LONGEST_ASK, meter.while_arriving(ASK_TIMEOUT, answer)).await {
+                Ok(Some(Ok(later @ Answer::TryLater(_)))) => excuse = Some(later),
+                Ok(Some(Ok(answer))) => return Some(answer),
+                _ => {}
+            }
+        }
+        excuse
+    }
+}

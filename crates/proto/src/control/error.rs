@@ -1,0 +1,100 @@
+//! What an operator can ask for in vain.
+
+use std::path::PathBuf;
+
+use crate::identity::{Label, SecretId, Text, Tier, Time};
+
+/// Why a request cannot be met. Asking again would not help.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum OperatorError {
+    /// The ledger has no such member.
+    #[error("no member is called {0}; `meshjoin members` lists them")]
+    NoMember(Label),
+    /// Neither a member nor an audit entry has the name.
+    #[error("no member is called {0}, and no entry names it; `meshjoin members` lists them")]
+    NeverHeardOf(Label),
+    /// The name is a region's, where an agent's was expected.
+    #[error("{0} is a whole region; to withdraw it pass `--region {0}`")]
+    IsRegion(Label),
+    /// The name is an agent's, where a region's was expected.
+    #[error("{0} is an agent; leave out `--region`")]
+    IsAgent(Label),
+    /// This controller has not introduced that region.
+    #[error(
+        "this controller has not admitted a region called {0}; run this on the global that did"
+    )]
+    NoRegion(Label),
+    /// The name changed hands while an order waited.
+    #[error("the present {0} joined after the order was given, and is left alone")]
+    JoinedSince(Label),
+    /// A restored ledger lacks the member that an order names.
+    #[error("{0} is not in its restored ledger, and is revoked if it returns")]
+    BarredIfItReturns(Label),
+    /// A revoked member cannot be approved.
+    #[error("{0} is revoked, which is for good; `meshjoin forget {0}` frees the name")]
+    RevokedForGood(Label),
+    /// The region uses direct trust.
+    #[error("direct trust has no CA to rotate; to replace a node's key, reset it and join again")]
+    NoCa,
+    /// The network tier was named.
+    #[error("the network tier has no secret; use agent, region or global")]
+    NetworkTier,
+    /// This controller's role does not admit the tier.
+    #[error("only a global admits the {0} tier; run this there")]
+    TierNotAdmitted(Tier),
+    /// The tier has no standing secret.
+    #[error("the {0} tier has no secret; make one with `meshjoin token rotate --tier {0}`")]
+    NoSecret(Tier),
+    /// The tier's secret is not the ledger's to change.
+    #[error("the {0} secret comes from the settings; put a new one from `meshjoin secret new` in discovery_secret_{0} (MESHJOIN_DISCOVERY_SECRET_{upper}) or its _file, and restart the controller", upper = .0.as_str().to_uppercase())]
+    SecretFromSettings(Tier),
+    /// The clock reads this.
+    #[error("the clock reads {0}, so a token would have the wrong lifetime; set the clock")]
+    ClockNotSet(Time),
+    /// There are 10,000 live ones.
+    #[error("there are 10,000 unexpired tokens; revoke some, or make one with many uses")]
+    TooManyTokens,
+    /// The ledger has no such token.
+    #[error("no token has the id {0}; `meshjoin token list` shows them")]
+    NoToken(SecretId),
+    /// The token is this tier's standing secret.
+    #[error("that is the standing secret; replace it with `meshjoin token rotate --tier {0}`")]
+    StandingSecret(Tier),
+    /// The controller of the first region was asked about the second.
+    #[error(
+        "this controller runs only the region {0}; run this on {1}'s controller or on its global"
+    )]
+    NotGlobal(Label, Label),
+    /// The region is not a member of this global.
+    #[error(
+        "{0} is not one of this global's regions; `meshjoin members` lists them. For another, run this on its own controller or global"
+    )]
+    NotOwnRegion(Label),
+    /// The region waits for approval.
+    #[error("the region {0} is pending; run this on its own controller")]
+    RegionPending(Label),
+    /// The region is withdrawn.
+    #[error("the region {0} is revoked; run this on its own controller")]
+    RegionRevoked(Label),
+    /// The node is in another region, to which this cannot be passed on.
+    #[error("{0}.{1} is not in this region; run this on the controller of {1}")]
+    Elsewhere(Label, Label),
+    /// The region turned an order down, in these words.
+    #[error("{0} answers: {1}")]
+    RegionAnswers(Label, Text),
+    /// The broker is NATS.
+    #[error("this controller's broker reports no storage per sender, so it stops nobody")]
+    NoQuota,
+    /// It would be over 4 GiB.
+    #[error(
+        "the backup would be over 4 GiB, which `restore` refuses; have the waiting messages read first"
+    )]
+    BackupTooLarge,
+    /// The node is an agent.
+    #[error("only a controller has a region to keep; leave out --keep-region")]
+    NoRegionToKeep,
+    /// A restore found a node in this folder.
+    #[error("{place} already holds a node; restore into another --state-dir, or first run `meshjoin reset --yes`", place = .0.display())]
+    StateDirInUse(PathBuf),
+}

@@ -1,0 +1,137 @@
+//! A controller's decisions. Most are functions of one ledger transaction and [`Inputs`].
+
+mod admission;
+mod error;
+pub mod federation;
+mod issuing;
+pub mod members;
+pub mod orders;
+mod reception;
+pub mod recovery;
+mod request;
+pub mod startup;
+pub mod tokens;
+pub mod upkeep;
+
+use std::{collections::BTreeMap, net::SocketAddr, sync::Arc, time::Duration};
+
+use crate::{
+    gate::{Keyring, Seal},
+    identity::{ClockWatch, HostPort, Label, Role, Text, Tier, Time},
+    ledger::{LedgerCache, LedgerError, Txn},
+    state::NodeState,
+    trust::{Authority, CaConfig},
+    wire::{DiscoveryNode, Refusal},
+};
+
+pub use error::OperatorError;
+pub use issuing::{Grant, Renewal};
+pub use reception::{Caller, Reception, ReceptionStep};
+pub use request::{Claim, JoinRequest};
+
+/// What a controller is told.
+#[derive(Clone, Debug)]
+pub struct ControllerConfig {
+    pub ca: CaConfig,
+    pub role: Role,
+    pub listener: SocketAddr,
+    pub advertised: Vec<HostPort>,
+    /// The standing secrets that come from the settings.
+    pub secrets: Vec<Seal>,
+    pub heartbeat: Duration,
+    pub forget_after: Option<Duration>,
+    pub storage_limit: u64,
+}
+
+impl ControllerConfig {
+    pub fn name(&self) -> &Label {
+        &self.ca.identity.name
+    }
+
+    pub fn region(&self) -> &Label {
+        &self.ca.identity.region
+    }
+}
+
+/// What a decision may look at besides the ledger.
+#[derive(Clone)]
+pub struct Inputs {
+    pub config: Arc<ControllerConfig>,
+    pub state: Arc<NodeState>,
+    pub now: Time,
+}
+
+impl Inputs {
+    /// Goes before each decision in a running controller.
+    pub fn begin(
+        &self,
+        txn: &mut Txn,
+        watch: &mut ClockWatch,
+        uptime: Duration,
+    ) -> Result<(), LedgerError> {
+        self.check_not_revoked(&*txn.authority()?)?;
+        txn.note_time(watch, self.now, uptime)
+    }
+
+    fn check_not_revoked(&self, authority: &Authority) -> Result<(), LedgerError> {
+        let is_revoked = authority.statement().revoked.contains(&self.config.ca.key.id());
+        if is_revoked { Err(LedgerError::ReplicaRevoked) } else { Ok(()) }
+    }
+}
+
+/// The ledger as of its last commit, for what is answered without a transaction.
+#[derive(Clone)]
+pub struct LedgerView {
+    pub cache: LedgerCache,
+    pub authority: Arc<Authority>,
+    pub keyring: Arc<Keyring>,
+}
+
+impl LedgerView {
+    /// `None` if the ledger holds no region.
+    pub fn new(cache: LedgerCache, config: &ControllerConfig) -> Option<Self> {
+        let stored = cache.tokens.iter().map(|token| Seal::new(token.key.clone(), token.tier));
+        let keyring = Arc::new(Keyring::new(stored.chain(config.secrets.iter().cloned())));
+        Some(Self { authority: cache.authority.clone()?, cache, keyring })
+    }
+
+    pub fn after(&self, cache: &LedgerCache, config: &ControllerConfig) -> Option<Self> {
+        match Arc::ptr_eq(&cache.tokens, &self.cache.tokens) {
+            true => Some(Self {
+                authority: cache.authority.clone()?,
+                cache: cache.clone(),
+                keyring: self.keyring.clone(),
+            }),
+            false => Self::new(cache.clone(), config),
+        }
+    }
+
+    /// This controller, as discovery shows it on `tier`.
+    pub fn describe(&self, config: &ControllerConfig, tier: Tier) -> DiscoveryNode {
+        DiscoveryNode {
+            tier,
+            role: config.role,
+            region: config.region().clone(),
+            name: config.name().clone(),
+            root: self.authority.statement().root(),
+            address: config.listener.into(),
+            advertised: config.advertised.clone(),
+            members: (tier != Tier::Network).then_some(self.cache.members),
+        }
+    }
+}
+
+impl From<LedgerError> for Refusal {
+    fn from(error: LedgerError) -> Self {
+        Self::TryLater(Text::new(error))
+    }
+}
+
+/// Totals since the process started.
+#[derive(Clone, Debug, Default)]
+pub struct Counts {
+    pub joins: u64,
+    pub reconnects: u64,
+    pub renewals: u64,
+    pub refusals: BTreeMap<&'static str, u64>,
+}

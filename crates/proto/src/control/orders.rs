@@ -1,0 +1,111 @@
+//! What a global asks of its regions, and how a region answers.
+
+use std::time::Duration;
+
+use super::{
+    Inputs, OperatorError,
+    members::{self, Selector},
+};
+use crate::{
+    identity::{ClockHistory, FullName, Label, Role, Text, Tier, Time},
+    ledger::{AuditEntry, AuditEvent, Decision, LedgerError, Order, Standing, Txn},
+    wire::{Answer, Question, Revocation},
+};
+
+/// A newer order is still in the hands of the command that gave it.
+const HANDED_OVER_AFTER: Duration = Duration::from_secs(10);
+
+/// Only a global reaches another region, and only one of its own.
+pub fn check_is_child(txn: &mut Txn, at: &Inputs, region: &Label) -> Decision<(), OperatorError> {
+    let region = region.clone();
+    if at.config.role != Role::Global {
+        return Ok(Err(OperatorError::NotGlobal(at.config.region().clone(), region)));
+    }
+    Ok(
+        match txn.holder_of(&region)?.filter(|row| row.tier == Tier::Region).map(|row| row.standing)
+        {
+            Some(Standing::Approved) => Ok(()),
+            Some(Standing::Pending) => Err(OperatorError::RegionPending(region)),
+            Some(Standing::Revoked) => Err(OperatorError::RegionRevoked(region)),
+            None => Err(OperatorError::NotOwnRegion(region)),
+        },
+    )
+}
+
+/// Stores the order to revoke an agent of another region.
+pub fn give(
+    txn: &mut Txn,
+    at: &Inputs,
+    agent: &FullName,
+    free_name: bool,
+) -> Decision<Order, OperatorError> {
+    if let Err(error) = check_is_child(txn, at, &agent.region)? {
+        return Ok(Err(error));
+    }
+    txn.audit(&AuditEntry::new(at.now, AuditEvent::Ordered, format!("revoke {agent}")))?;
+    txn.add_order(&agent.region, &agent.node, free_name, at.now).map(Ok)
+}
+
+/// What to ask for an order that is given just now.
+pub fn question(order: &Order) -> Question {
+    Question::Revoke { name: order.name.clone(), free_name: order.free_name, age_ms: None }
+}
+
+/// What waited for a region that has just come back or, with `None`, what is overdue.
+pub fn waiting(
+    txn: &mut Txn,
+    at: &Inputs,
+    returned: Option<&Label>,
+) -> Result<Vec<Order>, LedgerError> {
+    let is_due = |order: &Order| {
+        returned.map_or(at.now.distance(order.at) > HANDED_OVER_AFTER, |it| *it == order.region)
+    };
+    Ok(txn.orders()?.into_iter().filter(is_due).collect())
+}
+
+/// What to ask for an order that has waited.
+pub fn late_question(order: &Order, clock: &ClockHistory, now: Time) -> Question {
+    let age_ms = Some(clock.elapsed(now, order.at).as_millis() as u64);
+    Question::Revoke { name: order.name.clone(), free_name: order.free_name, age_ms }
+}
+
+/// Drops an order that has got a lasting answer. Returns whether it was still open: one can be
+/// delivered twice, and the second answer is no news.
+pub fn close(
+    txn: &mut Txn,
+    at: &Inputs,
+    order: &Order,
+    outcome: &Result<Revocation, Text>,
+) -> Result<bool, LedgerError> {
+    let was_open = txn.remove_order(order)?;
+    if was_open {
+        let outcome =
+            outcome.as_ref().map_or_else(|why| format!("not done: {why}"), |_| "done".into());
+        let detail = format!("revoke {}.{}: {outcome}", order.name, order.region);
+        txn.audit(&AuditEntry::new(at.now, AuditEvent::Ordered, detail))?;
+    }
+    Ok(was_open)
+}
+
+/// `None` if the order must be given again later.
+pub fn outcome(answer: Answer) -> Option<Result<Revocation, Text>> {
+    match answer {
+        Answer::Revoked(done) => Some(Ok(done)),
+        Answer::Refused(why) => Some(Err(why)),
+        Answer::TryLater(_) | Answer::Members(_) | Answer::Unsupported => None,
+    }
+}
+
+/// A region carries out [`Question::Revoke`].
+pub fn obey(
+    txn: &mut Txn,
+    at: &Inputs,
+    name: &Label,
+    free_name: bool,
+    age_ms: Option<u64>,
+) -> Result<Answer, LedgerError> {
+    let selector =
+        Selector::Agent { name: name.clone(), spare_newer_than: age_ms.map(Duration::from_millis) };
+    let revoked = members::revoke(txn, at, &selector, free_name, "by order of the global")?;
+    Ok(revoked.map_or_else(|why| Answer::Refused(Text::new(why)), Answer::Revoked))
+}

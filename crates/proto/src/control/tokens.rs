@@ -1,0 +1,208 @@
+//! Showing, making and ending secrets.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{ControllerConfig, Inputs, LedgerView, OperatorError};
+use crate::{
+    gate::Seal,
+    identity::{Label, Secret, SecretId, SecretKey, Tier, Time},
+    ledger::{AuditEntry, AuditEvent, Decision, LedgerError, Limits, TokenRow, Txn},
+    trust::Authority,
+    wire::Refusal,
+};
+
+const MAX_LIVE_TOKENS: usize = 10_000;
+
+/// The limits of a new token.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TokenRequest {
+    /// The tier that it admits to.
+    pub tier: Tier,
+    /// How long it can be used.
+    pub ttl: Duration,
+    /// How many nodes can join with it.
+    pub uses: u32,
+    /// The only name that can join with it.
+    pub name: Option<Label>,
+    /// Whether whoever joins with it waits for `approve`.
+    pub approval: bool,
+}
+
+/// One line of `token list`. The limits are absent for a tier's standing secret.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TokenInfo {
+    /// Names it without revealing it.
+    pub id: SecretId,
+    /// The tier that it admits to.
+    pub tier: Tier,
+    /// `standing`, `settings` or `limited`.
+    pub kind: String,
+    /// Whether it is neither spent nor expired.
+    #[serde(rename = "live")]
+    pub is_live: bool,
+    /// When it stops admitting.
+    pub expires_at: Option<Time>,
+    /// How many more nodes can join with it.
+    pub uses_left: Option<u64>,
+    /// The only name that can join with it.
+    pub name: Option<Label>,
+    /// Whether whoever joins with it waits for `approve`.
+    pub approval: bool,
+}
+
+impl TokenInfo {
+    fn unlimited(id: SecretId, tier: Tier, kind: &str) -> Self {
+        Self {
+            id,
+            tier,
+            kind: kind.into(),
+            is_live: true,
+            expires_at: None,
+            uses_left: None,
+            name: None,
+            approval: false,
+        }
+    }
+}
+
+fn with_pin(key: SecretKey, authority: &Authority) -> Secret {
+    Secret { key, pin: Some(authority.statement().newest_key().id()) }
+}
+
+/// The tier's secret from the settings, if it has one.
+fn configured(config: &ControllerConfig, tier: Tier) -> Result<Option<&Seal>, OperatorError> {
+    match tier {
+        Tier::Network => Err(OperatorError::NetworkTier),
+        _ if !config.role.admits().contains(&tier) => Err(OperatorError::TierNotAdmitted(tier)),
+        _ => Ok(config.secrets.iter().find(|seal| seal.tier() == tier)),
+    }
+}
+
+/// Checks a token again, since it may have gone after the gate opened.
+pub(super) fn limits(
+    txn: &mut Txn,
+    config: &ControllerConfig,
+    id: SecretId,
+    now: Time,
+) -> Decision<Option<Limits>, Refusal> {
+    if config.secrets.iter().any(|seal| seal.id() == id) {
+        return Ok(Ok(None));
+    }
+    Ok(match txn.token(id).map(|token| token.limits) {
+        None => Err(Refusal::TokenSpent),
+        Some(Some(limits)) if now >= limits.expires_at => Err(Refusal::TokenExpired),
+        Some(Some(limits)) if txn.token_uses(id)? >= limits.uses.into() => Err(Refusal::TokenSpent),
+        Some(limits) => Ok(limits),
+    })
+}
+
+pub fn standing(
+    ledger: &LedgerView,
+    config: &ControllerConfig,
+    tier: Tier,
+) -> Result<Secret, OperatorError> {
+    let stored = || {
+        ledger
+            .cache
+            .tokens
+            .iter()
+            .find(|it| it.tier == tier && it.limits.is_none())
+            .map(|it| &it.key)
+    };
+    let key = configured(config, tier)?
+        .map(Seal::key)
+        .or_else(stored)
+        .ok_or(OperatorError::NoSecret(tier))?;
+    Ok(with_pin(key.clone(), &ledger.authority))
+}
+
+pub fn create(
+    txn: &mut Txn,
+    at: &Inputs,
+    request: TokenRequest,
+) -> Decision<Secret, OperatorError> {
+    let (TokenRequest { tier, ttl, uses, name, approval }, now) = (request, at.now);
+    if let Err(error) = configured(&at.config, tier) {
+        return Ok(Err(error));
+    } else if !now.is_plausible() {
+        return Ok(Err(OperatorError::ClockNotSet(now)));
+    }
+    if txn.cache().tokens.len() >= MAX_LIVE_TOKENS {
+        let clock = txn.clock();
+        let has_ended = |token: &TokenRow| {
+            let end = token.limits.as_ref().map(|it| it.expires_at);
+            end.is_some_and(|end| end <= clock.surely_past(now, end.since(token.created_at)))
+        };
+        txn.edit_tokens(|tokens| tokens.retain(|it| !has_ended(it)))?;
+    }
+    if txn.cache().tokens.len() >= MAX_LIVE_TOKENS {
+        return Ok(Err(OperatorError::TooManyTokens));
+    }
+    let limits = Limits { expires_at: now + ttl, uses, name, needs_approval: approval };
+    let token = TokenRow::generate(tier, Some(limits), now);
+    txn.edit_tokens(|tokens| tokens.push(token.clone()))?;
+    let detail = format!("token {}: {tier}, {uses} uses until {}", token.id, now + ttl);
+    txn.audit(&AuditEntry::new(now, AuditEvent::TokenCreated, detail))?;
+    Ok(Ok(with_pin(token.key, &*txn.authority()?)))
+}
+
+pub fn list(txn: &mut Txn, at: &Inputs) -> Result<Vec<TokenInfo>, LedgerError> {
+    let used = txn.all_token_uses()?;
+    let describe = |token: &TokenRow| {
+        let Some(limits) = token.limits.clone() else {
+            return TokenInfo::unlimited(token.id, token.tier, "standing");
+        };
+        let uses_left =
+            u64::from(limits.uses).saturating_sub(used.get(&token.id).copied().unwrap_or(0));
+        TokenInfo {
+            is_live: uses_left > 0 && at.now < limits.expires_at,
+            expires_at: Some(limits.expires_at.whole_seconds()),
+            uses_left: Some(uses_left),
+            name: limits.name,
+            approval: limits.needs_approval,
+            ..TokenInfo::unlimited(token.id, token.tier, "limited")
+        }
+    };
+    let configured = at
+        .config
+        .secrets
+        .iter()
+        .map(|seal| TokenInfo::unlimited(seal.id(), seal.tier(), "settings"));
+    Ok(configured.chain(txn.cache().tokens.iter().map(describe)).collect())
+}
+
+pub fn revoke(txn: &mut Txn, at: &Inputs, id: SecretId) -> Decision<(), OperatorError> {
+    if let Some(seal) = at.config.secrets.iter().find(|seal| seal.id() == id) {
+        return Ok(Err(OperatorError::SecretFromSettings(seal.tier())));
+    }
+    match txn.token(id) {
+        None => Ok(Err(OperatorError::NoToken(id))),
+        Some(TokenRow { limits: None, tier, .. }) => Ok(Err(OperatorError::StandingSecret(tier))),
+        Some(_) => {
+            txn.edit_tokens(|tokens| tokens.retain(|it| it.id != id))?;
+            txn.audit(&AuditEntry::new(at.now, AuditEvent::TokenRevoked, format!("token {id}")))
+                .map(Ok)
+        }
+    }
+}
+
+pub fn rotate(txn: &mut Txn, at: &Inputs, tier: Tier) -> Decision<Secret, OperatorError> {
+    match configured(&at.config, tier) {
+        Err(error) => return Ok(Err(error)),
+        Ok(Some(_)) => return Ok(Err(OperatorError::SecretFromSettings(tier))),
+        Ok(None) => {}
+    }
+    let token = TokenRow::generate(tier, None, at.now);
+    txn.edit_tokens(|tokens| {
+        tokens.retain(|it| it.tier != tier || it.limits.is_some());
+        tokens.push(token.clone());
+    })?;
+    txn.audit(&AuditEntry::new(
+        at.now,
+        AuditEvent::TokenRotated,
+        format!("{tier}, now token {}", token.id),
+    ))?;
+    Ok(Ok(with_pin(token.key, &*txn.authority()?)))
+}

@@ -1,0 +1,188 @@
+//! What a controller does because time has passed, and when.
+
+use std::{
+    collections::HashSet,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use super::{ControllerConfig, Inputs, LedgerView, members::revoke_row};
+use crate::{
+    identity::{ClockStep, KeyId, Role},
+    ledger::{AuditEntry, AuditEvent, LedgerError, MemberRow, Txn},
+    state::StateChange,
+    trust::{Authority, Bundle, TrustError},
+    wire::Replica,
+};
+
+/// The time of day is looked at this often, so that a jump or a sleep is noticed at once.
+const TICK: Duration = Duration::from_millis(250);
+const SECOND: Duration = Duration::from_secs(1);
+/// After a start, members get this long to come back before any name is freed.
+const RETURN_GRACE: Duration = Duration::from_secs(60);
+/// An expired token is remembered this long, so that its holder is told why it fails.
+const EXPIRED_TOKEN_KEPT: Duration = Duration::from_secs(30 * 24 * 3600);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Chore {
+    /// Run [`follow_revocations`], and if that works tell [`Upkeep::followed`].
+    FollowRevocations,
+    /// Run [`roll_over`] if [`is_rollover_due`], then [`own_leaf`].
+    KeepTrustCurrent,
+    /// See whether a ledger that failed works again, and sum up the strangers.
+    Review,
+    RefreshAddresses,
+    DeliverOrders,
+    StoreClock,
+    Prune,
+    FreeAbsentNames,
+}
+
+/// The schedule.
+pub struct Upkeep {
+    started: Instant,
+    due: Vec<(Chore, Instant)>,
+    /// The bundle's revision when revocations were last followed.
+    followed: Option<u64>,
+    /// Who is online is in doubt for a while after an outage, or when a replica comes or goes.
+    steady_since: Instant,
+    replicas: Arc<Vec<Replica>>,
+}
+
+impl Upkeep {
+    pub fn new(config: &ControllerConfig, now: Instant) -> Self {
+        use Chore::*;
+        let mut due = vec![
+            (KeepTrustCurrent, now),
+            (Review, now),
+            (RefreshAddresses, now),
+            (StoreClock, now + SECOND),
+            (Prune, now),
+        ];
+        due.extend((config.role == Role::Global).then_some((DeliverOrders, now)));
+        due.extend(config.forget_after.map(|_| (FreeAbsentNames, now)));
+        Self { started: now, due, followed: None, steady_since: now, replicas: Arc::default() }
+    }
+
+    /// Call it when the node's state changes, and at the deadline that it returns.
+    pub fn poll(
+        &mut self,
+        at: &Inputs,
+        ledger_works: bool,
+        clock: ClockStep,
+        now: Instant,
+    ) -> (Vec<Chore>, Instant) {
+        if std::mem::replace(&mut self.replicas, at.state.replicas().clone()) != self.replicas
+            || !ledger_works
+        {
+            self.steady_since = now;
+        }
+        let absence = at.config.forget_after.unwrap_or_default();
+        let mut chores =
+            Vec::from_iter((revision(at) != self.followed).then_some(Chore::FollowRevocations));
+        for (chore, due) in &mut self.due {
+            if *due > now && !(*chore == Chore::StoreClock && clock == ClockStep::Back) {
+                continue;
+            }
+            *due = now
+                + match chore {
+                    Chore::FollowRevocations | Chore::KeepTrustCurrent => TICK,
+                    Chore::Review => SECOND,
+                    Chore::RefreshAddresses | Chore::DeliverOrders => 10 * SECOND,
+                    // Sooner at first, so that a controller that keeps crashing loses half of each run at most.
+                    Chore::StoreClock => (now - self.started).clamp(SECOND, 600 * SECOND),
+                    Chore::Prune => 60 * SECOND,
+                    Chore::FreeAbsentNames => (absence / 8).clamp(TICK, RETURN_GRACE),
+                };
+            if *chore != Chore::FreeAbsentNames
+                || now >= self.steady_since + absence.min(RETURN_GRACE)
+            {
+                chores.push(*chore);
+            }
+        }
+        (chores, self.due.iter().map(|(_, due)| *due).min().unwrap_or(now + TICK))
+    }
+
+    /// `at` is what [`Self::poll`] was given.
+    pub fn followed(&mut self, at: &Inputs) {
+        self.followed = revision(at);
+    }
+}
+
+fn revision(at: &Inputs) -> Option<u64> {
+    at.state.bundle.as_ref().map(Bundle::revision)
+}
+
+/// An error says that the clock is not set.
+pub fn is_rollover_due(ledger: &LedgerView, at: &Inputs) -> Result<bool, TrustError> {
+    Ok(ledger.authority.maintain(&at.config.ca, at.now, &ledger.cache.clock)?.is_some())
+}
+
+/// Adds and drops CAs, or in direct trust the controller's leaves, as far as that is due.
+pub fn roll_over(txn: &mut Txn, at: &Inputs) -> Result<(), LedgerError> {
+    let before = txn.authority()?;
+    let Some(after) = before.maintain(&at.config.ca, at.now, &txn.clock())? else { return Ok(()) };
+    let number = after.newest_ca();
+    if number > before.newest_ca() {
+        tracing::info!("published CA {number}");
+        txn.audit(&AuditEntry::new(
+            at.now,
+            AuditEvent::CaRotated,
+            format!("CA {number}, on schedule"),
+        ))?;
+    }
+    txn.set_authority(after)
+}
+
+/// The controller's next leaf for other programs, if one is due.
+pub fn own_leaf(authority: &Authority, at: &Inputs) -> Result<Option<StateChange>, TrustError> {
+    at.check_not_revoked(authority).map_err(|_| TrustError::Revoked)?;
+    let leaf = authority.own_leaf(&at.config.ca, at.state.leaf.as_ref(), at.now)?;
+    Ok((at.state.leaf.as_ref() != Some(&leaf)).then_some(StateChange::OwnLeaf(leaf)))
+}
+
+/// Revokes here too the roaming agents that another region has revoked.
+pub fn follow_revocations(txn: &mut Txn, at: &Inputs) -> Result<(), LedgerError> {
+    let is_revoked =
+        |id: &KeyId| at.state.bundle.as_ref().is_some_and(|it| it.is_revoked_anywhere(*id));
+    for id in txn.roaming_members()?.into_iter().filter(is_revoked) {
+        if let Some(row) = txn.member(id)? {
+            revoke_row(
+                txn,
+                &at.config.ca,
+                &row,
+                false,
+                "by a region that it roamed to or from",
+                at.now,
+            )?;
+        }
+    }
+    Ok(())
+}
+
+pub fn prune(txn: &mut Txn, at: &Inputs) -> Result<(), LedgerError> {
+    let cutoff = txn.clock().cutoff(at.now, EXPIRED_TOKEN_KEPT);
+    txn.edit_tokens(|tokens| {
+        tokens.retain(|token| token.limits.as_ref().is_none_or(|it| it.expires_at > cutoff))
+    })?;
+    txn.trim_audit()
+}
+
+/// Frees the names of agents that have been away for `forget_after`. Their keys stay good.
+pub fn free_absent_names(
+    txn: &mut Txn,
+    at: &Inputs,
+    online: &HashSet<KeyId>,
+) -> Result<(), LedgerError> {
+    let Some(limit) = at.config.forget_after else { return Ok(()) };
+    for before in txn.agents_unseen_since(txn.clock().cutoff(at.now, limit))? {
+        if online.contains(&before.id) {
+            txn.touch_member(before.id, &before.address, at.now)?;
+            continue;
+        }
+        txn.put_member(Some(&before), &MemberRow { holds_name: false, ..before.clone() })?;
+        let detail = format!("offline since {}", before.last_seen);
+        txn.audit(&AuditEntry::new(at.now, AuditEvent::Forgotten, detail).about(&before))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,28 @@
+//! The values that everything else is made of: names, keys, secrets, addresses and times.
+
+mod address;
+mod bytes;
+mod clock_history;
+mod holder;
+mod key;
+mod name;
+mod role;
+mod secret;
+mod text;
+mod time;
+
+pub use address::{AddressError, DEFAULT_PORT, HostPort};
+pub use bytes::Blob;
+
+pub use clock_history::{ClockHistory, ClockStep, ClockWatch};
+pub use holder::{ExpectedIdentity, Holder, Identity};
+pub(crate) use key::key_as_pem;
+pub use key::{KeyError, KeyId, PrivateKey, PublicKey, Signer};
+pub use name::{Domain, FullName, Label, NameError, Target};
+
+pub use role::{Role, Tier, TrustMode, UnknownWord};
+pub use secret::{Secret, SecretError, SecretId, SecretKey, redact_tokens};
+pub use text::parse_from;
+pub(crate) use text::serde_as_text;
+pub use text::{Text, escape_unprintable, is_unprintable};
+pub use time::{Now, Time};

@@ -1,0 +1,366 @@
+//! One connection to a would-be parent: checking it, then asking it for admission.
+//!
+//! Each step consumes the one before, so no proof can go to a parent that has not passed every check.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use super::{JoinError, expectation::Expectation};
+use crate::{
+    chance,
+    discovery::{Candidate, Query, Sighting},
+    gate::{Purpose, Seal},
+    identity::{
+        Blob, Domain, Holder, HostPort, Identity, KeyId, Label, PrivateKey, Role, Secret, SecretId,
+        Text, TrustMode,
+    },
+    state::{Joined, NodeState, StateChange},
+    trust::{Leaf, ParentChain, ParentMismatch, Statement, TrustError},
+    wire::{Application, Credentials, Hello, OutOfTurn, Peer, Request, Response, Verdict, Welcome},
+};
+
+/// What a node is told about joining.
+#[derive(Clone)]
+pub struct JoinSettings {
+    pub role: Role,
+    pub name: Option<Label>,
+    /// Asked for if there is no `name`.
+    pub default_name: Label,
+    pub region: Option<Label>,
+    pub domain: Option<Domain>,
+    pub trust: Option<TrustMode>,
+    pub secret: Option<Secret>,
+    pub heartbeat: Duration,
+    pub roams: bool,
+    /// The `parent` setting.
+    pub parents: Vec<HostPort>,
+    /// The port, if it looks for a parent by UDP.
+    pub probes_on: Option<u16>,
+    /// Whether a roster or another source may yet list more.
+    pub has_sources: bool,
+    pub is_proxied: Arc<dyn Fn(&HostPort) -> bool + Send + Sync>,
+}
+
+/// One process's side of all its joins.
+pub struct JoinClient {
+    pub settings: JoinSettings,
+    pub key: PrivateKey,
+    pub(super) seal: Option<Seal>,
+    instance: u64,
+}
+
+/// What the search knows that the node's state does not.
+#[derive(Clone, Debug, Default)]
+pub struct Intent {
+    /// The parent has no record of this member, so it must prove a secret again.
+    pub(crate) must_rejoin: bool,
+    /// Its own region has been away for long enough.
+    pub(crate) may_roam: bool,
+    /// There are other candidates to compare this one with.
+    pub(crate) wants_sighting: bool,
+    pub route: DialRoute,
+}
+
+impl From<DialRoute> for Intent {
+    fn from(route: DialRoute) -> Self {
+        Self { route, ..Self::default() }
+    }
+}
+
+/// How an address is dialled.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct DialRoute {
+    /// It has answered a probe, or the environment's proxy has led to somebody else.
+    pub is_direct: bool,
+    /// The name that its address was resolved from.
+    pub server_name: Option<Arc<str>>,
+}
+
+/// How far the check of a controller has got.
+pub enum Check {
+    Ask(Request, Box<PendingCheck>),
+    Passed(Box<VerifiedParent>),
+}
+
+/// A check that awaits an answer.
+pub struct PendingCheck {
+    parent: VerifiedParent,
+    awaits: Awaited,
+}
+
+enum Awaited {
+    Succession { expectation: Box<Expectation>, candidate: Box<Candidate>, wants_sighting: bool },
+    Query(Query),
+}
+
+/// A controller whose certificates have passed every check.
+pub struct VerifiedParent {
+    pub(super) address: HostPort,
+    pub(super) chain: ParentChain,
+    pub(super) uses_secret: bool,
+    /// It has shown a pinned or known key, or the secret. Anyone can make a chain.
+    pub(super) is_proved: bool,
+    pub(super) sighting: Option<Sighting>,
+    route: DialRoute,
+    exporter: [u8; 32],
+}
+
+/// A request that awaits its verdict.
+pub struct JoinAttempt(VerifiedParent);
+
+/// An admission that has passed the joiner's checks.
+pub struct Accepted {
+    pub route: DialRoute,
+    pub welcome: Welcome,
+    pub(crate) parent_key: KeyId,
+    pub(crate) joined: Joined,
+}
+
+impl JoinClient {
+    pub fn new(settings: JoinSettings, key: PrivateKey) -> Self {
+        let seal =
+            settings.secret.as_ref().map(|it| Seal::new(it.key.clone(), settings.role.joins_on()));
+        Self { settings, key, seal, instance: chance::pick() }
+    }
+
+    pub fn seal(&self) -> Option<&Seal> {
+        self.seal.as_ref()
+    }
+
+    /// Starts on a controller that has finished its TLS handshake.
+    pub fn check(
+        &self,
+        peer: &Peer,
+        candidate: &Candidate,
+        intent: Intent,
+        state: &NodeState,
+        now: Instant,
+    ) -> Result<Check, JoinError> {
+        let address = candidate.address.clone();
+        let chain = ParentChain::read(&peer.chain).map_err(untrusted(&address))?;
+        let expectation = self.expectation(state, &chain, &address, &intent)?;
+        let Expectation { pin, known, uses_secret } = &expectation;
+        let needs_succession = chain.needs_succession(*pin, known.as_ref());
+        let wants_sighting = *uses_secret && intent.wants_sighting && candidate.sighting.is_none();
+        let parent = VerifiedParent {
+            address,
+            chain,
+            uses_secret: *uses_secret,
+            is_proved: pin.is_some() || known.is_some(),
+            sighting: candidate.sighting.clone(),
+            route: intent.route,
+            exporter: peer.exporter,
+        };
+        if needs_succession {
+            let awaits = Awaited::Succession {
+                expectation: expectation.into(),
+                candidate: candidate.clone().into(),
+                wants_sighting,
+            };
+            return Ok(Check::Ask(Request::Succession, PendingCheck { parent, awaits }.into()));
+        }
+        expectation.check(&parent.chain, None, candidate)?;
+        Ok(self.passed(parent, wants_sighting, now))
+    }
+
+    fn passed(&self, parent: VerifiedParent, wants_sighting: bool, now: Instant) -> Check {
+        if wants_sighting { self.query(parent, now) } else { Check::Passed(parent.into()) }
+    }
+
+    /// Has the controller prove the secret with a short answer, which a verdict need not be.
+    pub fn query(&self, parent: VerifiedParent, now: Instant) -> Check {
+        let (query, request) = Query::new(self.seal(), parent.exporter, now);
+        Check::Ask(request, PendingCheck { parent, awaits: Awaited::Query(query) }.into())
+    }
+
+    /// A long succession takes a while to check.
+    pub fn continue_check(
+        &self,
+        pending: PendingCheck,
+        response: Response,
+        now: Instant,
+    ) -> Result<Check, JoinError> {
+        let PendingCheck { mut parent, awaits } = pending;
+        match (awaits, response) {
+            (
+                Awaited::Succession { expectation, candidate, wants_sighting },
+                Response::Succession(lineage),
+            ) => {
+                expectation.check(&parent.chain, Some(&lineage), &candidate)?;
+                Ok(self.passed(parent, wants_sighting, now))
+            }
+            (Awaited::Succession { .. }, _) => Err(out_of_turn(&parent.address)),
+            (Awaited::Query(query), response) => {
+                let answer = query
+                    .answer(response, &parent.address, now)
+                    .map_err(|_| out_of_turn(&parent.address))?;
+                parent
+                    .sighting
+                    .get_or_insert(answer.ok_or_else(|| self.wrong_secret(&parent.address))?);
+                parent.is_proved = true;
+                Ok(Check::Passed(parent.into()))
+            }
+        }
+    }
+
+    /// The request, and for a controller the frame that follows it.
+    pub fn request(
+        &self,
+        parent: VerifiedParent,
+        state: &NodeState,
+    ) -> Result<(JoinAttempt, Request, Option<Credentials>), JoinError> {
+        if !parent.is_proved {
+            return Err(untrusted(&parent.address)(ParentMismatch::NoProof));
+        }
+        let settings = &self.settings;
+        let application = Application {
+            hello: Hello::own(),
+            name: state
+                .name
+                .as_ref()
+                .or(settings.name.as_ref())
+                .unwrap_or(&settings.default_name)
+                .clone(),
+            name_is_explicit: settings.name.is_some(),
+            instance: self.instance,
+            heartbeat_ms: settings.heartbeat.as_millis().try_into().unwrap_or(u32::MAX),
+            is_controller: settings.role.is_controller(),
+            roams: settings.roams,
+        };
+        let request = match self.seal().filter(|_| parent.uses_secret) {
+            Some(seal) => {
+                Request::Join(seal.request(Purpose::Join, &parent.exporter, &application))
+            }
+            None => Request::Resume {
+                application,
+                leaf: state.leaf_from(parent.region()).map(|it| it.der.clone()),
+            },
+        };
+        let own = state.home().filter(|_| settings.role.is_controller());
+        Ok((
+            JoinAttempt(parent),
+            request,
+            own.map(|it| Credentials { statement: it.signed().clone() }),
+        ))
+    }
+
+    pub fn verdict(
+        &self,
+        attempt: JoinAttempt,
+        response: Response,
+        state: &NodeState,
+    ) -> Result<Accepted, JoinError> {
+        let VerifiedParent { address, chain, uses_secret, route, exporter, .. } = attempt.0;
+        let (seal, no_proof) =
+            (self.seal().filter(|_| uses_secret), || untrusted(&address)(ParentMismatch::NoProof));
+        let verdict: Verdict = match (response, seal) {
+            (Response::Sealed(sealed), Some(seal)) => {
+                seal.open_reply(Purpose::Join, &exporter, &sealed).ok_or_else(no_proof)?
+            }
+            (Response::Denied, Some(_)) => return Err(self.wrong_secret(&address)),
+            (Response::Verdict(verdict), None) => verdict,
+            (Response::Verdict(_), Some(_)) => return Err(no_proof()),
+            _ => return Err(out_of_turn(&address)),
+        };
+        let mut welcome =
+            verdict.map_err(|refusal| JoinError::Refused { address: address.clone(), refusal })?;
+        if !welcome.hello.is_satisfied() {
+            return Err(untrusted(&address)(ParentMismatch::NeedsUpgrade(welcome.hello.version)));
+        }
+        let grant = seal.map(|seal| self.check_grant(seal, &chain, &welcome, state));
+        let joined = Joined {
+            role: self.settings.role,
+            name: welcome.name.clone(),
+            grant: grant.transpose().map_err(untrusted(&address))?,
+            parent: chain.leaf.identity,
+            advertised: std::mem::take(&mut welcome.advertised),
+            address,
+        };
+        Ok(Accepted { route, welcome, parent_key: chain.leaf.key.id(), joined })
+    }
+
+    fn check_grant(
+        &self,
+        seal: &Seal,
+        chain: &ParentChain,
+        welcome: &Welcome,
+        state: &NodeState,
+    ) -> Result<(SecretId, Statement, Option<Leaf>), ParentMismatch> {
+        let signed = welcome.statement.clone().ok_or(TrustError::Statement("there is none"))?;
+        let statement = Statement::verify(signed, &[])?;
+        chain.check_statement(&statement)?;
+        if self.settings.name.as_ref().is_some_and(|name| *name != welcome.name) {
+            return Err(TrustError::Profile("it is for another name").into());
+        }
+        let identity = self.identity_under(&chain.leaf.identity, &welcome.name, state);
+        let leaf = welcome
+            .leaf
+            .clone()
+            .map(|der| self.check_leaf(der, &identity, &statement))
+            .transpose()?;
+        Ok((seal.id(), statement, leaf))
+    }
+
+    /// What this node is called as a member of `parent`.
+    pub(crate) fn identity_under(
+        &self,
+        parent: &Identity,
+        name: &Label,
+        state: &NodeState,
+    ) -> Identity {
+        let own = state.home().filter(|_| self.settings.role.is_controller());
+        let holder = own.map_or(Holder::Agent, |it| Holder::Region(it.region.clone()));
+        Identity { holder, name: name.clone(), ..parent.clone() }
+    }
+
+    pub(crate) fn check_leaf(
+        &self,
+        der: Blob,
+        identity: &Identity,
+        issuer: &Statement,
+    ) -> Result<Leaf, TrustError> {
+        let leaf = Leaf::read(der)?;
+        if leaf.identity != *identity || leaf.key != self.key.public() {
+            return Err(TrustError::Profile("it is for another name or key"));
+        }
+        issuer
+            .has_signed(&leaf)
+            .then_some(leaf)
+            .ok_or_else(|| TrustError::UnknownIssuer(issuer.region.clone()))
+    }
+
+    fn wrong_secret(&self, address: &HostPort) -> JoinError {
+        JoinError::WrongSecret { address: address.clone(), tier: self.settings.role.joins_on() }
+    }
+}
+
+impl VerifiedParent {
+    pub fn address(&self) -> &HostPort {
+        &self.address
+    }
+
+    pub fn region(&self) -> &Label {
+        &self.chain.leaf.identity.region
+    }
+}
+
+impl Accepted {
+    pub fn address(&self) -> &HostPort {
+        &self.joined.address
+    }
+
+    /// A controller must first have its ledger adopt the parent.
+    pub fn change(&self) -> StateChange {
+        StateChange::Joined(self.joined.clone().into())
+    }
+}
+
+pub(super) fn untrusted(address: &HostPort) -> impl FnOnce(ParentMismatch) -> JoinError {
+    |mismatch| JoinError::Untrusted { address: address.clone(), mismatch }
+}
+
+fn out_of_turn(address: &HostPort) -> JoinError {
+    JoinError::NoReply { address: address.clone(), fault: Text::new(OutOfTurn) }
+}

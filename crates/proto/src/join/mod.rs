@@ -1,0 +1,18 @@
+//! The joiner's side: finding a parent, checking it, and asking to be admitted.
+
+mod client;
+mod dial_error;
+mod dial_queue;
+mod error;
+mod expectation;
+mod precedence;
+mod search;
+mod stray;
+
+pub use client::{
+    Accepted, Check, DialRoute, Intent, JoinAttempt, JoinClient, JoinSettings, PendingCheck,
+    VerifiedParent,
+};
+pub use dial_error::{DialError, Progress};
+pub use error::{JoinError, JoinErrorKind, Mesh};
+pub use search::{Search, SearchAction, SearchReport, SearchView};

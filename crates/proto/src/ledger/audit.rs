@@ -1,0 +1,133 @@
+//! The bounded record of who did what.
+
+use serde::{Deserialize, Serialize};
+
+use super::{LedgerError, MemberRow, Row, Txn};
+use crate::{
+    identity::{KeyId, Label, Text, Time},
+    params, word_enum,
+};
+
+/// Renewals and refusals are dropped first, so that they cannot push out a join or a revocation.
+const ROUTINE_SPAN: u64 = 50_000;
+const MAX_ENTRIES: u64 = 200_000;
+
+word_enum! {
+    /// What an audit entry is about.
+    AuditEvent {
+        /// A node joined with a secret.
+        Joined = "joined",
+        /// A node joined, and waits for approval.
+        Pending = "pending",
+        /// An operator approved a node.
+        Approved = "approved",
+        /// A member got back its name, or a place that a restore had lost.
+        Readmitted = "readmitted",
+        /// A member got a new certificate.
+        Renewed = "renewed",
+        /// A node, or a number of strangers, was turned away.
+        Refused = "refused",
+        /// Two machines use one key.
+        Cloned = "cloned",
+        /// A member was revoked.
+        Revoked = "revoked",
+        /// A member's name was freed.
+        Forgotten = "forgotten",
+        /// A global gave a region an order, or had its answer.
+        Ordered = "ordered",
+        /// A limited token was made.
+        TokenCreated = "token-created",
+        /// A limited token was ended.
+        TokenRevoked = "token-revoked",
+        /// A standing secret was replaced.
+        TokenRotated = "token-rotated",
+        /// A CA was published.
+        CaRotated = "ca-rotated",
+        /// A backup was stored.
+        BackedUp = "backed-up",
+        /// The controller came from a backup.
+        Restored = "restored",
+        /// A sender is near its storage limit.
+        StorageWarning = "storage-warning",
+        /// A sender is over it.
+        StorageExceeded = "storage-exceeded",
+        /// A sender was stopped for that.
+        Stopped = "stopped",
+        /// An operator let it send again.
+        Resumed = "resumed",
+        /// A notice could not be stored for its reader.
+        Undelivered = "undelivered",
+    }
+}
+
+/// One line of `meshjoin audit`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AuditEntry {
+    /// By the controller's clock.
+    pub time: Time,
+    /// What happened.
+    pub event: AuditEvent,
+    /// The member that it is about.
+    pub name: Option<Label>,
+    /// That member's key.
+    pub id: Option<KeyId>,
+    /// Where that member was.
+    pub address: Option<Text>,
+    /// The rest, in words.
+    pub detail: Text,
+}
+
+impl AuditEntry {
+    /// An entry about no member.
+    pub fn new(time: Time, event: AuditEvent, detail: impl std::fmt::Display) -> Self {
+        Self { time, event, name: None, id: None, address: None, detail: Text::new(detail) }
+    }
+
+    /// The same entry, about that member.
+    pub fn about(self, member: &MemberRow) -> Self {
+        let (name, address) = (Some(member.name.clone()), Some(member.address.clone()));
+        Self { name, id: Some(member.id), address, ..self }
+    }
+
+    fn read(row: &Row) -> Result<Self, LedgerError> {
+        Ok(Self {
+            time: row.get("at")?,
+            event: row.get("event")?,
+            name: row.get("name")?,
+            id: row.get("id")?,
+            address: row.get("address")?,
+            detail: row.get("detail")?,
+        })
+    }
+}
+
+impl Txn<'_> {
+    pub fn audit(&mut self, entry: &AuditEntry) -> Result<(), LedgerError> {
+        let sql = "INSERT INTO audit (seq, at, event, name, id, address, detail) VALUES ((SELECT coalesce(max(seq), 0) + 1 FROM audit), ?1, ?2, ?3, ?4, ?5, ?6)";
+        let AuditEntry { time, event, name, id, address, detail } = entry;
+        self.execute(
+            sql,
+            params![*time, event.as_str(), name.as_ref(), *id, address.as_ref(), detail],
+        )
+    }
+
+    /// The last `limit` entries, oldest first, of one name or of all.
+    pub fn audit_tail(
+        &mut self,
+        name: Option<&Label>,
+        limit: u64,
+    ) -> Result<Vec<AuditEntry>, LedgerError> {
+        let sql = "SELECT at, event, name, id, address, detail FROM audit WHERE ?1 = '' OR name = ?1 ORDER BY seq DESC LIMIT ?2";
+        let mut entries =
+            self.select(sql, params![name.map_or("", Label::as_str), limit], AuditEntry::read)?;
+        entries.reverse();
+        Ok(entries)
+    }
+
+    pub fn trim_audit(&mut self) -> Result<(), LedgerError> {
+        let routine = "DELETE FROM audit WHERE event IN ('renewed', 'refused', 'undelivered') AND seq <= (SELECT max(seq) FROM audit) - ?1";
+        self.execute(routine, params![ROUTINE_SPAN])?;
+        let oldest = "DELETE FROM audit WHERE seq <= (SELECT seq FROM audit ORDER BY seq DESC LIMIT 1 OFFSET ?1)";
+        self.execute(oldest, params![MAX_ENTRIES])
+    }
+}

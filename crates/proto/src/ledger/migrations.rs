@@ -1,0 +1,155 @@
+//! The numbered steps from an empty database to today's ledger. A released one never changes.
+
+use super::{
+    Dialect, LedgerError, Txn,
+    schema::{Table, tables},
+};
+use crate::identity::HostPort;
+
+/// The number of the last migration.
+pub const VERSION: u64 = MIGRATIONS.len() as u64;
+
+struct Migration {
+    tables: &'static [Table],
+    /// What else both databases get.
+    common: &'static str,
+    /// What only replicas need. None of it goes into a backup.
+    postgres: &'static str,
+    /// Brings what is stored up to date, also when it comes from an older backup.
+    rewrite: fn(&mut Txn) -> Result<(), LedgerError>,
+}
+
+const MIGRATIONS: &[Migration] = &[
+    Migration {
+        // A member's `claim` is its name while it holds that.
+        tables: tables! {
+            documents {
+                name: Text "PRIMARY KEY",
+                body: Bytes "NOT NULL",
+            }
+            members {
+                id: Bytes "PRIMARY KEY",
+                name: Text "NOT NULL",
+                claim: Text "UNIQUE",
+                tier: Text "NOT NULL",
+                root: Bytes "",
+                standing: Text "NOT NULL",
+                secret: Bytes "",
+                address: Text "NOT NULL",
+                joined_at: Integer "NOT NULL",
+                last_seen: Integer "NOT NULL",
+                leaves: Bytes "NOT NULL",
+                roams: Integer "NOT NULL",
+            }
+            token_uses {
+                id: Bytes "PRIMARY KEY",
+                used: Integer "NOT NULL",
+            }
+            audit {
+                seq: Integer "PRIMARY KEY",
+                at: Integer "NOT NULL",
+                event: Text "NOT NULL",
+                name: Text "",
+                id: Bytes "",
+                address: Text "",
+                detail: Text "NOT NULL",
+            }
+            mail {
+                seq: Integer "PRIMARY KEY",
+                queue: Text "NOT NULL",
+                id: Bytes "NOT NULL",
+                sender: Text "NOT NULL",
+                recipient: Text "NOT NULL",
+                about: Bytes "",
+                since: Integer "NOT NULL",
+                hops: Integer "NOT NULL",
+                account: Text "NOT NULL",
+                region_account: Text "",
+                charge: Integer "NOT NULL",
+                body: Bytes "NOT NULL",
+            }
+            mail_seen {
+                seq: Integer "PRIMARY KEY",
+                repeat_key: Bytes "NOT NULL UNIQUE",
+            }
+            accounts {
+                name: Text "PRIMARY KEY",
+                bytes: Integer "NOT NULL",
+                warned: Integer "NOT NULL",
+                was_over: Integer "NOT NULL",
+                stopped: Integer "NOT NULL",
+            }
+            orders {
+                seq: Integer "PRIMARY KEY",
+                region: Text "NOT NULL",
+                name: Text "NOT NULL",
+                free_name: Integer "NOT NULL",
+                at: Integer "NOT NULL",
+            }
+        },
+        common: "
+            CREATE INDEX lapsed_members ON members (name) WHERE claim IS NULL;
+            CREATE INDEX roaming_members ON members (id) WHERE roams = 1;
+            CREATE INDEX mail_by_queue ON mail (queue, seq, charge);
+            CREATE INDEX mail_by_age ON mail (since);",
+        postgres: r#"
+            CREATE TABLE replicas (name TEXT COLLATE "C" PRIMARY KEY, seen_at TIMESTAMPTZ NOT NULL);
+            CREATE TABLE links (replica TEXT COLLATE "C", id BYTEA, address TEXT COLLATE "C" NOT NULL,
+                instance BIGINT NOT NULL, PRIMARY KEY (id, replica));
+            CREATE TABLE statements (region TEXT COLLATE "C" PRIMARY KEY, seq BIGINT NOT NULL,
+                body BYTEA NOT NULL);
+            CREATE TABLE questions (id BIGINT PRIMARY KEY, region TEXT COLLATE "C" NOT NULL,
+                question BYTEA NOT NULL, answer BYTEA, asked_at TIMESTAMPTZ NOT NULL DEFAULT now());"#,
+        rewrite: |_| Ok(()),
+    },
+    // From here on a stored statement may have entries, which version 1 would take for damage.
+    Migration { tables: &[], common: "", postgres: "", rewrite: drop_addresses_with_port_0 },
+];
+
+pub(super) fn all_tables() -> impl Iterator<Item = &'static Table> {
+    MIGRATIONS.iter().flat_map(|it| it.tables)
+}
+
+fn drop_addresses_with_port_0(txn: &mut Txn) -> Result<(), LedgerError> {
+    let Some(mut controllers) = txn.document::<Vec<serde_json::Value>>("controllers")? else {
+        return Ok(());
+    };
+    for addresses in controllers.iter_mut().filter_map(|it| it.get_mut("addresses")?.as_array_mut())
+    {
+        addresses.retain(|it| it.as_str().is_some_and(|it| it.parse::<HostPort>().is_ok()));
+    }
+    txn.put_document("controllers", &controllers)
+}
+
+impl Txn<'_> {
+    /// It is a part of the transaction, so a failure leaves the ledger as it was.
+    pub(super) fn migrate(&mut self) -> Result<(), LedgerError> {
+        let dialect = self.database.dialect();
+        let (read, write) = match dialect {
+            Dialect::Sqlite => ("PRAGMA user_version", "PRAGMA user_version"),
+            Dialect::Postgres => ("SELECT version FROM ledger", "UPDATE ledger SET version"),
+        };
+        let found = self.number(read, &[])?;
+        let pending = MIGRATIONS.get(found as usize..).ok_or(LedgerError::Newer(found))?;
+        if pending.is_empty() {
+            return Ok(());
+        }
+        for migration in pending {
+            migration
+                .tables
+                .iter()
+                .try_for_each(|table| self.database.alter(&table.create(dialect)))?;
+            self.database.alter(migration.common)?;
+            if dialect == Dialect::Postgres {
+                self.database.alter(migration.postgres)?;
+            }
+        }
+        self.rewrite_from(found)?;
+        self.database.alter(&format!("{write} = {VERSION}"))?;
+        self.announce()
+    }
+
+    pub(super) fn rewrite_from(&mut self, version: u64) -> Result<(), LedgerError> {
+        MIGRATIONS.iter().skip(version as usize).try_for_each(|it| (it.rewrite)(self))
+    }
+}

@@ -1,0 +1,135 @@
+//! A controller's end of a member's link.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use super::{Action, Link, LinkEnd, LinkView, Neighbour, TrustSync, session::Session};
+use crate::{
+    control::Grant,
+    identity::{Blob, Tier},
+    state::NodeState,
+    wire::{Answer, Frame, OutOfTurn, Question, Refusal, Relation, Replica},
+};
+
+pub struct Downlink {
+    session: Session<DownlinkTask>,
+    grant: Grant,
+    is_renewing: bool,
+    /// As the member last heard of them.
+    replicas: Arc<Vec<Replica>>,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum DownlinkTask {
+    /// Run [`Grant::renew`] with what the member offers, and tell [`Downlink::renewed`].
+    Renew(Option<Blob>),
+    /// The member's own measure of the round trip, in microseconds.
+    Latency(u32),
+    /// The member has answered a ping.
+    Alive,
+    Answered {
+        id: u64,
+        answer: Answer,
+    },
+}
+
+impl Downlink {
+    pub(crate) fn new(grant: Grant, sync: TrustSync, heartbeat: Duration, view: &LinkView) -> Self {
+        let session = Session::new(sync, heartbeat, view.now.instant + heartbeat, view.received);
+        Self { session, grant, is_renewing: false, replicas: Arc::default() }
+    }
+
+    pub fn grant(&self) -> &Grant {
+        &self.grant
+    }
+
+    /// Finds out whether the member is still there. See [`DownlinkTask::Alive`].
+    pub fn ping(&mut self) {
+        self.session.send(Frame::Ping { latency_us: 0 });
+    }
+
+    pub fn ask(&mut self, id: u64, question: Question) {
+        self.session.send(Frame::Ask { id, question });
+    }
+
+    pub fn renewed(
+        &mut self,
+        outcome: Result<Blob, Refusal>,
+        state: &NodeState,
+    ) -> Result<(), LinkEnd> {
+        self.is_renewing = false;
+        // Its name lapsed as it came back. Dialling again claims one.
+        if matches!(outcome, Err(Refusal::NameTaken(_))) {
+            return Err(LinkEnd::Left);
+        }
+        // The member must know the CA before it gets the leaf.
+        self.session.offer_trust(state, &[], false);
+        self.session.send(Frame::Renewed(outcome));
+        Ok(())
+    }
+
+    fn is_revoked(&self, state: &NodeState) -> bool {
+        let member = self.grant.member();
+        state.home().is_some_and(|home| {
+            [Some(member.id), member.root].iter().flatten().any(|id| home.revoked.contains(id))
+        })
+    }
+}
+
+impl Link for Downlink {
+    type Task = DownlinkTask;
+
+    fn receive(&mut self, frame: Frame, view: &LinkView) -> Result<(), LinkEnd> {
+        match self.session.receive(frame, view)? {
+            None => {}
+            Some(Frame::Ping { latency_us }) => {
+                // While pings come the timer never fires, which halves an idle link's wakeups.
+                self.session.set_missed(2, view);
+                self.session.next_beat = view.now.instant + self.session.heartbeat * 9 / 4;
+                self.session.ask(DownlinkTask::Latency(latency_us));
+                self.session.send(Frame::Pong { clock: view.now.time, links: view.links });
+            }
+            Some(Frame::Pong { .. }) => self.session.ask(DownlinkTask::Alive),
+            Some(Frame::Renew(offered)) if !self.is_renewing => {
+                self.is_renewing = true;
+                self.session.ask(DownlinkTask::Renew(offered));
+            }
+            Some(Frame::Answer { id, answer }) => {
+                self.session.ask(DownlinkTask::Answered { id, answer })
+            }
+            Some(_) => return Err(OutOfTurn.into()),
+        }
+        Ok(())
+    }
+
+    fn poll(&mut self, view: &LinkView) -> Result<Instant, LinkEnd> {
+        if self.is_revoked(view.state) {
+            return Err(LinkEnd::Dismissed(Refusal::Revoked));
+        }
+        self.session.keep_in_step(view);
+        if self.replicas != *view.state.replicas() {
+            self.replicas = view.state.replicas().clone();
+            self.session.send(Frame::Replicas(self.replicas.to_vec()));
+        }
+        // Its pings wait behind something long, so it gets no pongs to go by.
+        if self.session.beat(view)? == Some(1) {
+            self.ping();
+        }
+        Ok(self.session.next_beat)
+    }
+
+    fn take_actions(&mut self) -> Vec<Action<DownlinkTask>> {
+        std::mem::take(&mut self.session.actions)
+    }
+
+    fn neighbour(&self) -> Neighbour {
+        let name = self.grant.member().name.clone();
+        match self.grant.member().tier {
+            Tier::Region => Neighbour::Region { name, relation: Relation::Child },
+            Tier::Global => Neighbour::Region { name, relation: Relation::Peer },
+            Tier::Agent | Tier::Network => Neighbour::Agent { name, id: self.grant.key().id() },
+        }
+    }
+}

@@ -1,0 +1,394 @@
+//! A member's end of its link.
+
+use std::{
+    net::SocketAddr,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use sha2::{Digest, Sha256};
+
+use super::{
+    Action, Link, LinkEnd, LinkView, MIN_HEARTBEAT, MISSED_LIMIT, Neighbour, TrustSync, renewal,
+    session::Session,
+};
+use crate::{
+    Backoff,
+    discovery::Candidate,
+    identity::{
+        Blob, ExpectedIdentity, FullName, Holder, HostPort, Identity, KeyId, Label, Now, Role,
+        Text, Time, TrustMode,
+    },
+    join::{Accepted, DialRoute, JoinClient},
+    state::{NodeState, StateChange},
+    trust::{Leaf, Terms, TrustError, profile},
+    wire::{Answer, BrokerOffer, Frame, OutOfTurn, Question, Refusal, Relation, Replica},
+};
+
+/// How often the time of day is compared with the time that has passed.
+const CLOCK_CHECK: Duration = Duration::from_secs(2);
+const CLOCK_JUMP: Duration = Duration::from_secs(3);
+/// After a sleep, how long the parent has to show that the link has survived.
+const WAKE_CHECK: Duration = Duration::from_secs(3);
+
+pub struct Uplink {
+    session: Session<UplinkTask>,
+    client: Arc<JoinClient>,
+    status: ParentLink,
+    route: DialRoute,
+    /// What this node is called under this parent.
+    identity: Identity,
+    lifetime: Duration,
+    last_look: Now,
+    pinged_at: Option<Instant>,
+    /// The leaf that is on offer in direct trust, or `Some(None)` for a plain request.
+    renewing: Option<Option<Leaf>>,
+    renew_not_before: Instant,
+    renew_backoff: Backoff,
+    trust_changed_at: Instant,
+}
+
+#[derive(Debug)]
+pub enum UplinkTask {
+    Change(Box<StateChange>),
+    /// [`Uplink::status`] has changed.
+    Status,
+    /// How a renewal has ended.
+    Renewed(Result<(), RenewalError>),
+    /// Have the region answer its global, and tell [`Uplink::answer`].
+    Answer {
+        id: u64,
+        question: Question,
+    },
+    /// Keep trying to join there instead, or with `None` stop that.
+    Move(Option<ReplicaMove>),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum RenewalError {
+    #[error(transparent)]
+    Refused(Refusal),
+    #[error(transparent)]
+    Invalid(#[from] TrustError),
+}
+
+/// Another replica of the parent, which this member should use.
+#[derive(Debug)]
+pub struct ReplicaMove {
+    /// In the order to try them.
+    pub ways: Vec<(Candidate, DialRoute)>,
+    /// Each member picks its own moment, so that a new replica is not rushed.
+    pub backoff: Backoff,
+}
+
+/// A link that this node has dialled, as its other parts see it.
+#[derive(Clone, Debug)]
+pub struct ParentLink {
+    pub name: FullName,
+    pub address: HostPort,
+    /// What `address` resolved to.
+    pub peer: SocketAddr,
+    pub latency: Option<Duration>,
+    /// Whether trust is up to date and no renewal is due.
+    pub is_settled: bool,
+    pub broker: BrokerOffer,
+    /// How many links the parent had at its last pong.
+    pub crowd: u32,
+    /// What the parent's clock read, and when.
+    clock: Now,
+}
+
+impl ParentLink {
+    /// `None` if the parent's clock is not set.
+    pub fn parent_time(&self, now: Instant) -> Option<Time> {
+        Some(self.clock.time + now.saturating_duration_since(self.clock.instant))
+            .filter(|it| it.is_plausible())
+    }
+
+    pub fn latency_ms(&self) -> Option<f32> {
+        self.latency.map(|it| it.as_micros() as f32 / 1000.0)
+    }
+}
+
+impl Uplink {
+    /// The node's state must include [`Accepted::change`].
+    pub fn new(
+        client: Arc<JoinClient>,
+        accepted: Accepted,
+        peer: SocketAddr,
+        view: &LinkView,
+    ) -> Self {
+        let (Accepted { route, welcome, joined, .. }, now) = (accepted, view.now.instant);
+        let heartbeat = Duration::from_millis(welcome.heartbeat_ms.into())
+            .max(MIN_HEARTBEAT)
+            .min(client.settings.heartbeat);
+        Self {
+            session: Session::new(
+                TrustSync::for_child(welcome.holds),
+                heartbeat,
+                now,
+                view.received,
+            ),
+            identity: client.identity_under(&joined.parent, &welcome.name, view.state),
+            client,
+            status: ParentLink {
+                name: joined.parent.full_name(),
+                address: joined.address,
+                peer,
+                latency: None,
+                is_settled: false,
+                broker: welcome.broker,
+                crowd: 0,
+                clock: Now { instant: now, time: welcome.clock },
+            },
+            route,
+            lifetime: Duration::from_secs(welcome.certificate_lifetime_s),
+            last_look: view.now,
+            pinged_at: None,
+            renewing: None,
+            renew_not_before: now,
+            renew_backoff: Backoff::new(Duration::from_secs(1), Duration::from_secs(4)),
+            trust_changed_at: now,
+        }
+    }
+
+    pub fn status(&self) -> &ParentLink {
+        &self.status
+    }
+
+    pub fn name(&self) -> &Label {
+        &self.identity.name
+    }
+
+    /// Whether trust or a leaf is still on its way.
+    pub fn is_catching_up(&self) -> bool {
+        !self.session.is_in_step || self.renewing.is_some()
+    }
+
+    pub fn answer(&mut self, id: u64, answer: Answer) {
+        self.session.send(Frame::Answer { id, answer });
+    }
+
+    fn change(&mut self, change: StateChange) {
+        self.session.ask(UplinkTask::Change(change.into()));
+    }
+
+    fn ping(&mut self, now: Instant) {
+        self.pinged_at.get_or_insert(now);
+        let latency_us =
+            self.status.latency.unwrap_or_default().as_micros().try_into().unwrap_or(u32::MAX);
+        self.session.send(Frame::Ping { latency_us });
+    }
+
+    /// Whether this global has withdrawn the peer that it dialled.
+    fn is_withdrawn(&self, state: &NodeState) -> bool {
+        let root = state.parent(&self.status.name.region).map(|parent| parent.root);
+        root.zip(state.home()).is_none_or(|(root, home)| home.revoked.contains(&root))
+    }
+
+    fn is_disowned(&self, state: &NodeState) -> bool {
+        let region = &self.status.name.region;
+        state
+            .held(region)
+            .zip(state.leaf_from(region))
+            .is_some_and(|(held, leaf)| held.statement.disowns(leaf))
+    }
+
+    fn watch_clock(&mut self, view: &LinkView) {
+        let now = view.now;
+        if now.instant < self.last_look.instant + CLOCK_CHECK {
+            return;
+        }
+        let before = std::mem::replace(&mut self.last_look, now);
+        if now.time.distance(before.time + (now.instant - before.instant)) > CLOCK_JUMP {
+            // Perhaps the machine slept: ask the time, and whether the link still stands.
+            self.session.set_missed(MISSED_LIMIT, view);
+            self.session.next_beat = now.instant + WAKE_CHECK;
+            self.ping(now.instant);
+        }
+    }
+
+    /// Asks for a new leaf if one is due, and returns when to look again.
+    fn tend_leaf(&mut self, view: &LinkView) -> Option<Instant> {
+        let (state, region, now) = (view.state, &self.status.name.region, view.now.instant);
+        let issuer = &state.held(region).filter(|_| !self.is_catching_up())?.statement;
+        let (is_direct, time) = (
+            issuer.trust == TrustMode::Direct,
+            self.status.parent_time(now).unwrap_or(view.now.time),
+        );
+        // In direct trust a controller is known by the leaves in its own statement.
+        let wait = match is_direct && self.client.settings.role.is_controller() {
+            true => CLOCK_CHECK,
+            false => renewal::due_in(
+                state.leaf_from(region),
+                &self.identity,
+                issuer,
+                now - self.trust_changed_at,
+                time,
+            ),
+        };
+        let is_settled = !wait.is_zero() && !self.is_disowned(state);
+        if std::mem::replace(&mut self.status.is_settled, is_settled) != is_settled {
+            self.session.ask(UplinkTask::Status);
+        }
+        let due = (now + wait.min(CLOCK_CHECK)).max(self.renew_not_before);
+        if due > now {
+            return Some(due);
+        }
+        let terms = || Terms::new(0, time, self.lifetime);
+        match is_direct
+            .then(|| {
+                Leaf::read(profile::direct_leaf(&self.identity, &self.client.key, &[], &terms())?)
+            })
+            .transpose()
+        {
+            Ok(offered) => {
+                self.session.send(Frame::Renew(offered.as_ref().map(|it| it.der.clone())));
+                self.renewing = Some(offered);
+            }
+            Err(fault) => self.end_renewal(Err(fault.into()), now),
+        }
+        None
+    }
+
+    fn install(
+        &mut self,
+        der: Blob,
+        offered: Option<Leaf>,
+        state: &NodeState,
+    ) -> Result<(), RenewalError> {
+        let region = self.status.name.region.clone();
+        let issuer =
+            state.held(&region).ok_or_else(|| TrustError::UnknownRegion(region.clone()))?;
+        let leaf = offered
+            .map_or_else(|| self.client.check_leaf(der, &self.identity, &issuer.statement), Ok)?;
+        if state.leaf_from(&region).is_none_or(|old| old.serial != leaf.serial) {
+            tracing::debug!("has a new certificate from {region}, valid until {}", leaf.not_after);
+            self.change(StateChange::Leaf { from: region, leaf });
+            self.renew_backoff.reset();
+        }
+        Ok(())
+    }
+
+    fn end_renewal(&mut self, outcome: Result<(), RenewalError>, now: Instant) {
+        self.session.ask(UplinkTask::Renewed(outcome));
+        self.renew_not_before = now + self.renew_backoff.next_delay();
+    }
+
+    /// Remembers where the parent's replicas are, and starts to move if another is preferred.
+    fn learn_replicas(&mut self, replicas: &[Replica]) {
+        const MAX_ADDRESSES: usize = 16;
+        let addresses = replicas.iter().flat_map(|it| it.addresses.iter().cloned()).collect();
+        self.change(StateChange::ParentAddresses {
+            region: self.status.name.region.clone(),
+            addresses,
+        });
+        let other =
+            preferred(self.client.key.id(), replicas).filter(|it| it.name != self.status.name.node);
+        let plan = other.map(|replica| {
+            let name = Identity {
+                name: replica.name.clone(),
+                holder: Holder::Controller,
+                ..self.identity.clone()
+            };
+            let identity = Some(ExpectedIdentity::Dns(Text::new(name.dns_name())));
+            // Replicas are mostly reached alike, but one may be at another site.
+            let mut routes = vec![self.route.clone(), DialRoute::default()];
+            routes.dedup();
+            let mut ways = Vec::new();
+            for route in routes {
+                let candidates = replica
+                    .addresses
+                    .iter()
+                    .take(MAX_ADDRESSES)
+                    .map(|it| Candidate { identity: identity.clone(), ..it.clone().into() });
+                ways.extend(candidates.map(|it| (it, route.clone())));
+            }
+            ReplicaMove {
+                ways,
+                backoff: Backoff::new(2 * self.session.heartbeat, 16 * self.session.heartbeat),
+            }
+        });
+        self.session.ask(UplinkTask::Move(plan));
+    }
+}
+
+/// Rendezvous hashing: members spread evenly, and when a replica comes or goes only its share moves.
+fn preferred(member: KeyId, replicas: &[Replica]) -> Option<&Replica> {
+    let weight = |replica: &&Replica| {
+        Sha256::new().chain_update(member.0).chain_update(replica.name.as_str()).finalize()
+    };
+    replicas.iter().filter(|it| !it.addresses.is_empty()).max_by_key(weight)
+}
+
+impl Link for Uplink {
+    type Task = UplinkTask;
+
+    fn receive(&mut self, frame: Frame, view: &LinkView) -> Result<(), LinkEnd> {
+        let now = view.now.instant;
+        match self.session.receive(frame, view)? {
+            None => {}
+            Some(Frame::Ping { .. }) => {
+                self.session.send(Frame::Pong { clock: view.now.time, links: 0 })
+            }
+            Some(Frame::Pong { clock, links }) => {
+                (self.status.clock, self.status.crowd) = (Now { instant: now, time: clock }, links);
+                self.status.latency =
+                    self.pinged_at.take().map(|at| now - at).or(self.status.latency);
+                self.session.ask(UplinkTask::Status);
+            }
+            Some(Frame::Renewed(renewed)) => {
+                let offered = self.renewing.take().ok_or(OutOfTurn)?;
+                let outcome = renewed
+                    .map_err(RenewalError::Refused)
+                    .and_then(|der| self.install(der, offered, view.state));
+                self.end_renewal(outcome, now);
+            }
+            Some(Frame::Replicas(replicas)) => self.learn_replicas(&replicas),
+            // Only a region takes orders, and only from its own global.
+            Some(Frame::Ask { id, question }) if self.client.settings.role == Role::Region => {
+                self.session.ask(UplinkTask::Answer { id, question })
+            }
+            Some(Frame::Dismissed(refusal)) => return Err(LinkEnd::Dismissed(refusal)),
+            Some(_) => return Err(OutOfTurn.into()),
+        }
+        Ok(())
+    }
+
+    fn poll(&mut self, view: &LinkView) -> Result<Instant, LinkEnd> {
+        let now = view.now.instant;
+        if self.is_withdrawn(view.state) {
+            return Err(LinkEnd::Left);
+        }
+        if let Some(missed) = self.session.beat(view)? {
+            // The third ping gets a moment to be answered, not a whole heartbeat.
+            if missed == MISSED_LIMIT {
+                self.session.next_beat = now + self.session.heartbeat / 4;
+            }
+            self.ping(now);
+        }
+        if self.session.keep_in_step(view) {
+            self.trust_changed_at = now;
+            // A new statement may come of a jump in the parent's clock.
+            if self.is_disowned(view.state) {
+                self.ping(now);
+            }
+        }
+        self.watch_clock(view);
+        let deadline = self.session.next_beat.min(self.last_look.instant + CLOCK_CHECK);
+        Ok(self.tend_leaf(view).map_or(deadline, |due| due.min(deadline)))
+    }
+
+    fn take_actions(&mut self) -> Vec<Action<UplinkTask>> {
+        std::mem::take(&mut self.session.actions)
+    }
+
+    fn neighbour(&self) -> Neighbour {
+        let name = self.status.name.region.clone();
+        match self.client.settings.role {
+            Role::Agent => Neighbour::Controller,
+            Role::Region => Neighbour::Region { name, relation: Relation::Parent },
+            Role::Global => Neighbour::Region { name, relation: Relation::Peer },
+        }
+    }
+}

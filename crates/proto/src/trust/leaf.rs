@@ -1,0 +1,170 @@
+//! A leaf that follows the profile. Who signed it is a separate question.
+
+use std::{net::IpAddr, time::Duration};
+
+use serde::{Deserialize, Serialize};
+use x509_parser::extensions::GeneralName;
+
+use super::{
+    TrustError,
+    inspect::{self, Extensions, Subject, require},
+    profile::BACKDATE,
+};
+use crate::{
+    byte_id, chance,
+    identity::{Blob, Holder, Identity, PublicKey, Time},
+};
+
+const DIGITAL_SIGNATURE: u16 = 1;
+
+byte_id! {
+    /// A certificate's serial number.
+    Serial, 16
+}
+
+impl Serial {
+    /// Positive and of full length, so that DER writes exactly these bytes.
+    pub fn random() -> Self {
+        let mut bytes: [u8; 16] = chance::pick();
+        bytes[0] = bytes[0] & 0x3f | 0x40;
+        Self(bytes)
+    }
+}
+
+/// Who a leaf says signed it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Issuer {
+    /// The CA with this number, of the region that the leaf's name ends in.
+    Ca(u32),
+    Itself,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "Blob", into = "Blob")]
+pub struct Leaf {
+    pub der: Blob,
+    pub identity: Identity,
+    pub key: PublicKey,
+    pub addresses: Vec<IpAddr>,
+    pub issuer: Issuer,
+    pub serial: Serial,
+    pub not_before: Time,
+    pub not_after: Time,
+    signed_part: Blob,
+    signature: Blob,
+}
+
+impl Leaf {
+    /// Derives the identity from the one DNS name, and requires all else to agree with it.
+    pub fn read(der: Blob) -> Result<Self, TrustError> {
+        let certificate = inspect::parse(&der)?;
+        let extensions = Extensions::read(&certificate)?;
+        let is_tls_leaf = extensions.basic == Some((false, None))
+            && extensions.key_usage == Some(DIGITAL_SIGNATURE)
+            && extensions.is_for_tls == Some(true);
+        require(is_tls_leaf, "its usages are not those of a TLS leaf")?;
+
+        let [GeneralName::DNSName(dns_name), GeneralName::URI(uri), rest @ ..] = extensions.names
+        else {
+            return Err(TrustError::Profile("it does not have one DNS name and one URI"));
+        };
+        let addresses: Option<Vec<_>> = rest.iter().map(ip_address).collect();
+        let addresses = addresses.ok_or(TrustError::Profile("it has a further name"))?;
+        let subject = Subject::read(certificate.subject())?;
+        let domain = subject.domain.parse().ok();
+        let identity = domain.and_then(|domain| Identity::from_names(dns_name, uri, domain));
+        let identity = identity.ok_or(TrustError::Profile("its URI and DNS name disagree"))?;
+        let expected = Subject {
+            domain: identity.domain.as_str(),
+            unit: &identity.unit(),
+            name: identity.name.as_str(),
+        };
+        require(subject == expected, "its subject and DNS name disagree")?;
+        require(
+            addresses.is_empty() || identity.holder == Holder::Controller,
+            "only a controller has IP addresses",
+        )?;
+
+        let signer = Subject::read(certificate.issuer())?;
+        let (issuer, constraint) = match signer.ca_number(&identity.domain, &identity.region) {
+            Some(number) => (Issuer::Ca(number), None),
+            None if signer == subject => (Issuer::Itself, Some(*dns_name)),
+            None => return Err(TrustError::Profile("its issuer is not the region in its name")),
+        };
+        require(extensions.constrained_to == constraint, "its name constraint is wrong")?;
+
+        let serial = certificate.raw_serial().try_into().map(Serial);
+        Ok(Self {
+            key: inspect::key_of(&certificate)?,
+            serial: serial.map_err(|_| TrustError::Profile("its serial is not 16 bytes"))?,
+            not_before: inspect::time_of(certificate.validity().not_before),
+            not_after: inspect::time_of(certificate.validity().not_after),
+            signed_part: certificate.tbs_certificate.as_ref().into(),
+            signature: certificate.signature_value.data[..].into(),
+            der: der.clone(),
+            identity,
+            addresses,
+            issuer,
+        })
+    }
+
+    #[must_use]
+    pub fn is_signed_by(&self, key: PublicKey) -> bool {
+        key.signed(&self.signed_part, &self.signature)
+    }
+
+    pub fn is_self_signed(&self) -> bool {
+        self.issuer == Issuer::Itself && self.is_signed_by(self.key)
+    }
+
+    pub fn check_dates(&self, now: Time) -> Result<(), TrustError> {
+        if now < self.not_before {
+            Err(TrustError::NotYetValid(self.not_before))
+        } else if now >= self.not_after {
+            Err(TrustError::Expired(self.not_after))
+        } else {
+            Ok(())
+        }
+    }
+
+    pub fn issued_at(&self) -> Time {
+        self.not_before + BACKDATE
+    }
+
+    pub fn lifetime(&self) -> Duration {
+        self.not_after.since(self.issued_at())
+    }
+
+    /// A point between half and two thirds of its life. The random serial picks it, so that a
+    /// fleet's renewals stay spread through any restart.
+    pub fn renew_at(&self) -> Time {
+        let share = f64::from(u16::from_be_bytes([self.serial.0[14], self.serial.0[15]])) / 65536.0;
+        self.issued_at() + self.lifetime().mul_f64(0.5 + share / 6.0)
+    }
+
+    pub fn is_due(&self, now: Time) -> bool {
+        now >= self.renew_at() || self.check_dates(now).is_err()
+    }
+}
+
+fn ip_address(name: &GeneralName) -> Option<IpAddr> {
+    let GeneralName::IPAddress(bytes) = name else {
+        return None;
+    };
+    let v4 = <[u8; 4]>::try_from(*bytes).map(IpAddr::from);
+    v4.or_else(|_| <[u8; 16]>::try_from(*bytes).map(IpAddr::from)).ok()
+}
+
+impl TryFrom<Blob> for Leaf {
+    type Error = TrustError;
+
+    fn try_from(der: Blob) -> Result<Self, TrustError> {
+        Self::read(der)
+    }
+}
+
+impl From<Leaf> for Blob {
+    fn from(leaf: Leaf) -> Self {
+        leaf.der
+    }
+}

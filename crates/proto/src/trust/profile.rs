@@ -1,0 +1,163 @@
+//! Writes the certificates and CRLs of the meshjoin profile.
+
+use std::{net::IpAddr, time::Duration};
+
+use rcgen::{
+    BasicConstraints, CertificateParams, CertificateRevocationListParams, DistinguishedName,
+    DnType, ExtendedKeyUsagePurpose, GeneralSubtree, IsCa, KeyIdMethod, KeyUsagePurpose,
+    NameConstraints, RevokedCertParams, SanType, SerialNumber,
+};
+use time::OffsetDateTime;
+
+use super::{Terms, TrustError, leaf::Serial};
+use crate::identity::{Blob, Domain, Identity, Label, PrivateKey, PublicKey, Time};
+
+/// How far certificates start in the past, for verifiers whose clocks lag.
+pub const BACKDATE: Duration = Duration::from_secs(5 * 60);
+
+pub(super) const CA_NAME_PREFIX: &str = "meshjoin CA ";
+
+/// One of a region's CAs, able to sign.
+pub struct SigningCa<'a> {
+    pub domain: &'a Domain,
+    pub region: &'a Label,
+    pub number: u32,
+    pub key: &'a PrivateKey,
+}
+
+impl SigningCa<'_> {
+    fn params(&self) -> CertificateParams {
+        let name = format!("{CA_NAME_PREFIX}{}", self.number);
+        let mut params = CertificateParams::default();
+        params.distinguished_name = subject(&name, self.region.as_str(), self.domain);
+        params.key_identifier_method = self.key_identifier();
+        params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+        params
+    }
+
+    fn key_identifier(&self) -> KeyIdMethod {
+        KeyIdMethod::PreSpecified(self.key.id().0.to_vec())
+    }
+
+    pub fn certificate(&self, now: Time, not_after: Time) -> Result<Blob, TrustError> {
+        let trust_domain = format!("{}.{}", self.region, self.domain);
+        let mut params = self.params();
+        params.serial_number = Some(serial_number(Serial::random()));
+        (params.not_before, params.not_after) = (date(now - BACKDATE), date(not_after));
+        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+        params.subject_alt_names =
+            vec![SanType::URI(format!("spiffe://{trust_domain}").try_into()?)];
+        params.name_constraints = Some(only(trust_domain));
+        Ok(params.self_signed(self.key)?.der()[..].into())
+    }
+
+    pub fn sign_leaf(
+        &self,
+        identity: &Identity,
+        key: PublicKey,
+        addresses: &[IpAddr],
+        terms: &Terms,
+    ) -> Result<Blob, TrustError> {
+        let issuer = rcgen::Issuer::new(self.params(), self.key);
+        let mut params = leaf_params(identity, addresses, terms)?;
+        params.key_identifier_method = KeyIdMethod::PreSpecified(key.id().0.to_vec());
+        Ok(params.signed_by(&key, &issuer)?.der()[..].into())
+    }
+
+    /// A CRL that is valid as long as its CA, so that a region that is away breaks no verifier.
+    pub fn crl(
+        &self,
+        number: u64,
+        revoked: impl Iterator<Item = (Serial, Time)>,
+        now: Time,
+        not_after: Time,
+    ) -> Result<Blob, TrustError> {
+        let entry = |(serial, at)| RevokedCertParams {
+            serial_number: serial_number(serial),
+            revocation_time: date(now.min(at) - BACKDATE),
+            reason_code: None,
+            invalidity_date: None,
+        };
+        let params = CertificateRevocationListParams {
+            this_update: date(now.min(not_after) - BACKDATE),
+            next_update: date(not_after),
+            crl_number: number.into(),
+            issuing_distribution_point: None,
+            revoked_certs: revoked.map(entry).collect(),
+            key_identifier_method: self.key_identifier(),
+        };
+        let issuer = rcgen::Issuer::new(self.params(), self.key);
+        Ok(params.signed_by(&issuer)?.der()[..].into())
+    }
+}
+
+/// A self-signed leaf for direct trust.
+pub fn direct_leaf(
+    identity: &Identity,
+    key: &PrivateKey,
+    addresses: &[IpAddr],
+    terms: &Terms,
+) -> Result<Blob, TrustError> {
+    let mut params = leaf_params(identity, addresses, terms)?;
+    // rustls lets any anchor sign, even this one. The constraint limits it to its own name.
+    params.name_constraints = Some(only(identity.dns_name()));
+    // While two leaves of one key overlap, OpenSSL finds the right one only by this identifier.
+    params.key_identifier_method = KeyIdMethod::PreSpecified(terms.serial.0.to_vec());
+    Ok(params.self_signed(key)?.der()[..].into())
+}
+
+/// A certificate that only carries a key into a TLS handshake.
+pub fn key_carrier(key: &PrivateKey) -> Result<Blob, TrustError> {
+    let mut params = CertificateParams::default();
+    params.distinguished_name.push(DnType::CommonName, "meshjoin node");
+    Ok(params.self_signed(key)?.der()[..].into())
+}
+
+/// The names, usages and dates that every leaf has.
+pub fn leaf_params(
+    identity: &Identity,
+    addresses: &[IpAddr],
+    terms: &Terms,
+) -> Result<CertificateParams, TrustError> {
+    let mut params = CertificateParams::default();
+    params.distinguished_name = subject(identity.name.as_str(), &identity.unit(), &identity.domain);
+    params.subject_alt_names = vec![
+        SanType::DnsName(identity.dns_name().try_into()?),
+        SanType::URI(identity.spiffe_id().try_into()?),
+    ];
+    params.subject_alt_names.extend(addresses.iter().copied().map(SanType::IpAddress));
+    params.serial_number = Some(serial_number(terms.serial));
+    (params.not_before, params.not_after) =
+        (date(terms.issued_at - BACKDATE), date(terms.not_after));
+    params.is_ca = IsCa::ExplicitNoCa;
+    params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+    params.extended_key_usages =
+        vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
+    params.use_authority_key_identifier_extension = true;
+    Ok(params)
+}
+
+/// Most general first, so that it prints as `CN=<name>,OU=<unit>,O=<domain>` (RFC 4514).
+fn subject(name: &str, unit: &str, domain: &Domain) -> DistinguishedName {
+    let mut subject = DistinguishedName::new();
+    subject.push(DnType::OrganizationName, domain.as_str());
+    subject.push(DnType::OrganizationalUnitName, unit);
+    subject.push(DnType::CommonName, name);
+    subject
+}
+
+/// By DNS alone: rustls rejects every leaf under a URI or directory-name constraint.
+fn only(dns_name: String) -> NameConstraints {
+    NameConstraints {
+        permitted_subtrees: vec![GeneralSubtree::DnsName(dns_name)],
+        excluded_subtrees: Vec::new(),
+    }
+}
+
+fn serial_number(serial: Serial) -> SerialNumber {
+    SerialNumber::from_slice(&serial.0)
+}
+
+fn date(time: Time) -> OffsetDateTime {
+    OffsetDateTime::UNIX_EPOCH + Duration::from_secs(time.seconds())
+}

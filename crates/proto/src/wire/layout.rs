@@ -1,0 +1,161 @@
+//! The order of every message's fields, and the number of every kind. This file is the format.
+//!
+//! Add fields at the end, as options. Give new kinds new numbers. Never reorder or reuse either.
+
+use super::{
+    Answer, Application, BrokerOffer, Call, Credentials, Frame, Hello, Letter, Mail, MailError,
+    Member, MessageKind, Question, Refusal, Replica, Reply, Request, Response, Revocation, Slot,
+    Succession, Welcome, link::MemberState,
+};
+use crate::{choice, identity::Text, record};
+
+record! {
+    Hello { version, abilities, needs }
+    Application { hello, name, name_is_explicit, instance, heartbeat_ms, is_controller, roams }
+    Credentials { statement }
+    Welcome { hello, name, leaf, statement, holds, advertised, clock, heartbeat_ms, certificate_lifetime_s, broker }
+    Succession { key, endorsement }
+    Replica { name, addresses }
+    Revocation { id, secret_is_live }
+    Member { name, region, tier, id, state, address, last_seen, not_after, latency_ms }
+    Letter { id, from, to, kind, age_ms, hops, body }
+    Slot { seq, id }
+}
+
+choice! {
+    Request {
+        0 Succession,
+        1 NetworkQuery,
+        2 Query(sealed),
+        3 Join(sealed),
+        4 Resume { application, leaf },
+    } else Unknown
+}
+
+choice! {
+    Response {
+        0 Succession(lineage),
+        1 Node(node),
+        2 Sealed(sealed),
+        3 Denied,
+        4 Verdict(verdict),
+        5 Unsupported,
+    } or Self::Unsupported
+}
+
+choice! {
+    BrokerOffer {
+        0 Builtin,
+        1 Nats { client_port, bridge_port },
+    } else Unknown
+}
+
+choice! {
+    Refusal {
+        0 TokenExpired,
+        1 TokenSpent,
+        2 TokenBound(name),
+        3 NameTaken(name),
+        4 NameReserved(name),
+        5 RegionTaken(name),
+        6 Revoked,
+        7 Pending(name),
+        8 UnknownMember,
+        9 Duplicate,
+        10 OtherKindOfMesh { domain, trust },
+        11 Invalid(why),
+        12 TryLater(why),
+    } or Self::Invalid(unknown_reason())
+}
+
+choice! {
+    Frame {
+        0 Ping { latency_us },
+        1 Pong { clock, links },
+        2 Holds(holds),
+        3 Trust { statements, is_answer },
+        4 Renew(offered),
+        5 Renewed(outcome),
+        6 Dismissed(refusal),
+        7 Ask { id, question },
+        8 Answer { id, answer },
+        9 Mail { piece, is_last },
+        10 Replicas(replicas),
+    } else Unknown
+}
+
+choice! {
+    Question {
+        0 Members,
+        1 Revoke { name, free_name, age_ms },
+    } else Unknown
+}
+
+choice! {
+    Answer {
+        0 Members(members),
+        1 Revoked(revocation),
+        2 Refused(why),
+        3 TryLater(why),
+        4 Unsupported,
+    } or Self::Unsupported
+}
+
+choice! {
+    MemberState {
+        0 Online,
+        1 Offline,
+        2 Pending,
+        3 Revoked,
+    } or Self::Offline
+}
+
+choice! {
+    Mail {
+        0 Call { number, call },
+        1 Reply { number, reply },
+    } else Unknown
+}
+
+choice! {
+    Call {
+        0 Post { id, to, body },
+        1 Fetch { after },
+        2 Acknowledge(slots),
+        3 Forward(letters),
+    } else Unknown
+}
+
+choice! {
+    Reply {
+        0 Done,
+        1 Letters(letters),
+        2 Forwarded(outcomes),
+        3 Unsupported,
+    } or Self::Unsupported
+}
+
+choice! {
+    MessageKind {
+        0 Ordinary,
+        1 Undelivered(id),
+        2 Quota,
+    } or Self::Ordinary
+}
+
+choice! {
+    MailError {
+        0 TooLarge,
+        1 UnknownRecipient(name),
+        2 UnknownRegion(name),
+        3 Stopped { sender, controller },
+        4 Full(why),
+        5 Revoked,
+        6 Refused(why),
+        7 Unavailable(why),
+    } or Self::Refused(unknown_reason())
+}
+
+fn unknown_reason() -> Text {
+    Text::new("the reason is one that only a later meshjoin can show; upgrade this node")
+}

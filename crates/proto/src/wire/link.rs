@@ -1,0 +1,127 @@
+//! The frames of an established link.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Refusal, SignedStatement, statement::Fingerprint};
+use crate::{
+    identity::{Blob, HostPort, KeyId, Label, Text, Tier, Time},
+    word_enum,
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Frame {
+    /// The child's heartbeat, or the parent's check for a clone.
+    Ping {
+        latency_us: u32,
+    },
+    /// `links` is how many the sender has, so that they can spread their return after a restart.
+    Pong {
+        clock: Time,
+        links: u32,
+    },
+    /// What the sender holds. The answer is one `Trust` with what differs, even if empty.
+    Holds(Vec<(Label, Fingerprint)>),
+    Trust {
+        statements: Vec<Arc<SignedStatement>>,
+        is_answer: bool,
+    },
+    /// Asks for a new leaf. In direct trust it carries the leaf that the child made.
+    Renew(Option<Blob>),
+    Renewed(Result<Blob, Refusal>),
+    /// The parent ends the link.
+    Dismissed(Refusal),
+    /// From a global to one of its regions.
+    Ask {
+        id: u64,
+        question: Question,
+    },
+    Answer {
+        id: u64,
+        answer: Answer,
+    },
+    /// A piece of a message for the broker, small enough that other frames can pass it.
+    Mail {
+        piece: Blob,
+        is_last: bool,
+    },
+    /// The live controllers of the parent's region, whenever they change.
+    Replicas(Vec<Replica>),
+    /// Of a later version, by its number.
+    Unknown(u32),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Replica {
+    pub name: Label,
+    pub addresses: Vec<HostPort>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Question {
+    Members,
+    Revoke {
+        name: Label,
+        free_name: bool,
+        /// For an order that had to wait: how long. A node that took over the name since is spared.
+        age_ms: Option<u64>,
+    },
+    /// Of a later version, by its number.
+    Unknown(u32),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Answer {
+    Members(Vec<Member>),
+    Revoked(Revocation),
+    /// Asking again would not help.
+    Refused(Text),
+    TryLater(Text),
+    /// The question is of a later version.
+    Unsupported,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Revocation {
+    pub id: KeyId,
+    /// Whether the secret that it joined with still admits new nodes.
+    pub secret_is_live: bool,
+}
+
+word_enum! {
+    /// Where a member stands with its controller.
+    MemberState {
+        /// It has a link.
+        Online = "online",
+        /// It has none.
+        Offline = "offline",
+        /// It waits for approval.
+        Pending = "pending",
+        /// Its key is barred for good.
+        Revoked = "revoked",
+    }
+}
+
+/// One line of `meshjoin members`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Member {
+    /// An agent's name, or a region's.
+    pub name: Label,
+    /// The region that it is a member of.
+    pub region: Label,
+    /// The tier that it joined on.
+    pub tier: Tier,
+    /// The key that joined.
+    pub id: KeyId,
+    /// Where it stands.
+    pub state: MemberState,
+    /// Where it was last seen.
+    pub address: Text,
+    /// When, by the controller's clock.
+    pub last_seen: Time,
+    /// When its newest certificate expires.
+    pub not_after: Option<Time>,
+    /// The round trip of its heartbeats, while it is online.
+    pub latency_ms: Option<f32>,
+}
