@@ -12,3 +12,4 @@ mod networks;
 mod openssl;
 mod state;
 mod tokens;
+mod versions;

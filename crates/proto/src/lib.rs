@@ -17,6 +17,8 @@ pub mod ledger;
 pub mod link;
 pub mod mail;
 pub mod state;
+#[cfg(test)]
+mod testing;
 pub mod trust;
 pub mod wire;
 

@@ -333,3 +333,65 @@ fn is_reserved(txn: &Txn, name: &Label) -> bool {
     txn.controller(name).is_some()
         || txn.cache().authority.as_ref().is_some_and(|it| it.introduction(name).is_some())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        control::{members, tokens::TokenRequest},
+        identity::Secret,
+        state::NodeState,
+        testing::*,
+        wire::{Request, Response},
+    };
+
+    fn token(east: &mut East, approval: bool) -> Secret {
+        let request =
+            TokenRequest { tier: Tier::Agent, ttl: 60 * SECOND, uses: 1, name: None, approval };
+        east.decide(|txn, at| tokens::create(txn, at, request)).unwrap()
+    }
+
+    #[test]
+    fn a_token_admits_one_key_within_its_time_and_that_key_again() {
+        let east = &mut East::new();
+        let (spent, late) = (token(east, false), token(east, false));
+        let mut web1 = Agent::new("web1", spent.clone(), &[]);
+        assert_eq!(web1.refusal(east), None);
+        assert_eq!(Agent::new("web2", spent, &[]).refusal(east), Some(Refusal::TokenSpent));
+        // As if the reply had been lost.
+        web1.state = NodeState::default();
+        assert_eq!(web1.refusal(east), None);
+        east.now = after(60 * SECOND);
+        assert_eq!(Agent::new("web3", late, &[]).refusal(east), Some(Refusal::TokenExpired));
+    }
+
+    #[test]
+    fn a_pending_node_holds_its_name_and_gets_nothing_before_it_is_approved() {
+        let east = &mut East::new();
+        let mut web1 = Agent::new("web1", token(east, true), &[]);
+        assert_eq!(web1.refusal(east), Some(Refusal::Pending(label("web1"))));
+        assert_eq!(
+            Agent::new("web1", east.secret(), &[]).refusal(east),
+            Some(Refusal::NameTaken(label("web1")))
+        );
+        east.decide(|txn, at| members::approve(txn, at, &label("web1"))).unwrap();
+        assert_eq!(web1.refusal(east), None);
+    }
+
+    #[test]
+    fn a_joiner_that_needs_what_this_version_lacks_or_hides_its_region_is_refused() {
+        let changes: [fn(&mut Application); 2] =
+            [|it| it.hello.needs = vec![u32::MAX], |it| it.is_controller = true];
+        for change in changes {
+            let (mut east, web1, ..) = linked();
+            let (_, mut request, _) =
+                web1.client.request(*web1.check(&east, "east").unwrap(), &web1.state).unwrap();
+            let Request::Resume { application, .. } = &mut request else { panic!() };
+            change(application);
+            assert!(matches!(
+                east.answer(&web1, request).0,
+                Response::Verdict(Err(Refusal::Invalid(_)))
+            ));
+        }
+    }
+}

@@ -109,3 +109,25 @@ pub fn obey(
     let revoked = members::revoke(txn, at, &selector, free_name, "by order of the global")?;
     Ok(revoked.map_or_else(|why| Answer::Refused(Text::new(why)), Answer::Revoked))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::*;
+
+    #[test]
+    fn an_order_that_waited_spares_whoever_took_the_name_since() {
+        let (mut east, ..) = linked();
+        let (name, mut successor) = (label("web1"), Agent::new("web1", east.secret(), &[]));
+        assert!(matches!(
+            east.decide(|txn, at| obey(txn, at, &name, true, None)),
+            Answer::Revoked(_)
+        ));
+        successor.join(&mut east).unwrap();
+        assert!(matches!(
+            east.decide(|txn, at| obey(txn, at, &name, true, Some(60_000))),
+            Answer::Refused(_)
+        ));
+        assert_eq!(successor.refusal(&mut east), None);
+    }
+}

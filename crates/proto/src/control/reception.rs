@@ -157,3 +157,27 @@ impl Caller {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{identity::Secret, testing::*};
+
+    #[test]
+    fn a_stranger_gets_each_answer_once_and_few_to_unknown_requests() {
+        let east = East::new();
+        for (request, allowed) in [
+            (Request::Succession, 1),
+            (Request::NetworkQuery, 1),
+            (Request::Unknown(50), MAX_UNKNOWN.into()),
+        ] {
+            let mut reception = east.reception(&Agent::new("web1", Secret::generate(), &[]));
+            let steps =
+                (0..9).map(|_| reception.receive(request.clone(), &east.ledger(), &east.config));
+            assert_eq!(
+                steps.take_while(|it| matches!(it, ReceptionStep::Reply(_))).count(),
+                allowed
+            );
+        }
+    }
+}

@@ -186,3 +186,57 @@ pub fn free_absent_names(
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{East, after, start};
+
+    #[test]
+    fn no_name_is_freed_until_members_have_had_time_to_return_from_a_start_or_an_outage() {
+        let at = East::new().inputs();
+        let mut upkeep = Upkeep::new(&at.config, start().instant);
+        let mut frees = |seconds, ledger_works| {
+            upkeep
+                .poll(&at, ledger_works, ClockStep::Steady, after(seconds * SECOND).instant)
+                .0
+                .contains(&Chore::FreeAbsentNames)
+        };
+        assert_eq!(
+            [
+                frees(0, true),
+                frees(60, true),
+                frees(119, false),
+                frees(120, true),
+                frees(180, true)
+            ],
+            [false, true, false, false, true]
+        );
+    }
+
+    #[test]
+    fn revocations_are_followed_until_that_has_worked_and_a_step_back_is_stored_at_once() {
+        let at = East::new().inputs();
+        let mut upkeep = Upkeep::new(&at.config, start().instant);
+        upkeep.poll(&at, true, ClockStep::Steady, start().instant);
+        assert_eq!(
+            upkeep.poll(&at, true, ClockStep::Steady, start().instant).0,
+            [Chore::FollowRevocations]
+        );
+        upkeep.followed(&at);
+        assert_eq!(
+            upkeep.poll(&at, true, ClockStep::Back, start().instant),
+            (vec![Chore::StoreClock], after(TICK).instant)
+        );
+    }
+
+    #[test]
+    fn the_ca_rolls_over_at_half_its_life() {
+        let mut east = East::new();
+        for (hours, newest) in [(3, 0), (4, 1), (5, 1)] {
+            east.now = after(hours * 3600 * SECOND);
+            east.decide(roll_over);
+            assert_eq!(east.ledger().authority.newest_ca(), newest);
+        }
+    }
+}

@@ -364,3 +364,72 @@ pub(super) fn untrusted(address: &HostPort) -> impl FnOnce(ParentMismatch) -> Jo
 fn out_of_turn(address: &HostPort) -> JoinError {
     JoinError::NoReply { address: address.clone(), fault: Text::new(OutOfTurn) }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        control::{ReceptionStep, members},
+        testing::*,
+    };
+
+    #[test]
+    fn a_parent_without_a_pin_gets_no_join_before_it_has_proved_the_secret() {
+        let east = East::new();
+        let web1 = Agent::new("web1", Secret { pin: None, ..east.secret() }, &[]);
+        let request =
+            |parent: Box<VerifiedParent>| web1.client.request(*parent, &web1.state).map(drop);
+        assert!(matches!(
+            request(web1.check(&east, "east").unwrap()),
+            Err(JoinError::Untrusted { mismatch: ParentMismatch::NoProof, .. })
+        ));
+
+        let Check::Ask(query, pending) =
+            web1.client.query(*web1.check(&east, "east").unwrap(), start().instant)
+        else {
+            panic!()
+        };
+        let ReceptionStep::Reply(reply) =
+            east.reception(&web1).receive(query, &east.ledger(), &east.config)
+        else {
+            panic!()
+        };
+        let Ok(Check::Passed(proved)) =
+            web1.client.continue_check(*pending, reply, start().instant)
+        else {
+            panic!()
+        };
+        assert_eq!(request(proved), Ok(()));
+    }
+
+    #[test]
+    fn a_pin_holds_through_rollovers_and_for_no_other_region() {
+        let mut east = East::new();
+        let web1 = Agent::new("web1", east.secret(), &[]);
+        east.decide(|txn, at| members::rotate_ca(txn, at, true)).unwrap();
+        assert!(web1.check(&east, "east").is_ok());
+
+        let mut other = East::new();
+        for _ in 0..2 {
+            assert!(matches!(
+                web1.check(&other, "other"),
+                Err(JoinError::Untrusted { mismatch: ParentMismatch::Pin, .. })
+            ));
+            other.decide(|txn, at| members::rotate_ca(txn, at, true)).unwrap();
+        }
+    }
+
+    #[test]
+    fn a_parent_that_needs_what_this_version_lacks_is_not_linked_with() {
+        let (mut east, web1, ..) = linked();
+        let (attempt, request, _) =
+            web1.client.request(*web1.check(&east, "east").unwrap(), &web1.state).unwrap();
+        let (Response::Verdict(Ok(mut welcome)), _) = east.answer(&web1, request) else { panic!() };
+        welcome.hello.needs = vec![u32::MAX];
+        let verdict = web1.client.verdict(attempt, Response::Verdict(Ok(welcome)), &web1.state);
+        assert!(matches!(
+            verdict,
+            Err(JoinError::Untrusted { mismatch: ParentMismatch::NeedsUpgrade(_), .. })
+        ));
+    }
+}

@@ -238,3 +238,86 @@ impl<C> Search<C> {
         self.queue.fail(address, failure, now);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        identity::{Secret, Text},
+        state::StateChange,
+        testing::*,
+    };
+
+    fn poll(search: &mut Search<()>, agent: &Agent, at: Duration) -> Vec<String> {
+        let view = SearchView {
+            state: &agent.state,
+            linked: BTreeSet::new(),
+            has_silent_source: false,
+            now: after(at).instant,
+        };
+        let word = |action| match action {
+            SearchAction::Dial { candidate, .. } => Some(format!("dial {}", candidate.address)),
+            SearchAction::Query(parent, ()) => Some(format!("query {}", parent.address)),
+            SearchAction::Join(parent, ()) => Some(format!("join {}", parent.address)),
+            SearchAction::Report(_) => None,
+        };
+        let mut words: Vec<_> = search.poll(&view).0.into_iter().filter_map(word).collect();
+        words.sort();
+        words
+    }
+
+    fn pass(search: &mut Search<()>, agent: &Agent, east: &East, address: &str, at: Duration) {
+        search.checked(
+            &address.parse().unwrap(),
+            agent.check(east, address).map(|it| (it, ())),
+            after(at).instant,
+        );
+    }
+
+    #[test]
+    fn only_one_parent_is_asked_at_a_time_and_one_whose_reply_was_lost_is_asked_again() {
+        let east = East::new();
+        let web1 = Agent::new("web1", east.secret(), &["a:1", "b:1"]);
+        let search = &mut Search::new(web1.client.clone(), start().instant);
+        assert_eq!(poll(search, &web1, Duration::ZERO), ["dial a:1", "dial b:1"]);
+        pass(search, &web1, &east, "a:1", Duration::ZERO);
+        assert_eq!(poll(search, &web1, SECOND), ["join a:1"]);
+        pass(search, &web1, &east, "b:1", SECOND);
+        assert_eq!(poll(search, &web1, 2 * SECOND), [""; 0]);
+
+        search.answered(
+            Err(JoinError::NoReply { address: "a:1".parse().unwrap(), fault: Text::default() }),
+            after(2 * SECOND).instant,
+        );
+        assert_eq!(poll(search, &web1, 4 * SECOND), ["dial a:1"]);
+    }
+
+    #[test]
+    fn a_parent_that_has_proved_nothing_holds_up_no_other() {
+        let east = East::new();
+        let web1 = Agent::new("web1", Secret { pin: None, ..east.secret() }, &["a:1", "b:1"]);
+        let search = &mut Search::new(web1.client.clone(), start().instant);
+        poll(search, &web1, Duration::ZERO);
+        ["a:1", "b:1"]
+            .into_iter()
+            .for_each(|address| pass(search, &web1, &east, address, Duration::ZERO));
+        assert_eq!(poll(search, &web1, SECOND), ["query a:1", "query b:1"]);
+    }
+
+    #[test]
+    fn a_lost_link_is_redialled_after_a_pause_unless_the_node_is_revoked() {
+        let (east, mut web1, ..) = linked();
+        let search = &mut Search::new(web1.client.clone(), start().instant);
+        for round in [Duration::ZERO, 100 * SECOND] {
+            assert_eq!(poll(search, &web1, round), ["dial east:32005"]);
+            pass(search, &web1, &east, "east", round);
+            assert_eq!(poll(search, &web1, round), ["join east:32005"]);
+            search.answered(Ok(()), after(round).instant);
+            assert_eq!(poll(search, &web1, round + 50 * SECOND), [""; 0]);
+            search.link_ended(0, after(round + 50 * SECOND).instant);
+            assert_eq!(poll(search, &web1, round + 50 * SECOND), [""; 0]);
+        }
+        web1.state.apply(StateChange::RevokedBy(label("east")));
+        assert_eq!(poll(search, &web1, 1000 * SECOND), [""; 0]);
+    }
+}

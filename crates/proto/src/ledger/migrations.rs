@@ -153,3 +153,45 @@ impl Txn<'_> {
         MIGRATIONS.iter().skip(version as usize).try_for_each(|it| (it.rewrite)(self))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::{
+        identity::KeyId,
+        ledger::{Database, commit},
+        testing::*,
+    };
+
+    fn version(database: &Memory) -> i64 {
+        database.0.query_row("PRAGMA user_version", [], |row| row.get(0)).unwrap()
+    }
+
+    #[test]
+    fn a_failed_transaction_undoes_the_migration_and_a_newer_ledger_is_refused() {
+        let mut database = Memory::new();
+        assert!(
+            commit(&mut database, None, |_| Err::<(), _>(LedgerError::AlreadyFounded)).is_err()
+        );
+        assert_eq!(version(&database), 0);
+        commit(&mut database, None, |_| Ok(())).unwrap();
+        assert_eq!(version(&database), VERSION as i64);
+        database.alter("PRAGMA user_version = 99").unwrap();
+        assert_eq!(commit(&mut database, None, |_| Ok(())).err(), Some(LedgerError::Newer(99)));
+    }
+
+    #[test]
+    fn what_an_older_backup_holds_is_migrated_too() {
+        let row = json!({ "name": "c1", "id": KeyId([1; 20]), "role": "region", "addresses": ["a:0", "b:1"], "leaves": [] });
+        let mut dump = commit(&mut Memory::new(), None, |txn| {
+            txn.put_document("controllers", &[row]).and_then(|()| txn.dump())
+        })
+        .unwrap()
+        .value;
+        dump.schema = 1;
+        let restored = commit(&mut Memory::new(), None, |txn| txn.load(&dump)).unwrap().cache;
+        assert_eq!(restored.controllers[0].addresses, ["b:1".parse().unwrap()]);
+    }
+}

@@ -133,3 +133,63 @@ impl Link for Downlink {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        control::{
+            Renewal,
+            members::{self, Selector},
+        },
+        testing::*,
+        wire::FIRST_CRITICAL_KIND,
+    };
+
+    #[test]
+    fn a_revocation_ends_the_link_at_once() {
+        let (mut east, _, _, mut down) = linked();
+        let web1 = Selector::Agent { name: label("web1"), spare_newer_than: None };
+        east.decide(|txn, at| members::revoke(txn, at, &web1, false, "")).unwrap();
+        assert_eq!(
+            down.poll(&view(&east.state, start())),
+            Err(LinkEnd::Dismissed(Refusal::Revoked))
+        );
+    }
+
+    #[test]
+    fn a_new_ca_goes_before_the_leaf_that_it_signed() {
+        let (mut east, _, _, mut down) = linked();
+        east.decide(|txn, at| members::rotate_ca(txn, at, true)).unwrap();
+        let leaf = east.decide(|txn, at| down.grant().renew(txn, at, None)).and_then(Renewal::sign);
+        down.renewed(leaf, &east.state).unwrap();
+        assert!(matches!(sent(&mut down)[..], [Frame::Trust { .. }, Frame::Renewed(Ok(_))]));
+    }
+
+    #[test]
+    fn part_of_a_frame_counts_as_life_unless_it_trickles() {
+        for (per_beat, lasts) in [(100, false), (100_000, true)] {
+            let (east, _, _, mut down) = linked();
+            let mut beat = |count: u32| {
+                down.poll(&LinkView {
+                    received: per_beat * u64::from(count),
+                    ..view(&east.state, after(HEARTBEAT * count))
+                })
+            };
+            assert_eq!((1..8).all(|count| beat(count).is_ok()), lasts);
+        }
+    }
+
+    #[test]
+    fn what_a_later_version_sends_is_ignored_declined_or_ends_the_link() {
+        let (east, _, _, mut down) = linked();
+        let now = view(&east.state, start());
+        down.receive(Frame::Unknown(FIRST_CRITICAL_KIND - 1), &now).unwrap();
+        down.receive(Frame::Ask { id: 7, question: Question::Unknown(50) }, &now).unwrap();
+        assert_eq!(sent(&mut down), [Frame::Answer { id: 7, answer: Answer::Unsupported }]);
+        assert_eq!(
+            down.receive(Frame::Unknown(FIRST_CRITICAL_KIND), &now),
+            Err(LinkEnd::NeedsUpgrade)
+        );
+    }
+}

@@ -392,3 +392,66 @@ impl Link for Uplink {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::*;
+
+    #[test]
+    fn three_unanswered_heartbeats_end_the_link_however_long_the_process_was_paused() {
+        let (_, web1, mut up, _) = linked();
+        for pause in [60, 120, 180] {
+            up.poll(&view(&web1.state, after(pause * SECOND))).unwrap();
+            assert!(matches!(sent(&mut up)[..], [Frame::Ping { .. }]));
+        }
+        assert_eq!(up.poll(&view(&web1.state, after(182 * SECOND))), Err(LinkEnd::Silent));
+    }
+
+    #[test]
+    fn a_leaf_is_renewed_once_and_by_the_parents_clock() {
+        let (_, web1, mut up, _) = linked();
+        let now = view(&web1.state, start());
+        assert!(up.status().is_settled);
+        up.receive(Frame::Pong { clock: start().time + 2500 * SECOND, links: 0 }, &now).unwrap();
+        for expected in [vec![Frame::Renew(None)], vec![]] {
+            up.poll(&now).unwrap();
+            assert_eq!(sent(&mut up), expected);
+        }
+        assert!(!up.status().is_settled);
+    }
+
+    #[test]
+    fn a_renewal_for_another_key_is_not_taken() {
+        let (mut east, web1, mut up, _) = linked();
+        let (mut web2, now) =
+            (Agent::new("web2", east.secret(), &[]), view(&web1.state, after(2500 * SECOND)));
+        web2.join(&mut east).unwrap();
+        up.poll(&now).unwrap();
+        up.take_actions();
+        up.receive(Frame::Renewed(Ok(web2.state.leaf.clone().unwrap().der)), &now).unwrap();
+        assert!(matches!(
+            up.take_actions()[..],
+            [Action::Task(UplinkTask::Renewed(Err(RenewalError::Invalid(_))))]
+        ));
+    }
+
+    #[test]
+    fn after_a_sleep_the_parent_has_three_seconds_to_answer() {
+        let (_, web1, mut up, _) = linked();
+        let woken = |seconds| Now {
+            time: after(seconds * SECOND).time + 600 * SECOND,
+            ..after(seconds * SECOND)
+        };
+        up.poll(&view(&web1.state, woken(2))).unwrap();
+        assert!(matches!(sent(&mut up)[..], [Frame::Ping { .. }]));
+        assert_eq!(up.poll(&view(&web1.state, woken(5))), Err(LinkEnd::Silent));
+    }
+
+    #[test]
+    fn an_agent_takes_no_orders() {
+        let (_, web1, mut up, _) = linked();
+        let order = Frame::Ask { id: 1, question: Question::Members };
+        assert_eq!(up.receive(order, &view(&web1.state, start())), Err(OutOfTurn.into()));
+    }
+}

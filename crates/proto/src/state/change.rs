@@ -203,3 +203,37 @@ impl StoredState {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{control::members, testing::*};
+
+    #[test]
+    fn only_a_real_change_makes_a_new_snapshot_and_old_ones_stay_as_they_were() {
+        let (mut east, mut web1, ..) = linked();
+        let (before, news) = (web1.state.clone(), |east: &East| {
+            StateChange::Statements(vec![east.state.home().unwrap().signed().clone()])
+        });
+        web1.state.apply(news(&east));
+        assert!(Arc::ptr_eq(web1.state.stored(), before.stored()));
+        east.decide(|txn, at| members::rotate_ca(txn, at, false)).unwrap();
+        web1.state.apply(news(&east));
+        assert_eq!([&before, &web1.state].map(|it| it.home().unwrap().lineage.len()), [1, 2]);
+    }
+
+    #[test]
+    fn a_controller_hands_its_ledger_only_those_own_statements_that_verify() {
+        let mut east = East::new();
+        let old = east.state.home().unwrap().clone();
+        east.decide(|txn, at| members::rotate_ca(txn, at, false)).unwrap();
+        let mut forged = SignedStatement::clone(old.signed());
+        forged.body.revoked.insert(KeyId([1; 20]));
+        assert_eq!(
+            east.state
+                .apply(StateChange::Statements(vec![forged.into(), old.signed().clone()]))
+                .own,
+            [old]
+        );
+    }
+}

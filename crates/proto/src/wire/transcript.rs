@@ -163,3 +163,24 @@ impl<'a> Reader<'a> {
         (0..self.number()?).map(|_| item(self)).collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        testing::*,
+        wire::{decode, encode},
+    };
+
+    #[test]
+    fn a_statement_travels_as_the_bytes_that_were_signed_and_in_no_other_spelling() {
+        let statement = East::new().state.home().unwrap().signed().clone();
+        let (bytes, signed) = (encode(&statement), statement.body.transcript());
+        assert!(bytes.windows(signed.len()).any(|it| it == signed));
+        assert_eq!(decode::<SignedStatement>(&bytes).unwrap(), *statement);
+
+        let mut shouted = bytes.clone();
+        shouted[bytes.windows(4).position(|it| it == b"east").unwrap()] = b'E';
+        assert!(decode::<SignedStatement>(&shouted).is_err());
+    }
+}
