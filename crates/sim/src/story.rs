@@ -1,0 +1,283 @@
+//! What happens in a run. A story prints as sentences, and with `{:?}` as the Rust that makes it.
+
+use std::fmt;
+
+use meshjoin_proto::identity::TrustMode;
+
+/// A machine, a node or a region. A controller's machine has the name of its region.
+pub type Name = &'static str;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Story {
+    /// Fixes the network's delays and the nodes' own random choices.
+    pub seed: u64,
+    pub trust: TrustMode,
+    pub acts: Vec<Act>,
+}
+
+/// An act that names something which is not there does nothing, so any can be left out.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Act {
+    /// It becomes a peer of each global before it.
+    FoundGlobal {
+        region: Name,
+    },
+    FoundRegion {
+        region: Name,
+        parent: Option<Name>,
+        forgets: bool,
+        shares_secret: bool,
+    },
+    Join {
+        machine: Name,
+        name: Name,
+        region: Name,
+        with: Ticket,
+        roams: bool,
+    },
+
+    CreateToken {
+        region: Name,
+        uses: u32,
+        approval: bool,
+    },
+    RevokeToken {
+        region: Name,
+    },
+    RotateSecret {
+        region: Name,
+    },
+    Approve {
+        machine: Name,
+    },
+    /// On the agent's controller, or on the global above that.
+    Revoke {
+        machine: Name,
+        from_global: bool,
+    },
+    Forget {
+        machine: Name,
+    },
+    Withdraw {
+        global: Name,
+        region: Name,
+    },
+    RotateCa {
+        region: Name,
+        at_once: bool,
+    },
+    Backup {
+        region: Name,
+    },
+    Restore {
+        region: Name,
+    },
+    /// `reset --keep-region`, and a start with the secret of another global.
+    Move {
+        region: Name,
+        global: Name,
+    },
+    /// `reset`, and a start with the same secret under another name.
+    Wipe {
+        machine: Name,
+        name: Name,
+    },
+    Send {
+        region: Name,
+        machine: Name,
+    },
+
+    Crash {
+        machine: Name,
+    },
+    Start {
+        machine: Name,
+    },
+    Restart {
+        machine: Name,
+    },
+    Snapshot {
+        machine: Name,
+    },
+    Revert {
+        machine: Name,
+    },
+    CutOff {
+        machine: Name,
+    },
+    Reconnect {
+        machine: Name,
+    },
+    /// So many in a thousand packets are lost, and with each its connection.
+    Weather {
+        longest_delay_ms: u64,
+        loss: u32,
+    },
+    SetClock {
+        machine: Name,
+        hours_off: i64,
+    },
+
+    /// A thief copies an agent's disk and runs it, or keeps a controller's.
+    CopyDisk {
+        machine: Name,
+    },
+    /// A thief answers at a controller's address: with its copy, or else with its agent secret.
+    Impersonate {
+        region: Name,
+    },
+    StopThieves,
+
+    Wait {
+        hours: u32,
+    },
+    /// The act after the next comes this soon, and not once things have settled.
+    Hurry {
+        millis: u64,
+    },
+}
+
+/// What a joiner holds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Ticket {
+    /// What `token show` prints now.
+    Standing,
+    /// The standing secret before the last rotation.
+    Former,
+    /// The last limited token.
+    Token,
+    /// One of its own making.
+    Guess,
+}
+
+impl Act {
+    pub fn kind(&self) -> String {
+        format!("{self:?}").split(' ').next().unwrap_or_default().into()
+    }
+
+    /// The same act with one particular fewer, for each that it has.
+    fn plainer(self) -> Vec<Self> {
+        let all = match self {
+            Self::FoundRegion { region, parent, forgets, shares_secret } => vec![
+                Self::FoundRegion { region, parent: None, forgets, shares_secret },
+                Self::FoundRegion { region, parent, forgets: false, shares_secret },
+                Self::FoundRegion { region, parent, forgets, shares_secret: false },
+            ],
+            Self::Join { machine, name, region, with, roams } => vec![
+                Self::Join { machine, name, region, with, roams: false },
+                Self::Join { machine, name, region, with: Ticket::Standing, roams },
+            ],
+            Self::Revoke { machine, .. } => vec![Self::Revoke { machine, from_global: false }],
+            Self::RotateCa { region, .. } => vec![Self::RotateCa { region, at_once: false }],
+            _ => Vec::new(),
+        };
+        all.into_iter().filter(|it| *it != self).collect()
+    }
+}
+
+impl fmt::Display for Act {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let only = |holds: bool, words: &'static str| if holds { words } else { "" };
+        match *self {
+            Self::FoundGlobal { region } => write!(f, "The global {region} is founded"),
+            Self::FoundRegion { region, parent, forgets, shares_secret } => write!(
+                f,
+                "The region {region} is founded under {}{}{}",
+                parent.unwrap_or("no global"),
+                only(forgets, ", with forget_after"),
+                only(shares_secret, ", with a shared agent secret")
+            ),
+            Self::Join { machine, name, region, with, roams } => {
+                let ticket = match with {
+                    Ticket::Standing => "the secret",
+                    Ticket::Former => "the former secret",
+                    Ticket::Token => "the last token",
+                    Ticket::Guess => "a guess",
+                };
+                write!(
+                    f,
+                    "{machine} joins {region} as {name} with {ticket}{}",
+                    only(roams, ", and may roam")
+                )
+            }
+            Self::CreateToken { region, uses, approval } => {
+                write!(f, "{region} makes a token for {uses}{}", only(approval, ", with approval"))
+            }
+            Self::RevokeToken { region } => write!(f, "{region} revokes its last token"),
+            Self::RotateSecret { region } => write!(f, "{region} rotates its agent secret"),
+            Self::Approve { machine } => write!(f, "{machine} is approved"),
+            Self::Revoke { machine, from_global } => {
+                write!(f, "{machine} is revoked{}", only(from_global, " from its global"))
+            }
+            Self::Forget { machine } => write!(f, "{machine} is forgotten"),
+            Self::Withdraw { global, region } => write!(f, "{global} withdraws {region}"),
+            Self::RotateCa { region, at_once } => {
+                write!(f, "{region} rotates its CA{}", only(at_once, " now"))
+            }
+            Self::Backup { region } => write!(f, "{region} is backed up"),
+            Self::Restore { region } => write!(f, "{region} is restored from its backup"),
+            Self::Move { region, global } => write!(f, "{region} moves to {global}"),
+            Self::Wipe { machine, name } => write!(f, "{machine} is wiped, and starts as {name}"),
+            Self::Send { region, machine } => write!(f, "{region} sends {machine} a message"),
+            Self::Crash { machine } => write!(f, "{machine} crashes"),
+            Self::Start { machine } => write!(f, "{machine} starts"),
+            Self::Restart { machine } => write!(f, "{machine} crashes and starts again"),
+            Self::Snapshot { machine } => write!(f, "A snapshot of {machine} is taken"),
+            Self::Revert { machine } => write!(f, "{machine} is reverted to its snapshot"),
+            Self::CutOff { machine } => write!(f, "{machine} is cut off"),
+            Self::Reconnect { machine } => write!(f, "{machine} is connected again"),
+            Self::Weather { longest_delay_ms, loss } => {
+                write!(f, "Packets take up to {longest_delay_ms} ms, and {loss} in 1,000 are lost")
+            }
+            Self::SetClock { machine, hours_off } => {
+                write!(f, "The clock of {machine} is set {hours_off} hours off")
+            }
+            Self::CopyDisk { machine } => write!(f, "A thief copies the disk of {machine}"),
+            Self::Impersonate { region } => write!(f, "A thief answers at the address of {region}"),
+            Self::StopThieves => write!(f, "The thieves' machines stop"),
+            Self::Wait { hours } => write!(f, "{hours} hours pass"),
+            Self::Hurry { millis } => write!(f, "Only {millis} ms pass after the next act"),
+        }
+    }
+}
+
+impl fmt::Display for Story {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "  With {} trust:", self.trust)?;
+        self.acts.iter().try_for_each(|act| writeln!(f, "  {act}."))
+    }
+}
+
+/// The shortest story that is found by leaving out acts and particulars, and of which `fails` still holds.
+pub fn shrink(mut story: Story, fails: &impl Fn(&Story) -> bool) -> Story {
+    let mut chunk = story.acts.len().div_ceil(2).max(1);
+    loop {
+        let (before, mut end) = (story.acts.len(), story.acts.len());
+        while end > 0 {
+            let (mut shorter, start) = (story.clone(), end.saturating_sub(chunk));
+            shorter.acts.drain(start..end);
+            if fails(&shorter) {
+                story = shorter;
+            }
+            end = start;
+        }
+        if chunk == 1 && story.acts.len() == before {
+            break;
+        }
+        chunk = chunk.div_ceil(2);
+    }
+    let with = |at: usize, act| {
+        let mut other = story.clone();
+        other.acts[at] = act;
+        other
+    };
+    let plainer = story
+        .acts
+        .iter()
+        .enumerate()
+        .flat_map(|(at, act)| act.plainer().into_iter().map(move |act| (at, act)));
+    match plainer.map(|(at, act)| with(at, act)).find(fails) {
+        Some(plainer) => shrink(plainer, fails),
+        None => story,
+    }
+}
