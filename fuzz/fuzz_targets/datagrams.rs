@@ -5,15 +5,15 @@
 use std::sync::LazyLock;
 
 use libfuzzer_sys::fuzz_target;
-use meshjoin::{
-    discovery::udp::{Probe, answer_probe},
-    gate::{Keyring, Purpose},
-    identity::Tier,
-    wire::{Datagram, DiscoveryNode, PROBE_LEN},
-};
 use meshjoin_fuzz::{
     messages::{node, seal},
     plant,
+};
+use meshjoin_proto::{
+    discovery::{Probe, answer_probe},
+    gate::{Keyring, Purpose},
+    identity::Tier,
+    wire::{Datagram, DiscoveryNode, PROBE_LEN},
 };
 
 static KEYRING: LazyLock<Keyring> = LazyLock::new(|| Keyring::new([seal()]));

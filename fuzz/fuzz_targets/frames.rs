@@ -4,11 +4,11 @@
 
 use bytes::BytesMut;
 use libfuzzer_sys::fuzz_target;
-use meshjoin::wire::{
-    Application, Credentials, Frame, FrameCodec, Mail, Request, Response, STRANGER_FRAME_LIMIT,
-    Verdict,
-};
+use meshjoin_agent::transport::FrameCodec;
 use meshjoin_fuzz::{decode_checked, messages, plant};
+use meshjoin_proto::wire::{
+    Application, Credentials, Frame, Mail, Request, Response, STRANGER_FRAME_LIMIT, Verdict,
+};
 use tokio_util::codec::{Decoder, Encoder};
 
 fuzz_target!(init: plant("frames", seeds()), |bytes: &[u8]| {

@@ -8,15 +8,15 @@ use std::{
 };
 
 use libfuzzer_sys::fuzz_target;
-use meshjoin::{
-    identity::{Domain, Holder, HostPort, Identity, KeyId, Label, Text},
-    rustls::pki_types::CertificateDer,
-    trust::{Leaf, presented_key},
-};
 use meshjoin_fuzz::{
     plant,
     region::{self, KEYS},
 };
+use meshjoin_proto::{
+    identity::{Domain, Holder, HostPort, Identity, KeyId, Label, Text},
+    trust::{Leaf, presented_key},
+};
+use rustls::pki_types::CertificateDer;
 
 fuzz_target!(init: plant("identities", seeds()), |bytes: &[u8]| {
     let key = presented_key(bytes);

@@ -5,6 +5,7 @@
 use libfuzzer_sys::fuzz_target;
 use meshjoin_agent::discovery::sources::roster::{Roster, parse};
 use meshjoin_fuzz::plant;
+use meshjoin_proto::identity::ExpectedIdentity;
 
 const SEEDS: [&str; 6] = [
     "nodes: []\n",

@@ -5,14 +5,14 @@
 use std::sync::{Arc, LazyLock};
 
 use libfuzzer_sys::fuzz_target;
-use meshjoin::{
-    identity::{Blob, TrustMode},
-    trust::{Bundle, Statement},
-    wire::{self, SignedStatement, StatementBody},
-};
 use meshjoin_fuzz::{
     decode_checked, plant,
     region::{self, KEYS},
+};
+use meshjoin_proto::{
+    identity::{Blob, TrustMode},
+    trust::{Bundle, Statement},
+    wire::{self, SignedStatement, StatementBody},
 };
 use x509_parser::{extensions::GeneralName, parse_x509_certificate};
 

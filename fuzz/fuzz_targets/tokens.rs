@@ -3,8 +3,8 @@
 #![no_main]
 
 use libfuzzer_sys::fuzz_target;
-use meshjoin::identity::{KeyId, Secret, SecretKey, redact_tokens};
 use meshjoin_fuzz::plant;
+use meshjoin_proto::identity::{KeyId, Secret, SecretKey, redact_tokens};
 
 const PREFIX: &str = "mj1-";
 /// Long text that is no token costs an Argon2 hash, so only one such input in this many is read.

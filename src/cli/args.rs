@@ -40,6 +40,7 @@ struct Cli {
 #[derive(Subcommand)]
 pub enum Command {
     /// Show a small mesh form on this machine, then clean up
+    #[cfg(feature = "controller")]
     Demo,
     /// Run this node until it is stopped
     Run,

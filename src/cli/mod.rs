@@ -6,6 +6,7 @@ mod audit;
 mod backup;
 mod ca;
 mod config;
+#[cfg(feature = "controller")]
 mod demo;
 mod discover;
 mod environment;
@@ -63,6 +64,7 @@ pub fn run_command() -> ExitCode {
 fn dispatch(command: Command, matches: &clap::ArgMatches, json: bool) -> Outcome {
     let environment = || Environment::gather(matches, json);
     match command {
+        #[cfg(feature = "controller")]
         Command::Demo => demo::run(&environment()?),
         Command::Run => run::run(&environment()?),
         Command::Join(args) => join::run(&environment()?, &args),

@@ -142,7 +142,7 @@ impl HandshakeLimiter {
     }
 
     /// Frees a file descriptor when the process has run out. Returns whether there was one.
-    pub fn drop_oldest(&self) -> bool {
+    pub(crate) fn drop_oldest(&self) -> bool {
         let mut permits = self.permits.lock();
         let oldest = permits
             .taken

@@ -22,7 +22,7 @@ pub enum ProxyHeader {
 
 impl ProxyHeader {
     /// Whether these bytes, of which there is at least one, could start a header.
-    pub fn may_start(bytes: &[u8]) -> bool {
+    pub(crate) fn may_start(bytes: &[u8]) -> bool {
         [V1, V2].iter().any(|signature| signature.iter().zip(bytes).all(|(a, b)| a == b))
     }
 

@@ -56,7 +56,7 @@ enum State {
 
 impl Line {
     /// Whether the parent has come back with the built-in broker.
-    pub fn is_superseded(&self) -> bool {
+    pub(crate) fn is_superseded(&self) -> bool {
         self.own.is_none()
             && self.context.parents.borrow().values().any(|it| it.broker == BrokerOffer::Builtin)
     }

@@ -109,7 +109,7 @@ impl Connection {
     }
 
     /// From now on, a request that a reload has lost fails at once.
-    pub async fn hear_of_reloads(&self) -> Result<(), MailError> {
+    pub(crate) async fn hear_of_reloads(&self) -> Result<(), MailError> {
         self.put(format!("SUB {RELOADED} {RELOADS}\r\n").into()).await
     }
 
@@ -121,7 +121,7 @@ impl Connection {
         self.shared.lost.is_cancelled()
     }
 
-    pub async fn until_lost(&self) -> MailError {
+    pub(crate) async fn until_lost(&self) -> MailError {
         self.shared.lost.cancelled().await;
         lost()
     }
@@ -141,7 +141,7 @@ impl Connection {
 
     /// Ends once an answer to what was just published can no longer be on its way. The server
     /// gets `patience` for its own work. Time on the line, however slow, does not count.
-    pub async fn overdue(&self, patience: impl Future<Output = ()>) {
+    pub(crate) async fn overdue(&self, patience: impl Future<Output = ()>) {
         sleep(MOMENT).await;
         self.shared.round_trip().await;
         patience.await;

@@ -37,7 +37,7 @@ pub(crate) enum Queue {
 }
 
 impl Queue {
-    pub fn toward(to: &FullName, home: &Label) -> Self {
+    pub(crate) fn toward(to: &FullName, home: &Label) -> Self {
         if to.region == *home {
             Self::Inbox(to.node.clone())
         } else {
@@ -45,7 +45,7 @@ impl Queue {
         }
     }
 
-    pub fn of_stream(name: &str) -> Option<Self> {
+    pub(crate) fn of_stream(name: &str) -> Option<Self> {
         match name.split_once('_')? {
             ("IN", node) => node.parse().ok().map(Self::Inbox),
             ("OUT", region) => region.parse().ok().map(Self::Outbox),
@@ -60,12 +60,12 @@ impl Queue {
         }
     }
 
-    pub fn consumer(&self) -> &Label {
+    pub(crate) fn consumer(&self) -> &Label {
         let (Self::Inbox(name) | Self::Outbox(name)) = self;
         name
     }
 
-    pub fn subjects(&self, home: &Label) -> String {
+    pub(crate) fn subjects(&self, home: &Label) -> String {
         match self {
             Self::Inbox(node) => format!("inbox.{home}.{node}.>"),
             Self::Outbox(region) => format!("inbox.{region}.>"),
@@ -73,13 +73,13 @@ impl Queue {
     }
 
     /// The subject of a JetStream call about the consumer.
-    pub fn consumer_call(&self, verb: &str) -> String {
+    pub(crate) fn consumer_call(&self, verb: &str) -> String {
         format!("$JS.API.CONSUMER.{verb}.{}.{}", self.stream(), self.consumer())
     }
 
     /// Both forms. The second has a domain and a hash of the account in front. With a wildcard for
     /// the domain, which is `_` for none, it would also match the first form of any other stream.
-    pub fn acknowledgements(&self) -> [String; 2] {
+    pub(crate) fn acknowledgements(&self) -> [String; 2] {
         ["", "_.*."].map(|front| format!("$JS.ACK.{front}{}.{}.>", self.stream(), self.consumer()))
     }
 }

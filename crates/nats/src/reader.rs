@@ -73,7 +73,7 @@ impl Acknowledgements {
         let _ = self.untold.subscribe().wait_for(VecDeque::is_empty).await;
     }
 
-    pub async fn tell_server(self: Arc<Self>, line: Arc<Line>) {
+    pub(crate) async fn tell_server(self: Arc<Self>, line: Arc<Line>) {
         let mut untold = self.untold.subscribe();
         while untold.wait_for(|it| !it.is_empty()).await.is_ok() {
             let batch: Vec<_> = untold.borrow().iter().take(PULL_LETTERS).cloned().collect();

@@ -81,7 +81,7 @@ impl Hook {
         }
     }
 
-    pub fn is_set(&self) -> bool {
+    pub(crate) fn is_set(&self) -> bool {
         !self.command.is_empty()
     }
 
@@ -109,12 +109,12 @@ impl Hook {
     }
 
     /// Whether something other than the node and the program has been at the files.
-    pub fn is_surprised_by(&self, files: &Stamp) -> bool {
+    pub(crate) fn is_surprised_by(&self, files: &Stamp) -> bool {
         let is_running = self.done.try_lock().is_err();
         !is_running && self.expected.lock().files != *files
     }
 
-    pub fn trigger(&self, is_urgent: bool) {
+    pub(crate) fn trigger(&self, is_urgent: bool) {
         self.changes.send_modify(|it| {
             *it = Changes { all: it.all + 1, urgent: it.urgent + u64::from(is_urgent) }
         });

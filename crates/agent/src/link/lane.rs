@@ -92,7 +92,10 @@ impl LaneEnd {
         Ok(())
     }
 
-    pub fn send_burst(&mut self, connection: &mut Connection) -> Result<(), ConnectionError> {
+    pub(crate) fn send_burst(
+        &mut self,
+        connection: &mut Connection,
+    ) -> Result<(), ConnectionError> {
         let mut queued = 0;
         while queued < BURST
             && let Some(mut rest) = self.leaving.take().or_else(|| self.outgoing.try_recv().ok())

@@ -62,7 +62,7 @@ impl Calls {
         }
     }
 
-    pub fn hang_up(&self) {
+    pub(crate) fn hang_up(&self) {
         *self.waiting.lock() = None;
         self.window.close();
     }

@@ -150,7 +150,7 @@ impl CertsDir {
     }
 
     /// Differs from an earlier one if any of the files was touched in between.
-    pub fn stamp(&self) -> Stamp {
+    pub(crate) fn stamp(&self) -> Stamp {
         let mut paths = region_files(&self.path.join(REGIONS));
         paths.sort();
         paths.extend([KEY, CERT, BUNDLE, CRL].map(|name| self.path.join(name)));

@@ -28,7 +28,7 @@ impl Coverage {
 
     /// Whether a program that goes on with the files of `before` accepts nobody whom it should
     /// refuse, and loses nobody whom it knew.
-    pub fn only_adds_to(&self, before: &Self) -> bool {
+    pub(crate) fn only_adds_to(&self, before: &Self) -> bool {
         let is_extended = |(name, old)| self.regions.get(name).is_some_and(|new| extends(new, old));
         self != before
             && self.leaf == before.leaf

@@ -127,11 +127,11 @@ impl StateDir {
     }
 
     /// Whether `on_change` has yet to succeed for the files that are in place.
-    pub fn hook_is_due(&self) -> bool {
+    pub(crate) fn hook_is_due(&self) -> bool {
         self.path.join(HOOK_MARKER).exists()
     }
 
-    pub fn set_hook_due(&self, is_due: bool) -> Result<(), StoreError> {
+    pub(crate) fn set_hook_due(&self, is_due: bool) -> Result<(), StoreError> {
         let path = self.path.join(HOOK_MARKER);
         if is_due { files::write_private(&path, b"") } else { files::remove_if_present(&path) }
     }
@@ -158,7 +158,7 @@ impl StateDir {
     }
 
     /// A file that a running node cannot do without and cannot write again, if that has gone.
-    pub fn lost_file(&self, has_ledger: bool) -> Option<PathBuf> {
+    pub(crate) fn lost_file(&self, has_ledger: bool) -> Option<PathBuf> {
         let (lock, ledger) = (self.path.join(LOCK), self.ledger_path());
         let is_removed = self.lock.metadata().is_ok_and(|it| it.nlink() == 0);
         let is_gone = |path: &Path| path.try_exists().is_ok_and(|exists| !exists);
@@ -168,7 +168,11 @@ impl StateDir {
     }
 
     /// Writes the key and the record again if they have been removed.
-    pub fn put_back(&self, key: &PrivateKey, record: &StoredState) -> Result<(), StoreError> {
+    pub(crate) fn put_back(
+        &self,
+        key: &PrivateKey,
+        record: &StoredState,
+    ) -> Result<(), StoreError> {
         if !self.path.join(RECORD).exists() {
             self.save(record)?;
         }

@@ -113,7 +113,7 @@ impl Connection {
     }
 
     /// For a connection that is about to carry mail.
-    pub fn limit_kernel_queue(&self) {
+    pub(crate) fn limit_kernel_queue(&self) {
         let _ = SockRef::from(&self.socket().tcp).set_tcp_notsent_lowat(MAX_UNSENT_IN_KERNEL);
     }
 

@@ -34,7 +34,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const STAGGER: Duration = Duration::from_millis(150);
 /// How long a proxy from the environment has before the direct way is tried beside it.
-pub const PROXY_HEAD_START: Duration = Duration::from_millis(1500);
+pub(crate) const PROXY_HEAD_START: Duration = Duration::from_millis(1500);
 const MAX_ADDRESSES: usize = 16;
 
 #[derive(Clone)]
@@ -64,7 +64,7 @@ impl Dialer {
     }
 
     /// For an IP address that was resolved from this name already.
-    pub fn asking_for(self, server_name: Option<Arc<str>>) -> Self {
+    pub(crate) fn asking_for(self, server_name: Option<Arc<str>>) -> Self {
         Self { server_name, ..self }
     }
 

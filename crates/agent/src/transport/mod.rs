@@ -11,11 +11,14 @@ mod tls;
 mod tunnel;
 
 pub use connection::{Connection, ConnectionError};
-pub use dial::{Dialer, PROXY_HEAD_START, resolve};
+#[cfg(feature = "rosters")]
+pub(crate) use dial::PROXY_HEAD_START;
+pub use dial::{Dialer, resolve};
 pub use framing::FrameCodec;
 pub use listener::{AcceptError, Acceptor, bind};
 pub use meter::Meter;
 pub use peer_tls::PeerTls;
 pub use proxy::Proxy;
 pub use tls::provider;
-pub use tunnel::USER_AGENT;
+#[cfg(feature = "rosters")]
+pub(crate) use tunnel::USER_AGENT;

@@ -158,7 +158,7 @@ impl Ledger {
     }
 
     /// Whether other controllers use the same database.
-    pub fn is_shared(&self) -> bool {
+    pub(crate) fn is_shared(&self) -> bool {
         self.0.is_shared
     }
 }

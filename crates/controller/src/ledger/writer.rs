@@ -76,7 +76,7 @@ impl Writer {
     }
 
     /// Says, for as long as the value is kept, that work is about to come.
-    pub fn expect_work(&self) -> impl Send + use<> {
+    pub(crate) fn expect_work(&self) -> impl Send + use<> {
         self.expected.token()
     }
 
@@ -91,7 +91,7 @@ impl Writer {
     }
 
     /// Queues `work`, and returns the wait for it. Work runs in the order that it was queued.
-    pub async fn submit<T, F>(
+    pub(crate) async fn submit<T, F>(
         &self,
         work: F,
     ) -> impl Future<Output = Result<T, LedgerError>> + use<T, F>

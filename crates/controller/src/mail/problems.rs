@@ -21,7 +21,7 @@ const MAX_QUEUES: usize = 32;
 type Heads = BTreeMap<String, Slot>;
 
 impl MailStore {
-    pub async fn keep_listing_problems(self: Arc<Self>, problems: Arc<Problems>) {
+    pub(crate) async fn keep_listing_problems(self: Arc<Self>, problems: Arc<Problems>) {
         let mut before = Heads::new();
         loop {
             sleep(LOOK_EVERY).await;

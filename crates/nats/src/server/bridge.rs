@@ -57,7 +57,7 @@ fn subject(receiver: &Label) -> String {
 }
 
 impl Bridge {
-    pub async fn keep_accounts(
+    pub(crate) async fn keep_accounts(
         self: &Arc<Self>,
         mut accounts: watch::Receiver<BTreeSet<BridgeAccount>>,
     ) {
@@ -186,7 +186,11 @@ impl Bridge {
         self.hand_to(&via, letters).await
     }
 
-    pub async fn hand_to(&self, via: &Label, letters: &[&Letter]) -> Result<Outcomes, MailError> {
+    pub(crate) async fn hand_to(
+        &self,
+        via: &Label,
+        letters: &[&Letter],
+    ) -> Result<Outcomes, MailError> {
         // Between peers, either may be the one that dials.
         let mut connections = self.connections.lock().clone();
         connections.retain(|account, _| account.neighbour == *via);

@@ -18,7 +18,7 @@ pub(super) struct Control {
 impl Control {
     /// After a failed write, a server's memory and its files disagree. By version it then hangs,
     /// refuses everything, or confirms messages and loses them. A new one reads the files afresh.
-    pub fn condemn(&self, cause: impl Display) {
+    pub(crate) fn condemn(&self, cause: impl Display) {
         self.fault.send_if_modified(|fault| {
             let is_first = fault.is_none();
             fault.get_or_insert_with(|| Text::new(cause));

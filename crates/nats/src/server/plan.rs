@@ -46,7 +46,7 @@ impl Plan {
         write_private(&folder.join(CONFIG_FILE), format!("{:#}\n", self.config).as_bytes())
     }
 
-    pub fn has_store(&self) -> bool {
+    pub(crate) fn has_store(&self) -> bool {
         self.config.get("jetstream").is_some()
     }
 
@@ -56,7 +56,7 @@ impl Plan {
     }
 
     /// A reload neither changes the remotes nor cuts a leaf node whose user has gone.
-    pub fn needs_restart_after(&self, before: &Self) -> bool {
+    pub(crate) fn needs_restart_after(&self, before: &Self) -> bool {
         let leaves = &before.config["leafnodes"];
         *leaves != self.config["leafnodes"]
             || (!leaves.is_null() && before.accounts_not_in(self).next().is_some())
@@ -64,7 +64,7 @@ impl Plan {
 
     /// A new account's imports work only from its second reload. This plan is for the first, and
     /// lets nobody into such an account.
-    pub fn first_step_after(&self, before: &Self) -> Option<Self> {
+    pub(crate) fn first_step_after(&self, before: &Self) -> Option<Self> {
         let mut step = self.clone();
         for name in self.accounts_not_in(before) {
             step.config["accounts"][name]["users"] = json!([]);

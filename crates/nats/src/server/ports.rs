@@ -61,12 +61,12 @@ impl Settled {
     }
 
     /// For a region's login to the leaf-node port. A later region of that name has another root.
-    pub fn password_of(&self, region: &Label, root: KeyId) -> Password {
+    pub(crate) fn password_of(&self, region: &Label, root: KeyId) -> Password {
         self.derive(&format!("region {region} {root}"))
     }
 
     /// For this controller's login to its own bridge server.
-    pub fn own_password(&self) -> Password {
+    pub(crate) fn own_password(&self) -> Password {
         self.derive("controller")
     }
 

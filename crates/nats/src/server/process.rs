@@ -128,7 +128,7 @@ impl Process {
     }
 
     /// Has the server read its files again. An error means that it has not.
-    pub async fn reload(&mut self) -> Result<(), String> {
+    pub(crate) async fn reload(&mut self) -> Result<(), String> {
         self.signal(Signal::SIGHUP);
         let confirmed = async {
             while let Some(line) = self.next_checked_line().await {
@@ -144,7 +144,7 @@ impl Process {
     }
 
     /// It also reads the log, without which the server would block. Cancelling it loses nothing.
-    pub async fn until_ended(&mut self) {
+    pub(crate) async fn until_ended(&mut self) {
         while self.next_checked_line().await.is_some() {}
     }
 

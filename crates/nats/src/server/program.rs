@@ -41,17 +41,17 @@ impl Version {
         Some(Self([numbers.next()?.ok()?, numbers.next()?.ok()?, numbers.next()?.ok()?]))
     }
 
-    pub fn can_sync_each_write(self) -> bool {
+    pub(crate) fn can_sync_each_write(self) -> bool {
         self >= Self([2, 10, 0])
     }
 
     /// Otherwise a leaf node waits a second for the other side's greeting.
-    pub fn can_wait_for_greeting(self) -> bool {
+    pub(crate) fn can_wait_for_greeting(self) -> bool {
         self >= Self([2, 10, 26])
     }
 
     /// Otherwise a leaf node waits a second for its TCP connection.
-    pub fn can_wait_for_connection(self) -> bool {
+    pub(crate) fn can_wait_for_connection(self) -> bool {
         self >= Self([2, 14, 5])
     }
 }
@@ -64,7 +64,7 @@ pub(super) struct Program {
 
 impl Program {
     /// The installed server, which must be recent enough.
-    pub async fn installed() -> Result<Self, NatsError> {
+    pub(crate) async fn installed() -> Result<Self, NatsError> {
         let path = blocking(find).await.ok_or_else(|| {
             NatsError(format!("{PROGRAM} is not on PATH or in /usr/sbin; {INSTALL}"))
         })?;

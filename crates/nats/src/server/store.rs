@@ -83,7 +83,7 @@ impl MailStore {
     }
 
     /// A region that has come back may have opened its outbox again.
-    pub async fn delete_if_closed(&self, queue: &Queue) -> Result<(), MailError> {
+    pub(crate) async fn delete_if_closed(&self, queue: &Queue) -> Result<(), MailError> {
         let _alone = self.lock(queue).await;
         let is_open = self.queues.borrow().contains_key(queue);
         if is_open { Ok(()) } else { self.streams.delete(queue).await }
@@ -151,7 +151,7 @@ impl MailStore {
         self.record_loss(letter, why).await
     }
 
-    pub async fn record_loss(&self, letter: &Letter, why: &str) -> Result<(), MailError> {
+    pub(crate) async fn record_loss(&self, letter: &Letter, why: &str) -> Result<(), MailError> {
         let detail = routing::bounce(&self.home, letter, why).loss;
         let entry = AuditEntry::new(self.context.clock.now(), AuditEvent::Undelivered, detail);
         self.ledger.run(move |txn| txn.audit(&entry)).await.map_err(MailError::unavailable)

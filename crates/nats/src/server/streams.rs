@@ -104,7 +104,11 @@ impl Streams {
     }
 
     /// Creates a queue, or brings it up to date.
-    pub async fn ensure(&self, queue: &Queue, owner: Option<KeyId>) -> Result<(), MailError> {
+    pub(crate) async fn ensure(
+        &self,
+        queue: &Queue,
+        owner: Option<KeyId>,
+    ) -> Result<(), MailError> {
         let call = |verb, max_bytes: u64| {
             let config = json!({
                 "name": queue.stream(), "description": owner, "subjects": [queue.subjects(&self.home)],
@@ -142,7 +146,7 @@ impl Streams {
 
     /// Makes the consumer start again at the oldest unacknowledged message. Left alone, it would
     /// deliver newer messages ahead of those that an earlier reader took and did not acknowledge.
-    pub async fn rewind(&self, queue: &Queue) -> Result<(), MailError> {
+    pub(crate) async fn rewind(&self, queue: &Queue) -> Result<(), MailError> {
         self.remove(&queue.consumer_call("DELETE")).await?;
         self.create_consumer(queue).await
     }
@@ -153,7 +157,7 @@ impl Streams {
 
     /// `None` if the queue is full. The caller holds the queue's lock, so that no write is on its
     /// way when one fails.
-    pub async fn append(&self, letter: &Letter) -> Result<Option<Receipt>, MailError> {
+    pub(crate) async fn append(&self, letter: &Letter) -> Result<Option<Receipt>, MailError> {
         let outcome = self.write(letter).await;
         if let Err(MailError::Unavailable(cause)) = &outcome
             && !self.connection.is_lost()
@@ -164,7 +168,7 @@ impl Streams {
     }
 
     /// Ends all work on this server, and has it replaced.
-    pub fn condemn(&self, cause: impl std::fmt::Display) {
+    pub(crate) fn condemn(&self, cause: impl std::fmt::Display) {
         self.control.condemn(cause);
         self.connection.close();
     }
@@ -194,7 +198,7 @@ impl Streams {
         }
     }
 
-    pub async fn discard(&self, queue: &Queue, seq: u64) -> Result<(), MailError> {
+    pub(crate) async fn discard(&self, queue: &Queue, seq: u64) -> Result<(), MailError> {
         let subject = format!("$JS.API.STREAM.MSG.DELETE.{}", queue.stream());
         let answer = self.call(&subject, Some(json!({ "seq": seq, "no_erase": true }))).await?;
         Receipt::read(&answer)?.checked().map(drop)

@@ -55,7 +55,7 @@ impl Supervisor {
     }
 
     /// Waits until no earlier server holds the folder, and so its ports.
-    pub async fn await_vacancy(&self) -> Result<(), NatsError> {
+    pub(crate) async fn await_vacancy(&self) -> Result<(), NatsError> {
         vacant(&self.folder).await.map(drop)
     }
 

@@ -57,7 +57,7 @@ impl MailStore {
         }
     }
 
-    pub async fn keep_queues(
+    pub(crate) async fn keep_queues(
         &self,
         mut index: watch::Receiver<Arc<MemberIndex>>,
         mut retiring: Queues,
@@ -144,7 +144,7 @@ impl MailStore {
         Ok(false)
     }
 
-    pub async fn keep_sweeping(&self) {
+    pub(crate) async fn keep_sweeping(&self) {
         let mut record = self.context.state.watch();
         loop {
             sleep(SWEEP_PAUSE).await;
@@ -172,14 +172,14 @@ impl MailStore {
         Ok(())
     }
 
-    pub async fn keep_measuring_room(&self, folder: &Path) {
+    pub(crate) async fn keep_measuring_room(&self, folder: &Path) {
         loop {
             sleep(MEASURE_EVERY).await;
             self.measure_room(folder).await;
         }
     }
 
-    pub async fn measure_room(&self, folder: &Path) {
+    pub(crate) async fn measure_room(&self, folder: &Path) {
         let space = disk::space_under(folder).await;
         if space.as_ref().is_some_and(disk::is_full) {
             self.streams.condemn("its disk was full");

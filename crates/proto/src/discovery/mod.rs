@@ -16,6 +16,6 @@ pub const STATIC_SOURCE: &str = "static";
 pub const DNS_SOURCE: &str = "dns";
 
 /// The name behind an address that this source resolved itself, from that entry's key.
-pub fn srv_target(key: &str) -> Option<&str> {
+pub(crate) fn srv_target(key: &str) -> Option<&str> {
     Some(key.split_once('/')?.0.split_once(':')?.0)
 }

@@ -41,7 +41,7 @@ impl ClockHistory {
     }
 
     /// The lowest reading of the last `age`. Whatever is dated before it is surely that old.
-    pub fn cutoff(&self, now: Time, mut age: Duration) -> Time {
+    pub(crate) fn cutoff(&self, now: Time, mut age: Duration) -> Time {
         let mut lowest = now;
         for Span { from, to, .. } in self.newest_first(now) {
             match age.checked_sub(to.since(from)).filter(|left| !left.is_zero()) {
@@ -53,7 +53,7 @@ impl ClockHistory {
     }
 
     /// Whatever was to last for `lifetime`, and ended before this time, has surely ended.
-    pub fn surely_past(&self, now: Time, lifetime: Duration) -> Time {
+    pub(crate) fn surely_past(&self, now: Time, lifetime: Duration) -> Time {
         now.min(self.cutoff(now, lifetime) + lifetime)
     }
 

@@ -191,7 +191,10 @@ pub(crate) mod key_as_pem {
 
     use super::PrivateKey;
 
-    pub fn serialize<S: Serializer>(key: &PrivateKey, serializer: S) -> Result<S::Ok, S::Error> {
+    pub(crate) fn serialize<S: Serializer>(
+        key: &PrivateKey,
+        serializer: S,
+    ) -> Result<S::Ok, S::Error> {
         serializer.serialize_str(&key.expose_pem())
     }
 

@@ -117,11 +117,11 @@ impl DialQueue {
         }
     }
 
-    pub fn has_failed(&self, address: &HostPort) -> bool {
+    pub(crate) fn has_failed(&self, address: &HostPort) -> bool {
         self.attempts.get(address).is_some_and(|it| it.failure.is_some())
     }
 
-    pub fn is_untried(&self, address: &HostPort) -> bool {
+    pub(crate) fn is_untried(&self, address: &HostPort) -> bool {
         !self.attempts.contains_key(address)
     }
 
@@ -212,19 +212,19 @@ impl DialQueue {
     }
 
     /// For an attempt that is to be made again in another way. Its backoff stays.
-    pub fn retry_now(&mut self, address: &HostPort) {
+    pub(crate) fn retry_now(&mut self, address: &HostPort) {
         if let Some(attempts) = self.attempts.get_mut(address) {
             attempts.running = None;
         }
     }
 
     /// Ends an attempt that neither failed nor succeeded.
-    pub fn abandon(&mut self, address: &HostPort) {
+    pub(crate) fn abandon(&mut self, address: &HostPort) {
         self.attempts.remove(address);
     }
 
     /// After a join: the dials that lost the race were dropped, and the winner starts afresh.
-    pub fn succeed(&mut self, address: &HostPort, forget_others: bool) {
+    pub(crate) fn succeed(&mut self, address: &HostPort, forget_others: bool) {
         self.attempts
             .retain(|other, it| other != address && !forget_others && it.running.is_none());
     }
@@ -234,7 +234,7 @@ impl DialQueue {
     }
 
     /// Whether every wanted candidate has been tried and none is being dialled.
-    pub fn all_failed(
+    pub(crate) fn all_failed(
         &self,
         is_wanted: impl Fn(&Candidate) -> bool,
         test: impl Fn(&JoinError) -> bool,

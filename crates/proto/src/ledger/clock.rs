@@ -13,7 +13,7 @@ impl Txn<'_> {
         self.cache.clock.clone()
     }
 
-    pub fn note_time(
+    pub(crate) fn note_time(
         &mut self,
         watch: &mut ClockWatch,
         now: Time,

@@ -27,7 +27,7 @@ impl Txn<'_> {
     }
 
     /// Adds or updates the controller of this name, or with `None` removes it.
-    pub fn put_controller(
+    pub(crate) fn put_controller(
         &mut self,
         name: &Label,
         row: Option<ControllerRow>,

@@ -231,7 +231,7 @@ impl Txn<'_> {
         self.select("SELECT * FROM accounts WHERE bytes >= ?1 OR warned + was_over + stopped > 0 ORDER BY name", params![bytes], read_account)
     }
 
-    pub fn set_marks(&mut self, name: &str, marks: Marks) -> Result<(), LedgerError> {
+    pub(crate) fn set_marks(&mut self, name: &str, marks: Marks) -> Result<(), LedgerError> {
         let sql = "UPDATE accounts SET warned = ?2, was_over = ?3, stopped = ?4 WHERE name = ?1";
         self.execute(sql, params![name, marks.is_warned, marks.was_over, marks.is_stopped])
     }

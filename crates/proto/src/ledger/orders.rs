@@ -46,11 +46,13 @@ impl Txn<'_> {
     }
 
     /// The names that a restored region was ordered to revoke before their holders had returned.
-    pub fn barred_names(&mut self) -> Result<std::collections::BTreeSet<Label>, LedgerError> {
+    pub(crate) fn barred_names(
+        &mut self,
+    ) -> Result<std::collections::BTreeSet<Label>, LedgerError> {
         Ok(self.document("barred names")?.unwrap_or_default())
     }
 
-    pub fn bar_name(&mut self, name: &Label) -> Result<(), LedgerError> {
+    pub(crate) fn bar_name(&mut self, name: &Label) -> Result<(), LedgerError> {
         let mut names = self.barred_names()?;
         names.insert(name.clone());
         self.put_document("barred names", &names)
@@ -63,7 +65,7 @@ impl Txn<'_> {
         Ok(self.number(sql, params![order.seq, &order.region, &order.name, order.at])? > 0)
     }
 
-    pub fn remove_orders_for(&mut self, region: &Label) -> Result<(), LedgerError> {
+    pub(crate) fn remove_orders_for(&mut self, region: &Label) -> Result<(), LedgerError> {
         self.execute("DELETE FROM orders WHERE region = ?1", params![region])
     }
 }

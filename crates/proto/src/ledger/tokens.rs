@@ -87,7 +87,10 @@ mod key_as_blob {
 
     use crate::identity::{Blob, SecretKey};
 
-    pub fn serialize<S: Serializer>(key: &SecretKey, serializer: S) -> Result<S::Ok, S::Error> {
+    pub(crate) fn serialize<S: Serializer>(
+        key: &SecretKey,
+        serializer: S,
+    ) -> Result<S::Ok, S::Error> {
         Blob::from(key.expose()).serialize(serializer)
     }
 

@@ -160,7 +160,7 @@ impl<Task> Session<Task> {
     }
 
     /// Sends the trust that is due. Returns whether the neighbour has just sent news unasked.
-    pub fn keep_in_step(&mut self, view: &LinkView) -> bool {
+    pub(crate) fn keep_in_step(&mut self, view: &LinkView) -> bool {
         let merged = self.merging.take();
         if let Some((statements, is_answer)) = &merged {
             self.is_in_step |= is_answer;
@@ -175,7 +175,7 @@ impl<Task> Session<Task> {
         merged.is_some_and(|(_, is_answer)| !is_answer)
     }
 
-    pub fn offer_trust(
+    pub(crate) fn offer_trust(
         &mut self,
         state: &NodeState,
         received: &[Arc<SignedStatement>],
@@ -204,7 +204,7 @@ impl<Task> Session<Task> {
         if self.missed > MISSED_LIMIT { Err(LinkEnd::Silent) } else { Ok(Some(self.missed)) }
     }
 
-    pub fn set_missed(&mut self, count: u32, view: &LinkView) {
+    pub(crate) fn set_missed(&mut self, count: u32, view: &LinkView) {
         (self.missed, self.heard) = (count, view.received);
     }
 }

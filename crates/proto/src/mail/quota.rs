@@ -11,12 +11,12 @@ pub enum Finding {
 }
 
 /// From here on a reading can change a sender's marks.
-pub fn warning_level(limit: u64) -> u64 {
+pub(crate) fn warning_level(limit: u64) -> u64 {
     (limit * 9).div_ceil(10)
 }
 
 /// Between readings, no send may take a sender past this.
-pub fn ceiling(limit: u64) -> u64 {
+pub(crate) fn ceiling(limit: u64) -> u64 {
     2 * limit
 }
 

@@ -34,7 +34,7 @@ impl<'a> RepeatKey<'a> {
         Self { letter, id, sender, hops }
     }
 
-    pub fn in_ledger(&self) -> Blob {
+    pub(crate) fn in_ledger(&self) -> Blob {
         repeat_key(self.id, self.sender, self.hops)
     }
 
@@ -59,7 +59,7 @@ impl LastBatch {
         self.0.truncate(MAX_BATCH);
     }
 
-    pub fn outcome_of(&self, key: &Blob) -> Option<Result<(), MailError>> {
+    pub(crate) fn outcome_of(&self, key: &Blob) -> Option<Result<(), MailError>> {
         self.0.iter().find(|(seen, _)| seen == key).map(|(_, outcome)| outcome.clone())
     }
 

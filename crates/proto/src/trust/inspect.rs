@@ -66,7 +66,7 @@ impl<'a> Subject<'a> {
     }
 
     /// The CA number, if this is the name of one of that region's CAs.
-    pub fn ca_number(&self, domain: &Domain, region: &Label) -> Option<u32> {
+    pub(crate) fn ca_number(&self, domain: &Domain, region: &Label) -> Option<u32> {
         let number = self.name.strip_prefix(CA_NAME_PREFIX)?.parse().ok()?;
         (self.domain == domain.as_str() && self.unit == region.as_str()).then_some(number)
     }

@@ -13,7 +13,7 @@ use super::{Terms, TrustError, leaf::Serial};
 use crate::identity::{Blob, Domain, Identity, Label, PrivateKey, PublicKey, Time};
 
 /// How far certificates start in the past, for verifiers whose clocks lag.
-pub const BACKDATE: Duration = Duration::from_secs(5 * 60);
+pub(crate) const BACKDATE: Duration = Duration::from_secs(5 * 60);
 
 pub(super) const CA_NAME_PREFIX: &str = "meshjoin CA ";
 

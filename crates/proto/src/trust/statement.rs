@@ -96,7 +96,7 @@ impl Statement {
     }
 
     /// Whether the CA with this number is still an anchor.
-    pub fn lists_ca(&self, number: u32) -> bool {
+    pub(crate) fn lists_ca(&self, number: u32) -> bool {
         self.ca_numbers.contains(&number)
     }
 

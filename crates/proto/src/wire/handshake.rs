@@ -6,7 +6,7 @@ use super::{DiscoveryNode, Sealed, SignedStatement, Succession, statement::Finge
 use crate::identity::{Blob, Domain, HostPort, Label, PublicKey, Text, Time, TrustMode};
 
 /// The known text that starts every sealed request.
-pub const CHALLENGE: [u8; 16] = *b"meshjoin/1 proof";
+pub(crate) const CHALLENGE: [u8; 16] = *b"meshjoin/1 proof";
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Request {
@@ -64,7 +64,7 @@ impl Hello {
     }
 
     /// Whether this version has all that the sender needs.
-    pub fn is_satisfied(&self) -> bool {
+    pub(crate) fn is_satisfied(&self) -> bool {
         self.needs.iter().all(|need| ABILITIES.contains(need))
     }
 }

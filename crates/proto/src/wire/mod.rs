@@ -15,6 +15,6 @@ pub use handshake::*;
 pub use link::*;
 pub use mail::*;
 pub use statement::*;
-pub use transcript::succession_transcript;
+pub(crate) use transcript::succession_transcript;
 
 pub const ALPN: &[u8] = b"meshjoin/2";

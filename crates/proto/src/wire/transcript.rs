@@ -11,7 +11,7 @@ use crate::identity::{Blob, Domain, KeyId, Label, PublicKey, Time};
 const STATEMENT: &str = "meshjoin/1 statement";
 
 /// What the key before it signs, to make `key` the CA with this number.
-pub fn succession_transcript(
+pub(crate) fn succession_transcript(
     domain: &Domain,
     region: &Label,
     number: usize,

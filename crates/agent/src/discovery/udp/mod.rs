@@ -8,5 +8,5 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 pub use interfaces::{Interface, interfaces};
 pub use prober::{Prober, Round};
 
-pub const GROUP_V4: Ipv4Addr = Ipv4Addr::new(239, 255, 32, 5);
-pub const GROUP_V6: Ipv6Addr = Ipv6Addr::new(0xff12, 0, 0, 0, 0, 0, 0, 0x3205);
+pub(crate) const GROUP_V4: Ipv4Addr = Ipv4Addr::new(239, 255, 32, 5);
+pub(crate) const GROUP_V6: Ipv6Addr = Ipv6Addr::new(0xff12, 0, 0, 0, 0, 0, 0, 0x3205);

@@ -37,7 +37,7 @@ pub(super) struct Dialled {
 
 impl Dialled {
     /// The last row that `sql` gives. A null reads as empty text.
-    pub async fn last_row(&self, sql: &str) -> Result<Vec<String>, Fault> {
+    pub(crate) async fn last_row(&self, sql: &str) -> Result<Vec<String>, Fault> {
         let row = |message: &SimpleQueryMessage| match message {
             SimpleQueryMessage::Row(row) => {
                 Some((0..row.len()).map(|at| row.get(at).unwrap_or_default().into()).collect())
@@ -67,7 +67,7 @@ impl Dialer {
 
     /// The first host in the URL's order that takes writes. The one in use `before` comes first,
     /// so that a former primary that returns does not draw this replica back.
-    pub async fn find_primary(&self, before: Option<Endpoint>) -> Result<Dialled, Fault> {
+    pub(crate) async fn find_primary(&self, before: Option<Endpoint>) -> Result<Dialled, Fault> {
         let mut hosts: Vec<_> = (0..self.url.hosts.len()).collect();
         hosts.sort_by_key(|host| before.is_none_or(|it| it.host != *host));
         let attempts = hosts.iter().map(|host| self.try_host(*host, before));
@@ -143,7 +143,7 @@ impl Dialer {
         Ok(own == [address.to_string(), self.url.hosts[host].port.to_string()])
     }
 
-    pub async fn in_time<T>(
+    pub(crate) async fn in_time<T>(
         &self,
         step: impl Future<Output = Result<T, Fault>>,
     ) -> Result<T, Fault> {

@@ -28,7 +28,7 @@ impl Fault {
         Self::away("it does not answer; check that PostgreSQL runs")
     }
 
-    pub fn pooled() -> Self {
+    pub(crate) fn pooled() -> Self {
         Self::refusal(
             "a pooler there shares server connections between transactions; use session mode (pool_mode = session in PgBouncer), or connect directly",
         )

@@ -110,7 +110,7 @@ impl Session {
 
     /// Starts a transaction, waits for the region's lock, and returns the row that `SELECT {what}`
     /// gives then. Its search path is in doubt until this returns, so `what` must not need it.
-    pub fn take_turn(&mut self, what: &str) -> Result<Vec<String>, LedgerError> {
+    pub(crate) fn take_turn(&mut self, what: &str) -> Result<Vec<String>, LedgerError> {
         let sql = format!(
             "BEGIN; SELECT pg_advisory_xact_lock({}); SELECT current_setting('meshjoin.mark', true), {what}",
             self.server.lock

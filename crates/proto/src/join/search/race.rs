@@ -55,13 +55,13 @@ impl<C> Race<C> {
         self.next_dial = Some(now.max(self.paced_until));
     }
 
-    pub fn rest_until(&mut self, end: Instant) {
+    pub(crate) fn rest_until(&mut self, end: Instant) {
         self.paced_until = self.paced_until.max(end);
         self.next_dial = self.next_dial.map(|it| it.max(end));
         self.report_at = self.report_at.map(|it| it.max(end));
     }
 
-    pub fn dial_passed(&mut self, passed: (Box<VerifiedParent>, C), now: Instant) {
+    pub(crate) fn dial_passed(&mut self, passed: (Box<VerifiedParent>, C), now: Instant) {
         self.dials = self.dials.saturating_sub(1);
         let has_rivals = passed.0.uses_secret && self.dials > 0;
         self.ready.push(passed);
@@ -69,7 +69,7 @@ impl<C> Race<C> {
             Some(if has_rivals { self.choose_at.unwrap_or(now + CHOICE_WINDOW) } else { now });
     }
 
-    pub fn dial_failed(&mut self, is_lasting: bool, now: Instant) {
+    pub(crate) fn dial_failed(&mut self, is_lasting: bool, now: Instant) {
         self.dials = self.dials.saturating_sub(1);
         self.wake(now);
         if self.dials == 0 && is_lasting && self.asking.is_none() {
@@ -80,7 +80,7 @@ impl<C> Race<C> {
         }
     }
 
-    pub fn stop_asking(&mut self, now: Instant) -> Option<(HostPort, bool)> {
+    pub(crate) fn stop_asking(&mut self, now: Instant) -> Option<(HostPort, bool)> {
         self.wake(now);
         self.report_at = Some(now);
         self.asking.take()

@@ -68,7 +68,7 @@ impl Ca {
     }
 
     /// Whether a leaf signed now would verify, and last long enough to be of use.
-    pub fn is_usable(&self, now: Time) -> bool {
+    pub(crate) fn is_usable(&self, now: Time) -> bool {
         (self.created_at - BACKDATE..self.not_after - Duration::from_secs(2)).contains(&now)
     }
 
@@ -85,7 +85,7 @@ impl Ca {
     }
 
     /// Lists again what this CA's CRL listed in a statement that the ledger has lost.
-    pub fn adopt_crl(&mut self, shown: &Statement, now: Time) {
+    pub(crate) fn adopt_crl(&mut self, shown: &Statement, now: Time) {
         let anchor = shown.anchors.iter().find(|it| it.certificate == self.certificate);
         let der = anchor.and_then(|it| it.crl.as_deref()).unwrap_or_default();
         let Ok((_, crl)) = CertificateRevocationList::from_der(der) else { return };

@@ -61,7 +61,7 @@ impl Terms {
     }
 
     /// Whether these are in the first third of their life, so that asking again gains nothing.
-    pub fn is_fresh(&self, now: Time) -> bool {
+    pub(crate) fn is_fresh(&self, now: Time) -> bool {
         (self.issued_at..self.issued_at + self.lifetime() / 3).contains(&now)
     }
 }
@@ -275,7 +275,7 @@ impl Authority {
     }
 
     /// Lists these leaves in the CRLs, and bars no key.
-    pub fn revoke_leaves(
+    pub(crate) fn revoke_leaves(
         &self,
         config: &CaConfig,
         leaves: &[Terms],
@@ -306,7 +306,7 @@ impl Authority {
         self.last_backup
     }
 
-    pub fn backed_up(self, newest_ca: usize, at: Time) -> Self {
+    pub(crate) fn backed_up(self, newest_ca: usize, at: Time) -> Self {
         Self { last_backup: Some((newest_ca, at)), ..self }
     }
 
@@ -317,7 +317,7 @@ impl Authority {
     }
 
     /// Whether members that a restore has lost may still come back.
-    pub fn was_restored(&self) -> bool {
+    pub(crate) fn was_restored(&self) -> bool {
         self.readmits.is_some_and(|(_, last)| self.statement.lists_ca(last))
     }
 

@@ -106,7 +106,7 @@ impl Authority {
     }
 
     /// When the newest CA starts to sign for members.
-    pub fn newest_issues_from(&self) -> Option<Time> {
+    pub(crate) fn newest_issues_from(&self) -> Option<Time> {
         self.cas.last().map(|ca| ca.issues_from)
     }
 }

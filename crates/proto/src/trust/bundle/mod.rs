@@ -122,7 +122,7 @@ impl Bundle {
     }
 
     /// For an agent that roams: makes another region of the bundle its home.
-    pub fn move_home(&mut self, region: &Label) {
+    pub(crate) fn move_home(&mut self, region: &Label) {
         if let Some(new) = self.others.remove(region) {
             let old = std::mem::replace(&mut self.home, new);
             self.others.insert(old.statement.region.clone(), old);
@@ -261,7 +261,7 @@ impl Bundle {
     }
 
     /// The globals other than home whose word counts.
-    pub fn other_globals(&self) -> Vec<&Held> {
+    pub(crate) fn other_globals(&self) -> Vec<&Held> {
         let globals =
             self.routes().into_iter().filter(|(_, route)| route.relation != Relation::Child);
         globals.filter_map(|(name, _)| self.others.get(&name)).collect()

@@ -167,7 +167,7 @@ fn tls(keys: &Keys) -> Result<LedgerTls, String> {
 }
 
 impl LedgerHost {
-    pub fn is_socket(&self) -> bool {
+    pub(crate) fn is_socket(&self) -> bool {
         self.name.starts_with('/') && self.address.is_none()
     }
 

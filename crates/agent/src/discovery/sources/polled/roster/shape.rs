@@ -7,7 +7,7 @@ use serde_saphyr::granit_parser::{self, ErrorKind, Event, Parser, ScanError};
 
 use super::RosterError;
 
-pub const MAX_DEPTH: usize = 32;
+pub(crate) const MAX_DEPTH: usize = 32;
 
 /// What comes next in an open collection.
 #[derive(Clone, Copy)]
