@@ -113,14 +113,14 @@ macro_rules! settings {
             }
 
             /// What was given that only another role reads. One file may serve both.
-            pub(crate) fn unused_settings(&self) -> Vec<&'static str> {
+            pub fn unused_settings(&self) -> impl Iterator<Item = &'static str> {
                 let (usual, mut unused) = (Self::new(""), Vec::new());
                 $($($(
                     if self.role() == Role::$role && self.$key != usual.$key {
                         unused.push(stringify!($key));
                     }
                 )?)?)+
-                unused
+                unused.into_iter()
             }
         }
     };

@@ -22,7 +22,8 @@ pub use values::{duration, read_secret};
 pub struct ConfigError(String);
 
 impl ConfigError {
-    pub(crate) fn new(message: impl AsRef<str>) -> Self {
+    /// Any token in `message` is left out.
+    pub fn new(message: impl AsRef<str>) -> Self {
         Self(redact_tokens(message.as_ref()))
     }
 }

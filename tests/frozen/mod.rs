@@ -146,6 +146,11 @@ fn replicas_on_postgres_open_whole_and_get_what_waited_for_them() {
     let key = archive.text("ledger.key");
     let cluster = Cluster::start(&archive.site);
     cluster.run("psql", &["-v", "ON_ERROR_STOP=1", "-f", &archive.path("ca/west.sql"), "mesh"]);
+    let sql = |sql: &str| {
+        cluster.sql("mesh", &format!("SET search_path = \"{}\"; {sql}", cluster.schema()))
+    };
+    // As if it still ran version 1.
+    sql("INSERT INTO replicas VALUES ('c3', 'infinity')");
     let hq_address = archive.address_of("ca/hq");
     let [west, west2] = ["ca/west", "ca/west2"].map(|node| {
         archive.start(node, None, |config| {
@@ -154,6 +159,12 @@ fn replicas_on_postgres_open_whole_and_get_what_waited_for_them() {
             config.parent = vec![hq_address.into()];
         })
     });
+    west.wait_for("the older replica to be named", |it| {
+        it["problems"].to_string().contains("c3 runs an older")
+    });
+    assert!(sql("SELECT version FROM ledger").trim().ends_with('1'));
+    sql("DELETE FROM replicas WHERE name = 'c3'");
+    west.wait_for("its start", |it| it["healthy"] == true);
     archive.assert_same_ledger("ca/west", &west);
     west2.wait_for("both replicas", |it| it["controller"]["replicas"] == json!(["c1", "c2"]));
     let carol = archive.member("ca/carol", &west);

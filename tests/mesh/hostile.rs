@@ -429,6 +429,16 @@ async fn in_direct_trust_a_member_can_pin_only_its_own_leaf() {
 }
 
 #[tokio::test]
+async fn a_pong_counts_the_links_that_came_since_the_last() {
+    let site = Site::new();
+    let east = site.region("east");
+    let mut first = linked(&east, &new_key(), "web1").await;
+    let _second = linked(&east, &new_key(), "web2").await;
+    let pong = first.ask(&Frame::Ping { latency_us: 0 }).await.unwrap();
+    assert!(matches!(pong, Frame::Pong { links: 2, .. }), "{pong:?}");
+}
+
+#[tokio::test]
 async fn a_member_cannot_give_orders() {
     let site = Site::new();
     let east = site.region("east");

@@ -8,7 +8,7 @@ use meshjoin_proto::{
     choice,
     gate::{Keyring, Purpose, Seal},
     record,
-    trust::{Authority, CaConfig},
+    trust::{Authority, CaConfig, Statement, TrustError},
     wire::{
         self, Answer, BrokerOffer, Credentials, Entry, FIRST_CRITICAL_KIND, Frame, Hello,
         MEMBER_FRAME_LIMIT, Mail, Reply, Request, Response, SignedStatement, StatementBody,
@@ -165,7 +165,8 @@ async fn a_later_controller_links_and_its_statement_is_stored_and_relayed_whole(
     link.queue(&Frame::Trust { statements: vec![critical], is_answer: false }).unwrap();
     link.queue(&LaterFrame::MustKnow).unwrap();
     while link.recv::<Frame>().await.is_ok() {}
-    hq.wait_for_problem("only a later meshjoin");
+    hq.wait_for_problem("a statement about the region later was refused");
+    hq.wait_for_problem("the link of later ended");
 
     // From hq's disk, through a node of today, to another of the later version.
     hq.stop();
@@ -227,6 +228,9 @@ async fn todays_agent_joins_a_later_parent() {
     link.pump().await.unwrap();
     web1.wait_for("a certificate", |it| it["healthy"] == true);
     web1.cli(&["send", "c1", "hello"]).fails(1, &["later meshjoin", "upgrade"]);
+    link.queue(&LaterFrame::MustKnow).unwrap();
+    while link.recv::<Frame>().await.is_ok() {}
+    web1.wait_for_problem("the link to c1.later ended");
 }
 
 #[tokio::test]
@@ -254,4 +258,16 @@ async fn a_controller_says_that_a_node_of_version_1_has_called() {
             assert_eq!(east.status()["problems"], serde_json::json!([]));
         }
     }
+}
+
+#[test]
+fn only_a_regions_own_key_can_say_that_an_upgrade_is_needed() {
+    let config = raw::ca_config("later", TrustMode::Direct);
+    let real =
+        with_entry(&config, &Authority::found(&config, now()).unwrap(), FIRST_CRITICAL_KIND, 1);
+    assert_eq!(Statement::verify(real.clone(), &[]).err(), Some(TrustError::NeedsUpgrade));
+    let (mut body, forger) = (real.body.clone(), raw::new_key());
+    body.lineage.push(wire::Succession { key: forger.public(), endorsement: b"none"[..].into() });
+    let forged = SignedStatement { signature: forger.sign(&body.transcript()).unwrap(), body };
+    assert_ne!(Statement::verify(forged.into(), &[]).unwrap_err(), TrustError::NeedsUpgrade);
 }

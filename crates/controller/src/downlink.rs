@@ -94,6 +94,7 @@ async fn admit(
         instance: request.application().instance,
         meter: connection.meter(),
         latency_us: 0.into(),
+        closing: controller.context.stopping.child_token(),
         signal: Default::default(),
         signals: Default::default(),
         questions: asker,
@@ -144,24 +145,23 @@ async fn admit(
 
 impl Driver {
     async fn run(&mut self) -> Result<Infallible, SessionEnd> {
-        let stopping = self.controller.context.stopping.clone();
-        let mut stopped = std::pin::pin!(stopping.cancelled());
+        let mut closed = std::pin::pin!(self.entry.closing.clone().cancelled_owned());
         loop {
-            let tasks = self.session.run(&mut self.link).await?;
+            // A link that waits for its statements to be checked must not outlive its successor.
+            let tasks = tokio::select! {
+                biased;
+                tasks = self.session.run(&mut self.link) => tasks?,
+                () = &mut closed => return Err(LinkEnd::Left.into()),
+            };
             if !tasks.is_empty() {
                 tasks.into_iter().for_each(|task| self.carry_out(task));
                 continue;
             }
-            self.session.links = self.controller.links.count().try_into().unwrap_or(u32::MAX);
+
             tokio::select! {
                 biased;
-                () = &mut stopped => return Err(LinkEnd::Left.into()),
-                () = self.entry.signal.notified() => {
-                    if self.entry.signals.lock().must_close {
-                        return Err(LinkEnd::Left.into());
-                    }
-                    self.link.ping();
-                }
+                () = &mut closed => return Err(LinkEnd::Left.into()),
+                () = self.entry.signal.notified() => self.link.ping(),
                 renewed = or_never(self.renewal.as_mut()) => {
                     self.renewal = None;
                     self.link.renewed(renewed, &self.controller.context.state.get())?;
@@ -212,6 +212,10 @@ impl Driver {
                 _ = connection.queue(&Frame::Dismissed(refusal))
             }
             SessionEnd::Link(LinkEnd::Left) => {}
+            SessionEnd::Link(end @ LinkEnd::NeedsUpgrade) => controller
+                .context
+                .problems
+                .report(format!("the link of {} ended: {end}", entry.name)),
             error => return tracing::debug!("the link of {} ended: {error}", entry.name),
         }
         connection.close().await;

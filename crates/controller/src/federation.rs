@@ -29,6 +29,10 @@ impl OwnRegion for Controller {
         self.tls.current().dialer
     }
 
+    fn link_count(&self) -> u32 {
+        self.links.count().try_into().unwrap_or(u32::MAX)
+    }
+
     fn linked_regions(&self) -> BTreeSet<Label> {
         self.links.regions()
     }
@@ -67,15 +71,19 @@ impl OwnRegion for Controller {
             let answer = match question {
                 Question::Members => self.members().await.map(Answer::Members),
                 Question::Revoke { name, free_name, age_ms } => {
-                    self.ledger
-                        .decide(move |txn, at| orders::obey(txn, at, &name, free_name, age_ms))
-                        .await
+                    let own = name.clone();
+                    let answer = self
+                        .ledger
+                        .decide(move |txn, at| orders::obey(txn, at, &own, free_name, age_ms))
+                        .await;
+                    if let Ok(Answer::Revoked(Revocation { id, .. })) = &answer {
+                        tracing::info!("revoked agent {name} ({id}), by order of the global");
+                    }
+                    answer
                 }
                 Question::Unknown(_) => Ok(Answer::Unsupported),
             };
-            if let Ok(Answer::Revoked(Revocation { id, .. })) = &answer {
-                tracing::info!("revoked {id}, by order of the global");
-            }
+
             answer.unwrap_or_else(|error| Answer::TryLater(Text::new(error)))
         })
     }

@@ -20,6 +20,7 @@ use tokio::{
     sync::{Notify, mpsc, oneshot},
     time::timeout,
 };
+use tokio_util::sync::CancellationToken;
 
 /// How long the holder of a link has to answer when its key dials in a second time.
 const CLONE_CHECK: Duration = Duration::from_millis(1500);
@@ -42,6 +43,9 @@ pub struct MemberLink {
     pub(crate) instance: u64,
     pub(crate) meter: Meter,
     pub(crate) latency_us: AtomicU32,
+    /// By the link that replaces it, or when the node stops.
+    pub(crate) closing: CancellationToken,
+    /// Asks for a ping.
     pub(crate) signal: Notify,
     pub(crate) signals: Mutex<Signals>,
     /// Only a region answers questions.
@@ -50,7 +54,6 @@ pub struct MemberLink {
 
 #[derive(Default)]
 pub(crate) struct Signals {
-    pub must_close: bool,
     /// Told when the member answers a ping.
     pub watchers: Vec<oneshot::Sender<()>>,
     pub has_ended: bool,
@@ -76,11 +79,6 @@ impl MemberLink {
         self.signal.notify_one();
         matches!(timeout(CLONE_CHECK, answer).await, Ok(Ok(())))
     }
-
-    fn close(&self) {
-        self.signals.lock().must_close = true;
-        self.signal.notify_one();
-    }
 }
 
 #[derive(Default)]
@@ -102,7 +100,7 @@ impl Links {
             return false;
         }
         if let Some(replaced) = self.links.lock().insert(key, link.clone()) {
-            replaced.close();
+            replaced.closing.cancel();
         }
         if link.tier != Tier::Agent {
             self.controllers.lock().insert(key, link.clone());

@@ -119,7 +119,7 @@ async fn read_credentials(
     let (ledger, state, own) = (&controller.ledger, &controller.context.state, request.clone());
     let is_known = request.has_known_certificates(&ledger.view().authority, &state.get());
     let claim = permit.during(ledger.decide(move |txn, at| own.vet(txn, at, is_known))).await?;
-    let claim = match claim.map_err(Refusal::from).flatten() {
+    let claim = match Claim::unless_away(claim, is_known) {
         Ok(claim) => claim,
         Err(refusal) => return Some(Err(refusal)),
     };

@@ -51,6 +51,9 @@ pub trait OwnRegion: Send + Sync {
     /// Presents the controller's own certificates.
     fn dialer(&self) -> Dialer;
 
+    /// How many members are linked to it.
+    fn link_count(&self) -> u32;
+
     /// The regions that have dialled in.
     fn linked_regions(&self) -> BTreeSet<Label>;
 

@@ -5,7 +5,7 @@ use std::{pin::Pin, sync::Arc, time::Duration};
 use meshjoin_proto::{
     link::{Action, Link, LinkEnd, LinkView},
     state::{NodeState, StateChange},
-    wire::{self, Frame},
+    wire::Frame,
 };
 use tokio::{
     sync::watch,
@@ -29,8 +29,7 @@ pub enum SessionEnd {
 
 pub struct Session {
     pub connection: Connection,
-    /// How many members are linked to this node.
-    pub links: u32,
+
     state: StateHandle,
     changes: watch::Receiver<Arc<NodeState>>,
     clock: Clock,
@@ -50,7 +49,7 @@ impl Session {
         channels: Option<Arc<dyn Channels>>,
     ) -> Self {
         let (changes, timer) = (state.watch(), Box::pin(sleep(Duration::ZERO)));
-        Self { connection, links: 0, state, changes, clock, region, channels, lane: None, timer }
+        Self { connection, state, changes, clock, region, channels, lane: None, timer }
     }
 
     /// Closes the broker's lane.
@@ -65,7 +64,7 @@ impl Session {
             now: self.clock.read(),
             received,
             is_drained,
-            links: self.links,
+            links: self.region.as_ref().map_or(0, |it| it.link_count()),
         })
     }
 
@@ -130,7 +129,7 @@ impl Session {
             bytes = self.connection.pump() => bytes?,
         };
         let Some(bytes) = bytes else { return Ok(()) };
-        let frame = wire::decode(&bytes).map_err(ConnectionError::from)?;
+        let frame = Frame::from_bytes(&bytes).map_err(ConnectionError::from)?;
         if matches!(frame, Frame::Ping { .. }) {
             self.connection.trim();
         }

@@ -53,6 +53,9 @@ pub(crate) fn keep(joiner: Arc<Joiner>, linked: Linked) -> impl Future<Output = 
                 driver.session.into_connection().close().await;
                 return 0;
             }
+            SessionEnd::Link(end @ LinkEnd::NeedsUpgrade) => {
+                joiner.context.problems.report(format!("the link to {parent} ended: {end}"))
+            }
             error => tracing::warn!("lost the link to {parent}: {error}"),
         }
         joiner.context.emit(Event::LinkLost { parent });

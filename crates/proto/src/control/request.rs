@@ -46,8 +46,21 @@ pub(super) struct Region {
 pub enum Claim {
     /// A live secret, or a member's key. It may take as long as its path needs.
     Proved,
-    /// It is revoked, and keeps a stranger's time.
+    /// It is revoked, or the ledger cannot say. It keeps a stranger's time.
     Doubtful,
+}
+
+impl Claim {
+    /// With the ledger away, a known controller is still heard out. If it were cut off while it
+    /// sends, it would not learn why.
+    pub fn unless_away(
+        vetted: Decision<Self, Refusal>,
+        has_known_certificates: bool,
+    ) -> Result<Self, Refusal> {
+        vetted.unwrap_or_else(|fault| {
+            has_known_certificates.then_some(Self::Doubtful).ok_or(fault.into())
+        })
+    }
 }
 
 #[derive(Clone)]
@@ -129,4 +142,17 @@ impl JoinRequest {
 
 fn invalid(fault: impl std::fmt::Display) -> Refusal {
     Refusal::Invalid(Text::new(fault))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ledger::LedgerError;
+
+    #[test]
+    fn with_the_ledger_away_only_a_known_controller_may_send_its_statement() {
+        let away = || Err(LedgerError::Unavailable("down".into()));
+        assert_eq!(Claim::unless_away(away(), true), Ok(Claim::Doubtful));
+        assert!(matches!(Claim::unless_away(away(), false), Err(Refusal::TryLater(_))));
+    }
 }

@@ -94,10 +94,11 @@ impl Upkeep {
                     Chore::Prune => 60 * SECOND,
                     Chore::FreeAbsentNames => (absence / 8).clamp(TICK, RETURN_GRACE),
                 };
-            if *chore != Chore::FreeAbsentNames
-                || now >= self.steady_since + absence.min(RETURN_GRACE)
-            {
+            if *chore != Chore::FreeAbsentNames {
                 chores.push(*chore);
+            } else if now >= self.steady_since + absence.min(RETURN_GRACE) {
+                // First, or an outage could begin and end during the others.
+                chores.insert(0, *chore);
             }
         }
         (chores, self.due.iter().map(|(_, due)| *due).min().unwrap_or(now + TICK))
@@ -200,7 +201,8 @@ mod tests {
             upkeep
                 .poll(&at, ledger_works, ClockStep::Steady, after(seconds * SECOND).instant)
                 .0
-                .contains(&Chore::FreeAbsentNames)
+                .first()
+                == Some(&Chore::FreeAbsentNames)
         };
         assert_eq!(
             [

@@ -1,10 +1,6 @@
 //! One question and its answer, under AES-256-GCM.
 
-use aes_gcm::{
-    Aes256Gcm, KeyInit,
-    aead::{Aead, Payload},
-};
-
+use super::OneTimeKey;
 use crate::{
     identity::{SecretId, SecretKey, Tier},
     wire::{self, CHALLENGE, Sealed, Wire},
@@ -78,7 +74,7 @@ impl Seal {
         self.seal(Direction::Reply, purpose, salt, &wire::encode(value))
     }
 
-    fn cipher(&self, direction: Direction, purpose: Purpose, salt: &[u8]) -> Aes256Gcm {
+    fn cipher(&self, direction: Direction, purpose: Purpose, salt: &[u8]) -> OneTimeKey {
         let direction = match direction {
             Direction::Request => "request",
             Direction::Reply => "reply",
@@ -90,15 +86,12 @@ impl Seal {
         };
         let key =
             self.key.derive::<32>(salt, &format!("meshjoin/1 {} {direction} {purpose}", self.tier));
-        Aes256Gcm::new((&*key).into())
+        OneTimeKey::new(&key)
     }
 
-    // Both directions use the zero nonce, which is safe because each key seals one message.
     fn seal(&self, direction: Direction, purpose: Purpose, salt: &[u8], plain: &[u8]) -> Sealed {
-        let payload = Payload { msg: plain, aad: &wire::encode(&(self.tier, self.id)) };
-        let ciphertext =
-            self.cipher(direction, purpose, salt).encrypt(&Default::default(), payload);
-        let ciphertext = ciphertext.expect("a frame is far below GCM's limit").into();
+        let associated = wire::encode(&(self.tier, self.id));
+        let ciphertext = self.cipher(direction, purpose, salt).seal(&associated, plain).into();
         Sealed { tier: self.tier, secret: self.id, ciphertext }
     }
 
@@ -109,10 +102,9 @@ impl Seal {
         salt: &[u8],
         sealed: &Sealed,
     ) -> Option<T> {
-        let payload =
-            Payload { msg: &sealed.ciphertext, aad: &wire::encode(&(sealed.tier, sealed.secret)) };
-        let plain = self.cipher(direction, purpose, salt).decrypt(&Default::default(), payload);
+        let associated = wire::encode(&(sealed.tier, sealed.secret));
+        let plain = self.cipher(direction, purpose, salt).open(&associated, &sealed.ciphertext)?;
         // What follows the value is a later version's.
-        T::read(&mut &plain.ok()?[..]).ok()
+        T::read(&mut &plain[..]).ok()
     }
 }

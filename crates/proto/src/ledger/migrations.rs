@@ -134,6 +134,15 @@ impl Txn<'_> {
         if pending.is_empty() {
             return Ok(());
         }
+        // It would go on writing, and be locked out when it next connects.
+        if dialect == Dialect::Postgres
+            && found > 0
+            && let Some(older) = self.live_replicas()?.first()
+        {
+            return Err(LedgerError::Unavailable(format!(
+                "the replica {older} runs an older meshjoin on it; upgrade or stop that, and this one starts by itself"
+            )));
+        }
         for migration in pending {
             migration
                 .tables

@@ -31,6 +31,10 @@ impl Txn<'_> {
         let sql = "INSERT INTO replicas (name, seen_at) VALUES (?1, clock_timestamp()) ON CONFLICT (name) DO UPDATE SET seen_at = excluded.seen_at";
         self.execute(sql, params![replica])?;
         self.execute("DELETE FROM questions WHERE asked_at < now() - interval '1 minute'", &[])?;
+        self.live_replicas()
+    }
+
+    pub(super) fn live_replicas(&mut self) -> Result<Vec<Label>, LedgerError> {
         self.select(
             "SELECT name FROM replicas WHERE seen_at > now() - interval '5 seconds' ORDER BY name",
             &[],

@@ -3,26 +3,21 @@
 //! The form is a header, a random 32-byte salt, then AES-256-GCM with both as associated data. The
 //! key is HKDF of the secret with that salt, so each key seals once and the nonce can be zero.
 
-use aes_gcm::{
-    Aes256Gcm, KeyInit,
-    aead::{Aead, Payload},
-};
 use zeroize::Zeroizing;
 
-use crate::identity::SecretKey;
+use crate::{gate::OneTimeKey, identity::SecretKey};
 
 const SALT_LEN: usize = 32;
 
-fn cipher(secret: &SecretKey, label: &str, salt: &[u8]) -> Aes256Gcm {
-    Aes256Gcm::new((&*secret.derive::<32>(salt, label)).into())
+fn cipher(secret: &SecretKey, label: &str, salt: &[u8]) -> OneTimeKey {
+    OneTimeKey::new(&secret.derive(salt, label))
 }
 
 pub fn seal(secret: &SecretKey, label: &str, header: &[u8], plain: &[u8]) -> Vec<u8> {
     let salt: [u8; SALT_LEN] = rand::random();
     let clear = [header, &salt].concat();
-    let sealed = cipher(secret, label, &salt)
-        .encrypt(&Default::default(), Payload { msg: plain, aad: &clear });
-    [clear, sealed.expect("what fits in memory is below GCM's limit")].concat()
+    let sealed = cipher(secret, label, &salt).seal(&clear, plain);
+    [clear, sealed].concat()
 }
 
 pub fn open(
@@ -32,7 +27,5 @@ pub fn open(
     stored: &[u8],
 ) -> Option<Zeroizing<Vec<u8>>> {
     let (clear, sealed) = stored.split_at_checked(header_len + SALT_LEN)?;
-    let plain = cipher(secret, label, &clear[header_len..])
-        .decrypt(&Default::default(), Payload { msg: sealed, aad: clear });
-    plain.ok().map(Zeroizing::new)
+    cipher(secret, label, &clear[header_len..]).open(clear, sealed)
 }

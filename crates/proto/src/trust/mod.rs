@@ -24,6 +24,7 @@ use crate::identity::{KeyError, Label, Time};
 
 /// Why a certificate or a statement is refused, or cannot be made.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
 pub enum TrustError {
     /// The certificate breaks this rule of the profile.
     #[error("the certificate is not a meshjoin one: {0}")]

@@ -10,6 +10,7 @@ use crate::{
 
 /// How a parent's certificates fail what a node knows.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
 pub enum ParentMismatch {
     /// A certificate or its statement is not valid.
     #[error(

@@ -49,10 +49,11 @@ impl Statement {
         if !last.key.signed(&transcript, &signed.signature) {
             return Err(TrustError::Statement("it is not signed by its newest CA"));
         }
+        lineage::verify(&body.domain, &body.region, &body.lineage, known)?;
         if body.entries.iter().any(|entry| entry.kind >= FIRST_CRITICAL_KIND) {
             return Err(TrustError::NeedsUpgrade);
         }
-        lineage::verify(&body.domain, &body.region, &body.lineage, known)?;
+
         let mut anchors = body.anchors.iter();
         let ca_numbers = match body.trust {
             TrustMode::RegionalCa => {

@@ -124,7 +124,7 @@ pub enum BrokerOffer {
 }
 
 /// Why a parent turns a node away. The text is for the operator of that node.
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize, thiserror::Error)]
 #[non_exhaustive]
 pub enum Refusal {
     /// The token's time is over.

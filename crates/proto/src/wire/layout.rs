@@ -5,7 +5,7 @@
 use super::{
     Answer, Application, BrokerOffer, Call, Credentials, Frame, Hello, Letter, Mail, MailError,
     Member, MessageKind, Question, Refusal, Replica, Reply, Request, Response, Revocation, Slot,
-    Succession, Welcome, link::MemberState,
+    Succession, Welcome, Wire, WireError, decode, link::MemberState,
 };
 use crate::{choice, identity::Text, record};
 
@@ -84,6 +84,18 @@ choice! {
     } else Unknown
 }
 
+impl Frame {
+    /// A list of replicas takes twenty times its bytes in memory, so it may not fill a frame.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self, WireError> {
+        const REPLICAS: u32 = 10;
+        const LIMIT: usize = 1024 * 1024;
+        if bytes.len() > LIMIT && u32::read(&mut &*bytes)? == REPLICAS {
+            return Err(WireError::TooLarge { len: bytes.len(), limit: LIMIT });
+        }
+        decode(bytes)
+    }
+}
+
 choice! {
     Question {
         0 Members,
@@ -158,4 +170,19 @@ choice! {
 
 fn unknown_reason() -> Text {
     Text::new("the reason is one that only a later meshjoin can show; upgrade this node")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::wire::encode;
+
+    #[test]
+    fn a_list_of_replicas_is_refused_above_a_mebibyte() {
+        let replica = Replica { name: "c".parse().unwrap(), addresses: Vec::new() };
+        let list =
+            |count| Frame::from_bytes(&encode(&Frame::Replicas(vec![replica.clone(); count])));
+        assert!(list(1000).is_ok());
+        assert!(matches!(list(270_000), Err(WireError::TooLarge { .. })));
+    }
 }
