@@ -18,7 +18,7 @@ pub fn run(environment: &Environment, Args { member }: Args) -> Outcome {
         environment.ask(OperatorRequest::Approve { name: member.clone() })?;
     environment.report(&json!({ "name": member, "id": id, "changed": changed }), |_| match changed {
         true => format!(
-            "Approved {member}. Its id is {id}; `meshjoin status` on that machine should show the same."
+            "Approved {member}. Its id is {id}; `meshjoin join` or `meshjoin status` on that machine should show the same."
         ),
         false => format!("{member} is a member already, with the id {id}. Nothing has changed."),
     })

@@ -15,6 +15,7 @@ use crate::{
     config::{Config, duration},
     node::settle,
 };
+use meshjoin_proto::{identity::KeyId, join::JoinErrorKind};
 
 const TICK: Duration = Duration::from_millis(100);
 
@@ -58,8 +59,9 @@ async fn join(
         let locked = match guard::node(config.clone()).one_shot().start().await {
             Ok(node) => {
                 let report = showing(line, || node.status().problems.pop(), node.join(left)).await;
+                let id = node.status().id;
                 node.shutdown().await;
-                let mut report = report?;
+                let mut report = report.map_err(|error| with_id(error, id))?;
                 report.status.running = false;
                 return Ok(report);
             }
@@ -82,6 +84,16 @@ async fn join(
         }
         sleep(TICK / 2).await;
     }
+}
+
+/// `approve` shows the id, for the operator to compare.
+fn with_id(error: Error, id: Option<KeyId>) -> Failure {
+    let is_pending = matches!(&error, Error::Join(it) if it.kind() == JoinErrorKind::Pending);
+    let mut failure = Failure::from(error);
+    if let Some(id) = id.filter(|_| is_pending) {
+        failure.message += &format!(". This node's id is {id}");
+    }
+    failure
 }
 
 /// Keeps the live line moving, with the latest reason why the search goes on.

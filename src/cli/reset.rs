@@ -34,7 +34,7 @@ pub fn run(environment: &Environment, args: &Args) -> Outcome {
         (
             true,
             format!(
-                "The node in {place} is gone. The next join makes a new one; `meshjoin forget` on its controller frees the old name."
+                "The node in {place} is gone. The next join makes a new one. Unless this was a copy of a machine that is still in use, `meshjoin forget` on its controller revokes the old key and frees its name."
             ),
         )
     } else {

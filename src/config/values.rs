@@ -77,7 +77,7 @@ pub(super) fn socket_address(text: &str, default_port: u16) -> Parsed<SocketAddr
     let text = text.to_ascii_lowercase().replacen("localhost", "127.0.0.1", 1);
     let bare = || text.trim_matches(['[', ']']).parse().map(|ip: IpAddr| (ip, default_port).into());
     text.parse().or_else(|_| bare()).map_err(|_| {
-        "write an IP address with an optional port, like 0.0.0.0:32005 or [::1]:32005".into()
+        format!("write an IP address with an optional port, like 127.0.0.1:{default_port} or [::1]:{default_port}")
     })
 }
 
@@ -108,4 +108,14 @@ pub(super) fn address_range(text: &str) -> Result<IpNet, String> {
     text.parse().or_else(|_| single()).map_err(|_| {
         "write an IP address or a range, like 10.0.0.5, 10.0.0.0/24 or fd00::/64".into()
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_example_for_the_status_page_is_on_loopback_and_on_its_own_port() {
+        assert!(http_address("nope").unwrap_err().contains("like 127.0.0.1:32006"));
+    }
 }

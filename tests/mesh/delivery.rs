@@ -22,7 +22,7 @@ fn join_runs_the_command_once_the_files_are_in_place_and_only_if_they_changed() 
 
     fs::remove_file(certs.join("crl.pem")).unwrap();
     assert!(agent.configured(&["join", "--json"]).ok().contains(r#""changed":true"#));
-    agent.cli(&["reset", "--yes"]).ok();
+    assert!(agent.cli(&["reset", "--yes"]).ok().contains("Unless this was a copy"));
     assert_eq!(fs::read_dir(certs).unwrap().count(), 0);
 }
 

@@ -115,7 +115,8 @@ fn a_pending_node_gets_nothing_until_it_is_approved() {
     let site = Site::new();
     let mut hq = site.global("hq");
     let agent = site.agent(&hq, "web1").with_secret("agent", &create(&hq, &["--approval"]));
-    agent.join_briefly().fails(6, &["meshjoin approve web1"]);
+    let waiting = agent.join_briefly();
+    waiting.fails(6, &["meshjoin approve web1", hq.json(&["members"])[0]["id"].as_str().unwrap()]);
     let region = site
         .controller("region", "east")
         .child_of(&hq, "region")

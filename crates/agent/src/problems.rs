@@ -49,6 +49,7 @@ impl Display for Part {
 #[derive(Debug, Default)]
 pub struct Problems {
     conditions: Mutex<BTreeMap<Part, Text>>,
+    /// Each with when it is no longer listed.
     events: Mutex<BTreeMap<Text, Instant>>,
     failure: SetOnce<Text>,
 }
@@ -73,10 +74,14 @@ impl Problems {
 
     /// Lists something that happened, for an hour after the last time.
     pub fn report(&self, event: impl Display) {
+        self.report_for(EVENT_SHOWN_FOR, event);
+    }
+
+    pub fn report_for(&self, time: Duration, event: impl Display) {
         let (event, mut events) = (Text::new(event), self.events.lock());
-        events.retain(|_, at| at.elapsed() < EVENT_SHOWN_FOR);
+        events.retain(|_, until| Instant::now() < *until);
         let has_room = events.len() < MAX_EVENTS || events.contains_key(&event);
-        if has_room && events.insert(event.clone(), Instant::now()).is_none() {
+        if has_room && events.insert(event.clone(), Instant::now() + time).is_none() {
             tracing::warn!("{event}");
         }
     }
@@ -101,7 +106,25 @@ impl Problems {
 
     pub fn list(&self) -> Vec<String> {
         let (conditions, events) = (self.conditions.lock(), self.events.lock());
-        let recent = events.iter().filter(|(_, at)| at.elapsed() < EVENT_SHOWN_FOR);
+        let recent = events.iter().filter(|(_, until)| Instant::now() < **until);
         conditions.values().chain(recent.map(|(text, _)| text)).map(Text::to_string).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn an_event_is_listed_for_its_time_after_it_last_happened() {
+        let (problems, minute) = (Problems::default(), Duration::from_secs(60));
+        problems.report("long");
+        for _ in 0..2 {
+            problems.report_for(2 * minute, "short");
+            tokio::time::advance(minute).await;
+            assert_eq!(problems.list(), ["long", "short"]);
+        }
+        tokio::time::advance(minute).await;
+        assert_eq!(problems.list(), ["long"]);
     }
 }

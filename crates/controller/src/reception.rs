@@ -1,6 +1,6 @@
 //! Drives one incoming connection, from its first byte to the ledger's verdict.
 
-use std::{net::SocketAddr, sync::Arc};
+use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use meshjoin_agent::{
     join::OwnRegion,
@@ -16,6 +16,9 @@ use meshjoin_proto::{
 use tokio::net::TcpStream;
 
 use crate::{Controller, ProxyHeader, balancer, limiter::Permit};
+
+/// Such a node keeps calling, so this soon shows that an upgrade is finished.
+const OTHER_VERSION_SHOWN_FOR: Duration = Duration::from_secs(120);
 
 /// A member whose admission is in the ledger, and who has yet to hear so.
 pub(crate) struct Admitted {
@@ -82,7 +85,7 @@ async fn greet(
         AcceptError::OtherVersion => {
             stranger("other_version");
             // Anyone can cause this, so the problem is always the same one.
-            controller.context.problems.report("a node with another protocol version, as meshjoin 0.1 has, was refused; the log has its address. Upgrade it, and it links again by itself");
+            controller.context.problems.report_for(OTHER_VERSION_SHOWN_FOR, "in the last two minutes a node with another protocol version, such as meshjoin 0.1, was refused; upgrade it, and it links again by itself. `meshjoin members` shows who is offline");
         }
     };
     let mut connection = acceptor.accept(tcp, address).await.map_err(refused).ok()?;

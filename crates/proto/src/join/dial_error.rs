@@ -48,7 +48,7 @@ pub enum DialError {
     Handshake(Text),
     /// It speaks another version of the protocol, or another protocol.
     #[error(
-        "it does not speak the protocol version meshjoin/2, as meshjoin 0.1 does not; upgrade it, and if a relay on the way ends TLS, set that to TCP pass-through"
+        "it does not speak the protocol version meshjoin/2; if it runs meshjoin 0.1, upgrade it, and if a relay on the way ends TLS, set that to TCP pass-through"
     )]
     OtherProtocol,
     /// A balancer sent a PROXY header that the controller does not expect.
