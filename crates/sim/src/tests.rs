@@ -92,6 +92,22 @@ macro_rules! known_faults {
 mod known_fault {
     use super::*;
 
+    /// From ordinary seed 828.
+    #[test]
+    fn a_node_that_only_waits_for_approval_displaces_an_absent_member() {
+        let acts = [
+            region("east", None, true),
+            join("m1", "web1", Ticket::Standing),
+            CreateToken { region: "east", uses: 1, approval: true },
+            CutOff { machine: "east" },
+            join("m2", "web1", Ticket::Token),
+            Wait { hours: 1 },
+        ];
+        let story = |acts: &[Act]| Story { seed: 828, trust: TrustMode::Direct, acts: acts.into() };
+        assert_eq!(broken_by(&story(&acts)), Some(MembersReturn));
+        assert_eq!(broken_by(&story(&acts[..5])), None);
+    }
+
     known_faults! {
         a_backup_from_before_a_rollover_leads_a_fork: 109 breaks MembersReturn [
             EAST,
