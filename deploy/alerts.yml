@@ -83,6 +83,21 @@ groups:
         annotations:
           summary: "The {{ $labels.source }} source of {{ $labels.instance }} is failing. `meshjoin status` there has the error."
 
+      - alert: MeshjoinBackupMissing
+        expr: meshjoin_backup_missing == 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "The region of {{ $labels.instance }} has members and no backup. Take one with `meshjoin backup`."
+
+      # For regions whose own controllers are not scraped.
+      - alert: MeshjoinRegionsWithoutBackup
+        expr: meshjoin_regions_without_backup > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "Regions of {{ $labels.instance }} have members and no backup. `meshjoin status` there names them."
+
       - alert: MeshjoinApprovalWaiting
         expr: meshjoin_members{state="pending"} > 0
         for: 30m

@@ -70,7 +70,9 @@ pub use meshjoin_nats::NatsError;
 pub use meshjoin_proto::{
     control::{
         OperatorError,
-        members::Rotation,
+        members::Ending,
+        recovery::KeyChange,
+        rotation::Rotation,
         tokens::{TokenInfo, TokenRequest},
     },
     discovery::{Candidate, Sighting},
@@ -81,7 +83,7 @@ pub use meshjoin_proto::{
     },
     join::{DialError, JoinError, JoinErrorKind, Mesh},
     ledger::{AuditEntry, AuditEvent, BackupError, LedgerError},
-    trust::{ParentMismatch, TrustError},
+    trust::{ParentMismatch, Stop, TrustError},
     wire::{DiscoveryNode, MailError, Member, MemberState, MessageId, MessageKind, Refusal},
 };
 pub use node::{Builder, Error, JoinReport, Node, Obstacle};

@@ -5,9 +5,10 @@ use meshjoin_agent::transport::{Connection, Dialer};
 use meshjoin_controller::ledger::{Sqlite, transact};
 use meshjoin_proto::{
     gate::Seal,
+    identity::PrivateKey,
     ledger::{IssuedLeaf, MemberRow},
     trust::Terms,
-    wire::Welcome,
+    wire::{Application, LeafKey, Welcome},
 };
 
 use crate::{
@@ -24,23 +25,40 @@ pub fn dialers(count: usize) -> Vec<Dialer> {
     (0..count).map(|_| Dialer::anonymous(&raw::new_key()).unwrap()).collect()
 }
 
+pub type Joiner = (Dialer, Application);
+
+pub fn joiners(count: usize) -> Vec<Joiner> {
+    let joiner = |key: PrivateKey| {
+        let leaf_key = LeafKey::prove(&raw::new_key(), key.id()).ok();
+        (
+            Dialer::anonymous(&key).unwrap(),
+            Application { leaf_key, ..raw::application(&random_name()) },
+        )
+    };
+    (0..count).map(|_| joiner(raw::new_key())).collect()
+}
+
 fn random_name() -> String {
     format!("web-{:x}", rand::random::<u64>())
 }
 
 /// The real exchange, up to the opened reply with its certificate.
-pub async fn join(dialer: &Dialer, address: &str, seal: &Seal) -> (Connection, Welcome) {
+pub async fn join(
+    (dialer, application): &Joiner,
+    address: &str,
+    seal: &Seal,
+) -> (Connection, Welcome) {
     let mut connection = raw::dial_with(dialer, address).await;
-    let proof = raw::proof(seal, &connection, &raw::application(&random_name()));
+    let proof = raw::proof(seal, &connection, application);
     let admission = raw::present(&mut connection, seal, proof).await.unwrap().unwrap();
-    assert!(admission.leaf.is_some());
+    assert!(admission.issued.leaf.is_some() && admission.issued.voucher.is_some());
     (connection, admission)
 }
 
 async fn run(host: &Host, count: usize) -> Run {
     let seal = raw::seal(&host.token("agent"), Tier::Agent);
-    drive(host.pid(), dialers(count), async |dialer| {
-        drop(join(&dialer, &host.address, &seal).await)
+    drive(host.pid(), joiners(count), async |joiner| {
+        drop(join(&joiner, &host.address, &seal).await)
     })
     .await
 }

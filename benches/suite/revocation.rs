@@ -12,12 +12,12 @@ use std::{
 
 use meshjoin::{KeyId, Tier};
 use meshjoin_agent::transport::Connection;
-use meshjoin_proto::wire::Frame;
+use meshjoin_proto::wire::{self, Difference, Facts, Frame, RevokedKey, SignedStatement};
 use tokio::{sync::mpsc, task::JoinSet, time::interval};
 
 use crate::{
     common::{Federation, Output, Site, embedded::soon, raw},
-    joins::{dialers, join},
+    joins::{join, joiners},
     load::{controller, drive, is_installed, median, millis, percentile},
 };
 
@@ -51,7 +51,7 @@ fn into_the_files() {
         ]);
         Output::of(verify.arg(victim.cert_file("cert.pem")), b"").ok();
         let began = Instant::now();
-        mesh.hq.cli(&["revoke", &format!("victim{at}.east")]).ok();
+        mesh.hq.cli(&["revoke", "--keep-secret", &format!("victim{at}.east")]).ok();
         assert!(
             (0..2000).any(|_| Output::of(&mut verify, b"").stderr.contains("certificate revoked"))
         );
@@ -69,21 +69,37 @@ fn into_the_files() {
 /// Keeps the link, and reports each key that a statement newly revokes. It checks no signature:
 /// ten thousand machines would do that side by side, and here they share a core.
 async fn listen(mut connection: Connection, in_step: Arc<AtomicUsize>, heard: mpsc::Sender<KeyId>) {
-    let (mut beats, mut known) = (interval(Duration::from_secs(5)), Vec::new());
+    let (mut beats, mut known, mut held) = (interval(Duration::from_secs(5)), 0, Vec::new());
     loop {
         tokio::select! {
             _ = beats.tick() => connection.queue(&Frame::Ping { latency_us: 0 }).unwrap(),
-            frame = connection.recv() => if let Frame::Trust { statements, is_answer } = frame.unwrap() {
+            frame = connection.recv() => if let Frame::Trust { statements, is_answer, differences } = frame.unwrap() {
                 in_step.fetch_add(is_answer.into(), Ordering::Relaxed);
-                for key in statements.iter().flat_map(|it| &it.body.revoked) {
-                    if !known.contains(key) {
-                        known.push(*key);
-                        heard.send(*key).await.unwrap();
-                    }
+                let keys = follow(&mut held, &statements, &differences);
+                for entry in keys.iter().skip(known) {
+                    heard.send(entry.key).await.unwrap();
                 }
+                known = known.max(keys.len());
             },
         }
     }
+}
+
+/// Brings the bytes of `r0`'s statement up to date, and returns the keys that it revokes.
+fn follow(
+    held: &mut Vec<u8>,
+    statements: &[Arc<SignedStatement>],
+    differences: &[Difference],
+) -> Vec<RevokedKey> {
+    for statement in statements.iter().filter(|it| it.body.region.as_str() == "r0") {
+        *held = wire::encode(statement);
+    }
+    for delta in differences.iter().filter(|it| it.region.as_str() == "r0").flat_map(|it| &it.steps)
+    {
+        fast_rsync::apply(&std::mem::take(held), delta, held).unwrap();
+    }
+    let statement: SignedStatement = wire::decode(held).unwrap();
+    wire::decode::<Facts>(&statement.body.entries[0].value).unwrap().keys
 }
 
 async fn across_a_fleet() {
@@ -95,11 +111,12 @@ async fn across_a_fleet() {
     (0..ROUNDS).for_each(|at| drop(site.agent(&regions[0], &format!("victim{at}")).join().ok()));
     let ((tell, mut heard), in_step, agents) =
         (mpsc::channel(AGENTS), Arc::new(AtomicUsize::new(0)), RefCell::new(JoinSet::new()));
-    for (region, dialers) in regions.iter().map(|it| (it, dialers(AGENTS / REGIONS))) {
+    for (region, joiners) in regions.iter().map(|it| (it, joiners(AGENTS / REGIONS))) {
         let seal = raw::seal(&region.token("agent"), Tier::Agent);
-        drive(region.pid(), dialers, async |dialer| {
-            let (mut connection, admission) = join(&dialer, &region.address, &seal).await;
-            connection.queue(&Frame::Holds(admission.holds)).unwrap();
+        drive(region.pid(), joiners, async |joiner| {
+            let (mut connection, admission) = join(&joiner, &region.address, &seal).await;
+            let others = admission.holds.into_iter().filter(|(region, _)| region.as_str() != "r0");
+            connection.queue(&Frame::Holds(others.collect())).unwrap();
             agents.borrow_mut().spawn(listen(connection, in_step.clone(), tell.clone()));
         })
         .await;
@@ -113,6 +130,7 @@ async fn across_a_fleet() {
         let revoke = tokio::process::Command::from(hq.command(&[
             "revoke",
             "--json",
+            "--keep-secret",
             &format!("victim{at}.r0"),
         ]))
         .output();

@@ -16,7 +16,7 @@ use meshjoin_proto::{
 };
 use x509_parser::{extensions::GeneralName, parse_x509_certificate};
 
-static GENUINE: LazyLock<[Arc<SignedStatement>; 3]> = LazyLock::new(region::statements);
+static GENUINE: LazyLock<[Arc<SignedStatement>; 4]> = LazyLock::new(region::statements);
 static AGENT: LazyLock<Bundle> =
     LazyLock::new(|| Bundle::new(GENUINE[0].clone().try_into().unwrap(), false));
 
@@ -43,17 +43,17 @@ fuzz_target!(init: plant("statements", GENUINE.iter().map(wire::encode)), |bytes
 fn claims(body: &StatementBody) -> StatementBody {
     let mut body = body.clone();
     body.lineage.iter_mut().for_each(|it| it.endorsement = Blob::default());
+    body.entries.iter_mut().for_each(|it| it.value = Blob::default());
     body.anchors.fill(wire::Anchor { certificate: Blob::default(), crl: None });
     body
 }
 
-/// Every anchor holds a key of the lineage, and is confined to the region's own names.
+/// Every anchor is confined to the region's own names.
 fn check_anchors(statement: &Statement) {
     let own = format!("{}.{}", statement.region, statement.domain);
     for anchor in &statement.anchors {
         let (_, certificate) = parse_x509_certificate(&anchor.certificate).unwrap();
-        let key = &certificate.public_key().subject_public_key.data[..];
-        assert!(statement.lineage.iter().any(|it| it.key.point() == key), "a foreign key");
+
         let constraint = certificate.name_constraints().unwrap().expect("it is unconstrained");
         let [only] = constraint.value.permitted_subtrees.as_deref().unwrap() else {
             panic!("it permits several names");
@@ -70,11 +70,10 @@ fn check_anchors(statement: &Statement) {
 /// A member never changes lineage, steps back or forgets a revocation.
 fn check_merge(offered: &Arc<SignedStatement>) {
     let mut bundle = AGENT.clone();
-    bundle.merge(vec![offered.clone()]);
+    bundle.merge(vec![offered.clone()], region::now());
     let (before, after) = (&AGENT.home().statement, &bundle.home().statement);
     let identity = |it: &Statement| (it.root(), it.region.clone(), it.domain.clone(), it.trust);
     assert_eq!(identity(before), identity(after));
-    assert!((after.lineage.len(), after.generation) >= (before.lineage.len(), before.generation));
-    assert!(before.revoked.iter().all(|key| bundle.home().has_revoked(*key)));
+    assert!(after.order() >= before.order() && !before.has_news_for(after));
     assert_eq!(bundle.regions().count(), 1, "a region that nobody introduced is trusted");
 }

@@ -3,10 +3,12 @@
 use meshjoin_proto::{
     gate::{Purpose, Seal},
     identity::{Blob, FullName, KeyId, Label, Role, SecretKey, Text, Tier},
+    trust::Statement,
     wire::{
-        Answer, Application, BrokerOffer, Call, Credentials, DiscoveryNode, Fingerprint, Frame,
-        Hello, Letter, Mail, MailError, Member, MemberState, MessageId, MessageKind, Question,
-        Refusal, Reply, Request, Response, Slot, Welcome, encode,
+        Answer, Application, BrokerOffer, Call, Credentials, Difference, DiscoveryNode,
+        Fingerprint, Frame, Hello, Issued, LeafKey, LeafRequest, Letter, Mail, MailError, Member,
+        MemberState, MessageId, MessageKind, Position, Question, Refusal, Reply, Request, Response,
+        Slot, Welcome, encode,
     },
 };
 
@@ -36,7 +38,7 @@ fn label(text: &str) -> Label {
 }
 
 pub fn handshake() -> Vec<Vec<u8>> {
-    let [_, statement, _] = region::statements();
+    let [.., statement] = region::statements();
     let application = Application {
         hello: Hello::own(),
         name: label("web1"),
@@ -45,11 +47,16 @@ pub fn handshake() -> Vec<Vec<u8>> {
         heartbeat_ms: 5000,
         is_controller: false,
         roams: false,
+        holds: Some(Position::default()),
+        voucher: Some(region::voucher()),
+        leaf_key: LeafKey::prove(&region::KEYS[2], KeyId([4; 20])).ok(),
+        was_dismissed: true,
+        replaces: Some(KeyId([4; 20])),
     };
     let admission = Welcome {
         hello: Hello::own(),
         name: label("web1"),
-        leaf: Some(vec![1; 8].into()),
+        issued: Issued { leaf: Some(vec![1; 8].into()), voucher: Some(region::voucher()) },
         statement: None,
         holds: vec![(label("east"), Fingerprint([3; 16]))],
         advertised: vec!["192.0.2.1:7".parse().unwrap()],
@@ -61,7 +68,9 @@ pub fn handshake() -> Vec<Vec<u8>> {
     vec![
         encode(&Request::Join(seal().request(Purpose::Join, &[0; 32], &application))),
         encode(&Request::Resume { application, leaf: Some(vec![1; 8].into()) }),
-        encode(&Response::Succession(statement.body.lineage.clone())),
+        encode(&Request::Later(statement.body.lineage.last().cloned())),
+        encode(&Response::Succession(Statement::try_from(statement.clone()).unwrap().ancestry())),
+        encode(&Response::Later(statement.clone())),
         encode(&Response::Node(node(Tier::Agent))),
         encode(&Response::Verdict(Ok(admission))),
         encode(&Response::Verdict(Err(Refusal::NameTaken(label("web1"))))),
@@ -81,13 +90,27 @@ pub fn link() -> Vec<Vec<u8>> {
         not_after: Some(region::now()),
         latency_ms: Some(0.5),
     };
-    let revoke = Question::Revoke { name: label("web1"), free_name: true, age_ms: Some(70_000) };
+    let revoke = Question::Revoke {
+        name: label("web1"),
+        free_name: true,
+        age_ms: Some(70_000),
+        keep_secret: true,
+    };
     let frames = [
         Frame::Ping { latency_us: 300 },
         Frame::Pong { clock: region::now(), links: 3 },
         Frame::Holds(vec![(label("east"), Fingerprint([3; 16]))]),
-        Frame::Trust { statements: region::statements()[2..].into(), is_answer: true },
-        Frame::Renew(Some(vec![1; 8].into())),
+        Frame::Trust {
+            statements: region::statements()[2..].into(),
+            is_answer: true,
+            differences: vec![Difference {
+                region: label("east"),
+                base: Fingerprint([3; 16]),
+                result: Fingerprint([4; 16]),
+                steps: vec![vec![1; 8].into()],
+            }],
+        },
+        Frame::Renew(LeafRequest::Pin(vec![1; 8].into())),
         Frame::Renewed(Err(Refusal::TryLater(Text::new("busy")))),
         Frame::Ask { id: 1, question: revoke },
         Frame::Answer { id: 1, answer: Answer::Members(vec![member]) },

@@ -7,18 +7,24 @@ use std::{
 };
 
 use meshjoin_proto::{
-    identity::{Blob, Holder, Identity, KeyId, PrivateKey, Time, TrustMode},
+    identity::{Blob, Holder, Identity, KeyId, Label, PrivateKey, Tier, Time, TrustMode},
     trust::{
         Serial, Statement, Terms, lineage,
         profile::{self, SigningCa},
+        recovery_key,
     },
-    wire::{Anchor, Introduction, Relation, SignedStatement, StatementBody, Succession},
+    wire::{
+        Anchor, Binding, Entry, FACTS_KIND, Facts, Introduction, Position, Rank, RankedKey,
+        RecoveryKeys, RegionIdentity, Relation, RevokedKey, RevokedName, RevokedSerial,
+        SecretState, SecretTag, SignedStatement, StatementBody, Succession, Voucher, VoucherBody,
+        encode,
+    },
 };
 
 const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
 
-/// CA 0, CA 1, and a node.
-pub static KEYS: LazyLock<[PrivateKey; 3]> = LazyLock::new(|| [1, 2, 3].map(key));
+/// CA 0, CA 1, a node, and the recovery key.
+pub static KEYS: LazyLock<[PrivateKey; 4]> = LazyLock::new(|| [1, 2, 3, 4].map(key));
 
 /// The P-256 key whose scalar is this byte, 32 times.
 fn key(byte: u8) -> PrivateKey {
@@ -50,7 +56,7 @@ pub fn identities() -> [Identity; 3] {
 }
 
 /// The CA with this number, named for the region of `identity`.
-pub fn ca(identity: &Identity, number: u32) -> SigningCa<'_> {
+pub fn ca(identity: &Identity, number: u64) -> SigningCa<'_> {
     let Identity { domain, region, .. } = identity;
     SigningCa { domain, region, number, key: &KEYS[number as usize] }
 }
@@ -64,8 +70,8 @@ pub fn direct_leaf(identity: &Identity) -> Blob {
     profile::direct_leaf(identity, &KEYS[2], &[], &terms()).unwrap()
 }
 
-/// A new region, the same after a rollover and a revocation, and one in direct trust.
-pub fn statements() -> [Arc<SignedStatement>; 3] {
+/// A new region, the same after a rollover and a revocation, one in direct trust, and the first after a restore.
+pub fn statements() -> [Arc<SignedStatement>; 4] {
     let [controller, ..] = identities();
     let Identity { domain, region, .. } = controller.clone();
     let anchor = |number| {
@@ -75,7 +81,11 @@ pub fn statements() -> [Arc<SignedStatement>; 3] {
             crl: Some(ca.crl(1, revoked.into_iter(), now(), now() + YEAR).unwrap()),
         }
     };
-    let root = |key: &PrivateKey| Succession { key: key.public(), endorsement: Blob::default() };
+    let root = |key: &PrivateKey| Succession {
+        key: key.public(),
+        endorsement: Blob::default(),
+        recovery: None,
+    };
     let successor = lineage::endorse(&domain, &region, 1, &KEYS[0], KEYS[1].public()).unwrap();
     let founded = StatementBody {
         entries: Vec::new(),
@@ -106,6 +116,55 @@ pub fn statements() -> [Arc<SignedStatement>; 3] {
         anchors: vec![Anchor { certificate: direct_leaf(&controller), crl: None }],
         ..founded.clone()
     };
-    [(founded, 0), (rotated, 1), (direct, 2)]
+    let of =
+        RegionIdentity { domain: &founded.domain, region: &founded.region, root: KEYS[0].id() };
+    let restored = StatementBody {
+        lineage: vec![
+            root(&KEYS[0]),
+            lineage::recover(of, &KEYS[3], KEYS[1].public(), 9, false).unwrap(),
+        ],
+        entries: vec![Entry { kind: FACTS_KIND, value: encode(&facts(of)).into() }],
+        ..founded.clone()
+    };
+    [(founded, 0), (rotated, 1), (direct, 2), (restored, 1)]
         .map(|(body, signer)| Statement::sign(body, &KEYS[signer]).unwrap().into())
+}
+
+fn facts(of: RegionIdentity) -> Facts {
+    let (at, name, key) = (now(), "west".parse::<Label>().unwrap(), KeyId([8; 20]));
+    Facts {
+        missed: vec![RankedKey { rank: Rank { restore: 0, number: 1 }, key }],
+        recovery: RecoveryKeys {
+            keys: vec![recovery_key::register(of, &KEYS[3], None, at).unwrap()],
+            backings: vec![recovery_key::back(of, &KEYS[0], KEYS[3].id()).unwrap()],
+        },
+        bindings: vec![Binding { name: name.clone(), since: at, dialled: None }],
+        secrets: vec![SecretState {
+            tier: Tier::Agent,
+            tag: SecretTag([1; 8]),
+            since: at,
+            closed_at: Some(at),
+            is_suspended: true,
+            is_ended: false,
+        }],
+        names: vec![RevokedName { name, at, era: 1 }],
+        keys: vec![RevokedKey { key, at, is_name_free: true }],
+        serials: vec![RevokedSerial { serial: terms().serial, ca: 0, at, not_after: at + YEAR }],
+        ..Facts::default()
+    }
+}
+
+pub fn voucher() -> Voucher {
+    let (Identity { name, .. }, at) = (identities()[1].clone(), now());
+    let body = VoucherBody {
+        member: KEYS[2].id(),
+        name,
+        secret: None,
+        joined_at: at,
+        named_at: at,
+        issued_at: at,
+        position: Position::default(),
+    };
+    Voucher::sign(Statement::try_from(statements()[0].clone()).unwrap().identity(), &body, &KEYS[0])
+        .unwrap()
 }

@@ -54,14 +54,19 @@ impl Client {
     }
 
     pub async fn open(&self, request: &Request) -> Result<Channel, Failure> {
+        self.open_if_started(request).await?.ok_or_else(|| Failure::new(1, self.not_running()))
+    }
+
+    /// Like [`Self::try_open`], but it waits for a node that is just starting.
+    pub async fn open_if_started(&self, request: &Request) -> Result<Option<Channel>, Failure> {
         let deadline = Instant::now() + START_GRACE;
         while Instant::now() < deadline {
             if let Some(channel) = self.try_open(request).await? {
-                return Ok(channel);
+                return Ok(Some(channel));
             }
             sleep(Duration::from_millis(50)).await;
         }
-        Err(Failure::new(1, self.not_running()))
+        Ok(None)
     }
 
     pub async fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<T, Failure> {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures_util::{SinkExt, StreamExt};
 use meshjoin_proto::{
-    control::tokens::TokenRequest,
+    control::{members::Ending, tokens::TokenRequest},
     identity::{Blob, FullName, Label, SecretId, Target, Tier},
     join::JoinErrorKind,
     wire::{MailError, MessageId, MessageKind},
@@ -55,11 +55,11 @@ pub enum OperatorRequest {
     },
     Revoke {
         name: Target,
-        free_name: bool,
+        ending: Ending,
     },
     RevokeRegion {
         region: Label,
-        free_name: bool,
+        ending: Ending,
     },
     CaRotate {
         at_once: bool,
@@ -74,6 +74,8 @@ pub enum OperatorRequest {
     /// The node sends the file, and records the backup once the client says that it is stored.
     Backup {
         key: Blob,
+        old_key: Option<Blob>,
+        is_key_lost: bool,
     },
 }
 

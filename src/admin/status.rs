@@ -119,13 +119,17 @@ pub struct ControllerStatus {
     pub ca: Option<CaStatus>,
     /// With a shared ledger, the region's live controllers.
     pub replicas: Vec<Label>,
+    /// Whether the region has members and no backup.
+    pub needs_backup: bool,
+    /// On a global, those of its regions that do.
+    pub regions_without_backup: Vec<Label>,
 }
 
 /// A region's CA.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct CaStatus {
-    /// Counted from 0.
+    /// Counted from 0. A restore goes on from the time, in seconds since 1970.
     pub number: usize,
     /// When it expires.
     pub not_after: Time,
@@ -137,10 +141,12 @@ pub struct CaStatus {
 pub struct Revoked {
     /// `web1.east`, or a region's name.
     pub name: String,
-    /// `None` while the order is queued.
+    /// `None` while the order is queued, or if the ledger has lost the member.
     pub id: Option<KeyId>,
     /// The region is away, and is told when it returns.
     pub queued: bool,
-    /// Whether the secret that it joined with still admits new nodes.
+    /// Whether the secret that it joined with admits new nodes unattended. While the order is queued, it does.
     pub secret_is_live: bool,
+    /// Whether whoever joins with that secret now waits for `approve`.
+    pub secret_is_suspended: bool,
 }

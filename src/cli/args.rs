@@ -62,8 +62,8 @@ pub enum Command {
     Token(token::Command),
     /// Admit a node that is waiting for approval
     Approve(approve::Args),
-    /// Cut off a member, or with --region a region, and bar its key for good
-    Revoke(revoke::Args),
+    /// Cut off a stolen member, or with --region a region: bar its key, and suspend its secret
+    Revoke(revoke::RevokeArgs),
     /// Revoke a member, or with --region a region, and free its name
     Forget(revoke::Args),
     /// Manage the region's CA
@@ -77,10 +77,12 @@ pub enum Command {
     Recv(recv::Args),
     /// Let a sender that was stopped for storage send again
     Resume(resume::Args),
-    /// Write a running controller's state to an encrypted file
+    /// Write a controller's state to an encrypted file, which stays good for ever
+    #[cfg(feature = "controller")]
     Backup(backup::Args),
-    /// Put a controller from a backup into an unused state directory
-    Restore(backup::Args),
+    /// Bring a region back from a backup, also from a thief
+    #[cfg(feature = "controller")]
+    Restore(backup::RestoreArgs),
     /// Check the settings
     #[command(subcommand)]
     Config(ConfigCommand),
@@ -140,6 +142,7 @@ fn uses(command: &str, key: &str) -> bool {
             ["role", "name", "region", "domain", "trust"].contains(&key)
                 || key.starts_with("ledger_")
         }
+        "backup" => key.starts_with("ledger_"),
         "reset" => key == "certs_dir",
         "demo" => key.starts_with("log"),
         _ => false,

@@ -12,7 +12,8 @@ use meshjoin_agent::{
     store::{StoreError, write_private},
 };
 use meshjoin_proto::{
-    identity::{Blob, SecretKey, Tier},
+    control::recovery::KeyChange,
+    identity::{Blob, SecretKey, Tier, Time},
     ledger::Backup,
 };
 use serde_json::json;
@@ -20,13 +21,14 @@ use zeroize::Zeroizing;
 
 use super::{Environment, Outcome, process};
 use crate::{
+    Config,
     admin::{Failure, OperatorRequest, Request},
     config::{ConfigError, read_secret},
-    node::offline,
+    node::backups::{self, Restored},
 };
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct Files {
     /// The backup
     file: PathBuf,
     /// A file with the secret that encrypts it, as from `meshjoin secret new`; - is standard input
@@ -34,12 +36,40 @@ pub struct Args {
     key_file: PathBuf,
 }
 
-impl Args {
-    fn key(&self) -> Result<SecretKey, ConfigError> {
-        read_secret(&self.key_file)
-            .map(|it| it.key)
-            .map_err(|fault| ConfigError::new(format!("--key-file: {fault}")))
-    }
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    files: Files,
+    /// The region's key file until now, which --key-file replaces at once
+    #[arg(long, value_name = "FILE")]
+    old_key_file: Option<PathBuf>,
+    /// Replace a key file that is lost; members accept the new one after 30 days
+    #[arg(long, conflicts_with = "old_key_file")]
+    lost_key: bool,
+}
+
+#[derive(clap::Args)]
+pub struct RestoreArgs {
+    #[command(flatten)]
+    files: Files,
+    /// The old disk may be in other hands: believe nothing that it signed after the backup
+    #[arg(long)]
+    stolen: bool,
+    /// Only open and check the backup. Use this for a drill: a real restore takes the region over
+    #[arg(long, conflicts_with = "stolen")]
+    check: bool,
+}
+
+fn read_key(flag: &str, path: &Path) -> Result<SecretKey, ConfigError> {
+    read_secret(path).map(|it| it.key).map_err(|fault| ConfigError::new(format!("{flag}: {fault}")))
+}
+
+/// The ledger's settings, and no join secret.
+fn config(environment: &Environment) -> Result<Config, ConfigError> {
+    environment
+        .settings
+        .without_secrets_of(&Tier::WITH_SECRET)
+        .resolve(environment.state_dir.clone())
 }
 
 /// A slip of the arguments must not replace the key file, or anything else, with a backup.
@@ -59,22 +89,61 @@ fn check_replaceable(path: &Path) -> Outcome {
     }
 }
 
-pub fn take(environment: &Environment, args: &Args) -> Outcome {
-    let request = Request::Operator(OperatorRequest::Backup { key: args.key()?.expose().into() });
-    check_replaceable(&args.file)?;
-    let bytes = process::block_on(async {
-        let mut channel = environment.client().open(&request).await?;
+pub fn take(
+    environment: &Environment,
+    Args { files: Files { file, key_file }, old_key_file, lost_key }: &Args,
+) -> Outcome {
+    let key = read_key("--key-file", key_file)?;
+    let old_key = old_key_file.as_ref().map(|it| read_key("--old-key-file", it)).transpose()?;
+    check_replaceable(file)?;
+    let request = Request::Operator(OperatorRequest::Backup {
+        key: key.expose().into(),
+        old_key: old_key.as_ref().map(|it| it.expose().into()),
+        is_key_lost: *lost_key,
+    });
+    let taken = process::block_on(async {
+        let Some(mut channel) = environment.client().open_if_started(&request).await? else {
+            return Ok(None);
+        };
         let sealed: Blob = channel.recv().await?;
-        write_private(&args.file, &sealed)?;
+        write_private(file, &sealed)?;
         channel.send(&()).await?;
-        channel.recv::<()>().await.map(|()| sealed.len())
+        channel.recv::<Option<Time>>().await.map(|counts_from| Some((sealed.len(), counts_from)))
     })?;
-    let text = format!(
-        "Wrote {} ({}). Keep the key file apart from it.",
-        args.file.display(),
+    let (bytes, counts_from) = match taken {
+        Some(taken) => taken,
+        None if environment.remembered().role.is_none() => {
+            return Err(Failure::new(1, environment.client().not_running()));
+        }
+        None => {
+            let change = old_key
+                .map(KeyChange::From)
+                .or(lost_key.then_some(KeyChange::Lost))
+                .unwrap_or_default();
+            let sealed = backups::take(
+                &config(environment)?,
+                key,
+                change,
+                Clock::new(SystemTime::now),
+                |bytes| write_private(file, bytes),
+            )?;
+            (sealed.bytes.len(), sealed.counts_from())
+        }
+    };
+    let mut text = format!(
+        "Wrote {} ({}). It stays good through every rollover.\nThe key file alone can take this region over: keep it off this machine, and apart from the backup.",
+        file.display(),
         bytesize::ByteSize(bytes as u64)
     );
-    environment.report(&json!({ "file": args.file.to_string_lossy(), "bytes": bytes }), |_| text)
+    if let Some(time) = counts_from {
+        text += &format!(
+            "\nMembers accept the new key 30 days after they hear of it, from {time}. Until then only the lost one can restore this region."
+        );
+    }
+    environment.report(
+        &json!({ "file": file.to_string_lossy(), "bytes": bytes, "counts_from": counts_from }),
+        |_| text,
+    )
 }
 
 /// Of any other file only the start is read, which is enough to say that it is none.
@@ -93,21 +162,27 @@ fn read_start(file: &mut File) -> io::Result<Vec<u8>> {
     file.take(64).read_to_end(&mut start).map(|_| start)
 }
 
-pub fn restore(environment: &Environment, args: &Args) -> Outcome {
-    let (config, key) = (
-        environment
-            .settings
-            .without_secrets_of(&Tier::WITH_SECRET)
-            .resolve(environment.state_dir.clone())?,
-        args.key()?,
-    );
-    let file = read_backup(&args.file).map_err(StoreError::io("read", &args.file))?;
-    process::become_owner(&config)?;
-    let (name, taken_at) = offline::restore(&config, &file, &key, Clock::new(SystemTime::now))?;
-    environment.report(&json!({ "name": name.node, "region": name.region, "taken_at": taken_at }), |_| {
-        format!(
-            "Restored {name} as of {taken_at}. Start it with `meshjoin run`.\n\
-             Its limited tokens are void. Its standing secrets are those of that time: rotate any that you have replaced since."
-        )
+pub fn restore(
+    environment: &Environment,
+    RestoreArgs { files, stolen, check }: &RestoreArgs,
+) -> Outcome {
+    let (key, clock) = (read_key("--key-file", &files.key_file)?, Clock::new(SystemTime::now));
+    let config = (!check).then(|| config(environment)).transpose()?;
+    let file = read_backup(&files.file).map_err(StoreError::io("read", &files.file))?;
+    let restored = match config {
+        Some(config) => process::become_owner(&config)
+            .and_then(|()| Ok(backups::restore(&config, &file, &key, *stolen, clock)?))?,
+        None => backups::check(&file, &key, clock)?,
+    };
+    environment.report(&restored, |Restored { name, region, taken_at, members, has_recovery_key }| {
+        let mut text = match (check, stolen) {
+            (true, _) => format!("The backup of {name}.{region} opens and restores. It is of {taken_at}, with {members} members. Nothing has changed."),
+            (_, false) => format!("Restored {name}.{region} as of {taken_at}. Start it with `meshjoin run`.\nMembers return by themselves, with what has happened since. Limited tokens are void."),
+            (_, true) => format!("Restored {name}.{region} as of {taken_at}, with new keys and secrets. Start it with `meshjoin run`.\nMembers that the backup lists return by themselves. Others wait for `meshjoin approve`: compare each id with the machine's own."),
+        };
+        if !has_recovery_key {
+            text += "\nIt is of version 1, which had no recovery key, so it carries the region on only if there has been no rollover since. Take a new backup.";
+        }
+        text
     })
 }

@@ -1,6 +1,6 @@
 //! `meshjoin ca`
 
-use meshjoin_proto::control::members::Rotation;
+use meshjoin_proto::control::rotation::Rotation;
 
 use super::{Environment, Outcome, output};
 use crate::admin::OperatorRequest;
@@ -9,15 +9,24 @@ use crate::admin::OperatorRequest;
 pub enum Command {
     /// Publish a new CA, which signs after one certificate lifetime
     Rotate {
-        /// Sign with it at once, and have every member replace its certificate
+        /// After a leak of this controller's disk: replace its CA, keys and secrets at once
         #[arg(long)]
         now: bool,
     },
 }
 
 pub fn run(environment: &Environment, &Command::Rotate { now }: &Command) -> Outcome {
-    environment.report(&environment.ask(OperatorRequest::CaRotate { at_once: now })?, |Rotation { ca, signs_from }| {
-        let when = if now { "now".into() } else { format!("{signs_from} ({})", output::relative(*signs_from)) };
-        format!("Published CA {ca}, which signs from {when}. Earlier backups cannot carry on this region: take a new one.")
+    environment.report(&environment.ask(OperatorRequest::CaRotate { at_once: now })?, |Rotation { ca, signs_from, suspended }| {
+        if !now {
+            return format!("Published CA {ca}, which signs from {signs_from} ({}).", output::relative(*signs_from));
+        }
+        let mut text = format!(
+            "Published CA {ca}, which signs from now. The older ones leave the bundles once the online members have renewed.\n\
+             This controller has new keys and secrets, and its limited tokens are void; `meshjoin token show` prints the new secret."
+        );
+        for tier in suspended {
+            text += &format!("\nThe {tier} secret comes from the settings, and is suspended until you change it there.");
+        }
+        text
     })
 }

@@ -103,7 +103,7 @@ impl Demo<'_> {
         }
 
         say("\n5. Agents of different regions do mutual TLS.")?;
-        let seen = greet(web1, db1).await?.map_err(failed)?;
+        let seen = greet(web1, db1, "db1.west").await?.map_err(failed)?;
         indented(&format!("db1.west sees {}", seen.spiffe_id()))?;
 
         say("\n6. The global revokes web2.east, and the other region refuses it.")?;
@@ -113,7 +113,7 @@ impl Demo<'_> {
             .revoke("web2.east".parse::<Target>().map_err(failed)?, false)
             .await?;
         while events.recv().await.map_err(failed)? != Event::TrustChanged {}
-        let refusal = greet(web2, db1)
+        let refusal = greet(db1, web2, "web2.east")
             .await?
             .err()
             .ok_or_else(|| failed("the revoked agent was accepted"))?;
@@ -184,12 +184,16 @@ fn indented(text: &str) -> Outcome {
 }
 
 /// One handshake, and whom the server saw or why it refused.
-async fn greet(client: &Node, server: &Node) -> Result<Result<Identity, String>, Failure> {
+async fn greet(
+    client: &Node,
+    server: &Node,
+    name: &str,
+) -> Result<Result<Identity, String>, Failure> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(failed)?;
     let outgoing =
         TcpStream::connect(listener.local_addr().map_err(failed)?).await.map_err(failed)?;
     let incoming = listener.accept().await.map_err(failed)?.0;
-    let name = ServerName::try_from(server.joined().await?.dns_name()).map_err(failed)?;
+    let name = ServerName::try_from(format!("{name}.mesh.internal")).map_err(failed)?;
     let connect = TlsConnector::from(Arc::new(client.client_config())).connect(name, outgoing);
     let (_client_side, accepted) =
         tokio::join!(connect, TlsAcceptor::from(Arc::new(server.server_config())).accept(incoming));

@@ -3,6 +3,7 @@
 mod approve;
 mod args;
 mod audit;
+#[cfg(feature = "controller")]
 mod backup;
 mod ca;
 mod config;
@@ -30,12 +31,12 @@ mod watch;
 
 use std::process::ExitCode;
 
-use args::Command;
-use environment::Environment;
 use meshjoin_agent::store::StoreError;
-use meshjoin_proto::identity::redact_tokens;
+use meshjoin_proto::{control::members::Ending, identity::redact_tokens};
 
 use crate::admin::Failure;
+use args::Command;
+use environment::Environment;
 
 type Outcome = Result<(), Failure>;
 
@@ -77,14 +78,22 @@ fn dispatch(command: Command, matches: &clap::ArgMatches, json: bool) -> Outcome
         }
         Command::Token(command) => token::run(&environment()?, command),
         Command::Approve(args) => approve::run(&environment()?, args),
-        Command::Revoke(args) => revoke::run(&environment()?, args, false),
-        Command::Forget(args) => revoke::run(&environment()?, args, true),
+        Command::Revoke(args) => revoke::run(
+            &environment()?,
+            args.whom,
+            Ending { free_name: false, keep_secret: args.keep_secret },
+        ),
+        Command::Forget(args) => {
+            revoke::run(&environment()?, args, Ending { free_name: true, keep_secret: true })
+        }
         Command::Ca(command) => ca::run(&environment()?, &command),
         Command::Audit(args) => audit::run(&environment()?, args),
         Command::Send(args) => send::run(&environment()?, args),
         Command::Recv(args) => recv::run(&environment()?, &args),
         Command::Resume(args) => resume::run(&environment()?, args),
+        #[cfg(feature = "controller")]
         Command::Backup(args) => backup::take(&environment()?, &args),
+        #[cfg(feature = "controller")]
         Command::Restore(args) => backup::restore(&environment()?, &args),
         Command::Config(args::ConfigCommand::Check) => config::run(&environment()?),
         Command::Reset(args) => reset::run(&environment()?, &args),

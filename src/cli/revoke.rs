@@ -1,6 +1,9 @@
 //! `meshjoin revoke` and `meshjoin forget`
 
-use meshjoin_proto::identity::{Label, Target};
+use meshjoin_proto::{
+    control::members::Ending,
+    identity::{Label, Target},
+};
 
 use super::{Environment, Outcome};
 use crate::{
@@ -18,14 +21,22 @@ pub struct Args {
     whole_region: Option<Label>,
 }
 
-pub fn run(environment: &Environment, args: Args, free_name: bool) -> Outcome {
+#[derive(clap::Args)]
+pub struct RevokeArgs {
+    #[command(flatten)]
+    pub whom: Args,
+    /// Leave the secret that it joined with as it is
+    #[arg(long)]
+    pub keep_secret: bool,
+}
+
+pub fn run(environment: &Environment, args: Args, ending: Ending) -> Outcome {
     let (request, rotate) = match (args.member, args.whole_region) {
-        (Some(name), None) => (
-            OperatorRequest::Revoke { name, free_name },
-            "`meshjoin token rotate` on its controller",
-        ),
+        (Some(name), None) => {
+            (OperatorRequest::Revoke { name, ending }, "`meshjoin token rotate` on its controller")
+        }
         (None, Some(region)) => (
-            OperatorRequest::RevokeRegion { region, free_name },
+            OperatorRequest::RevokeRegion { region, ending },
             "`meshjoin token rotate --tier region` (or global)",
         ),
         (Some(Target { node, .. }), Some(region)) => {
@@ -41,12 +52,17 @@ pub fn run(environment: &Environment, args: Args, free_name: bool) -> Outcome {
         }
     };
     environment.report(&environment.ask(request)?, |revoked: &Revoked| {
-        let (name, freed) = (&revoked.name, if free_name { " Its name is free." } else { "" });
+        let (name, freed) = (&revoked.name, if ending.free_name { " Its name is free." } else { "" });
         let mut text = match revoked.id {
             Some(id) => format!("Revoked {name} ({id}).{freed}"),
+            None if !revoked.queued => format!("This ledger has lost history, and has no {name}. Whoever had that name then is revoked, and is refused if it returns."),
             None => format!("The region of {name} is away. The revocation is stored, and is carried out as soon as it returns."),
         };
-        if revoked.secret_is_live {
+        if revoked.secret_is_suspended {
+            text += &format!("\nThe secret that it joined with is suspended: whoever joins with it waits for `meshjoin approve`. To have a good one again, use {rotate}.");
+        } else if revoked.queued && !ending.keep_secret {
+            text += " Its secret is suspended then too.";
+        } else if revoked.secret_is_live {
             text += &format!("\nThe secret that it joined with is still live, so it could join again as a new node. To stop that, use {rotate}, or `meshjoin token revoke` for a limited token.");
         }
         text

@@ -103,6 +103,7 @@ pub fn print(as_json: bool, field: &str, token: &str) -> Outcome {
 fn describe(tokens: &[TokenInfo]) -> String {
     let row = |token: &TokenInfo| {
         let state = match (token.is_live, token.uses_left) {
+            (true, _) if token.suspended => "suspended",
             (true, _) if token.approval => "live, needs approval",
             (true, _) => "live",
             (false, Some(0)) => "spent",

@@ -210,7 +210,8 @@ settings! {
         must_be "100ms or more" |it| *it >= SECOND / 10;
     ledger_url: Url "URL" = "", "PostgreSQL, shared by a region's replicas; with a password it cannot be a flag"
         => #[cfg(feature = "postgres")] Option<meshjoin_controller::ledger::LedgerUrl>, ledger_url();
-    ledger_key_file: One "FILE" = "", "A file with the secret that encrypts the CA keys and secrets there";
+    ledger_key_file: One "FILE" = "", "A file with the secret that encrypts the CA keys and secrets there; it is read again when `ca rotate --now` changes that"
+        => Option<PathBuf>, path();
     http: One "ADDRESS" = "", "Serve /healthz, /metrics, /peers and the status page; a bare port binds loopback"
         => Option<SocketAddr>, optional(http_address);
     log: One "FILTER" = "info", "A tracing filter, such as debug";

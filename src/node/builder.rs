@@ -170,7 +170,7 @@ fn open_state(
     let certs = CertsDir { path, group };
     let is_inside = certs.path.starts_with(state.path());
     if !is_inside {
-        certs.claim(Some(key.id()))?;
+        certs.claim(&record)?;
         record.certs_dir = Some(certs.path.clone());
     }
     state.let_through(group.filter(|_| is_inside))?;
@@ -239,20 +239,20 @@ impl Inner {
         Ok(())
     }
 
-    /// Starts the search, if there is a parent to look for.
+    /// Starts the search. It idles while there is no parent to look for, which lost history can change.
     pub(super) fn start_uplinks(
         &self,
         region: Option<Arc<dyn OwnRegion>>,
         channels: Option<Arc<dyn Channels>>,
         probing: watch::Sender<bool>,
-    ) -> Result<Option<Uplinks>, Error> {
+    ) -> Result<Uplinks, Error> {
         let (config, proxy) = (&self.config, self.config.proxy.clone());
-        if !remembered::may_get_parent(config, &self.context.state.get()) {
-            if !config.parent.is_empty() && config.role() == Role::Region {
-                let fault = remembered::no_secret(config, &Default::default());
-                self.context.problems.set("parent", Some(format!("parent is set, but {fault}")));
-            }
-            return Ok(None);
+        if !remembered::may_get_parent(config, &self.context.state.get())
+            && !config.parent.is_empty()
+            && config.role() == Role::Region
+        {
+            let fault = remembered::no_secret(config, &Default::default());
+            self.context.problems.set("parent", Some(format!("parent is set, but {fault}")));
         }
         let settings = JoinSettings {
             role: config.role(),
@@ -273,7 +273,7 @@ impl Inner {
         };
         let joiner =
             Joiner::new(self.context.clone(), settings, config.proxy.clone(), region, channels)?;
-        Ok(Some(Uplinks::start(joiner, self.hub.subscribe_all(), probing)))
+        Ok(Uplinks::start(joiner, self.hub.subscribe_all(), probing))
     }
 }
 

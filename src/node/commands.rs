@@ -35,7 +35,10 @@ async fn operate(
     request: crate::admin::OperatorRequest,
     channel: &mut Channel,
 ) -> Result<(), Failure> {
-    use meshjoin_proto::identity::{Blob, SecretKey};
+    use meshjoin_proto::{
+        control::recovery::KeyChange,
+        identity::{Blob, SecretKey},
+    };
 
     use crate::admin::OperatorRequest::*;
 
@@ -53,20 +56,27 @@ async fn operate(
             channel.send(&*operator.rotate_token(tier).await?.expose_token()).await
         }
         Approve { name } => channel.send(&operator.approve_if_pending(name).await?).await,
-        Revoke { name, free_name } => channel.send(&operator.revoke(name, free_name).await?).await,
-        RevokeRegion { region, free_name } => {
-            channel.send(&operator.revoke_region(region, free_name).await?).await
+        Revoke { name, ending } => channel.send(&operator.revoke_with(name, ending).await?).await,
+        RevokeRegion { region, ending } => {
+            channel.send(&operator.revoke_region_with(region, ending).await?).await
         }
         CaRotate { at_once } => channel.send(&operator.rotate_ca(at_once).await?).await,
         Audit { name, limit } => channel.send(&operator.audit(name, limit).await?).await,
         Resume { name } => channel.send(&operator.resume(name).await?).await,
-        Backup { key } => {
-            let key =
-                SecretKey::from_bytes(&key).ok_or_else(|| Failure::new(1, "that is not a key"))?;
-            let mut backup = operator.backup(key).await?;
+        Backup { key, old_key, is_key_lost } => {
+            let read = |key: Blob| {
+                SecretKey::from_bytes(&key).ok_or_else(|| Failure::new(1, "that is not a key"))
+            };
+            let change = old_key
+                .map(read)
+                .transpose()?
+                .map(KeyChange::From)
+                .or(is_key_lost.then_some(KeyChange::Lost));
+            let mut backup = operator.backup_with(read(key)?, change.unwrap_or_default()).await?;
             channel.send(&Blob::from(std::mem::take(&mut backup.bytes))).await?;
             channel.recv::<()>().await?;
-            channel.send(&operator.backup_stored(&backup).await?).await
+            operator.backup_stored(&backup).await?;
+            channel.send(&backup.counts_from()).await
         }
     }
 }

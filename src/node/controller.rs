@@ -12,12 +12,13 @@ use meshjoin_controller::{
     Controller, Listener, certified_addresses, keep_up, ledger::Ledger, mail::MailStore, respond,
 };
 use meshjoin_proto::{
-    control::{ControllerConfig, Inputs, startup},
+    control::{ControllerConfig, Inputs, LedgerView, catching_up, merging, startup, tokens},
     gate::Seal,
-    identity::{Holder, Identity, Tier, TrustMode},
+    identity::{Holder, Identity, Label, Tier, TrustMode},
     ledger::{LedgerError, commit},
+    state::NodeState,
     trust::{CaConfig, TrustError},
-    wire::BrokerOffer,
+    wire::{BrokerOffer, Relation},
 };
 use tokio::{net::TcpListener, sync::watch};
 
@@ -195,6 +196,7 @@ impl Inner {
             controller: controller.clone(),
             store,
             delivery: Arc::downgrade(&self.delivery),
+            config: self.config.clone(),
         });
         self.running.get_or_init(|| Running { uplinks, mailer, operator });
         Ok((controller, for_links))
@@ -243,7 +245,7 @@ impl Inner {
                     region,
                     domain: config.domain.clone().unwrap_or_default(),
                 },
-                key: self.context.key.clone(),
+
                 trust: config.trust.unwrap_or(TrustMode::RegionalCa),
                 addresses: certified_addresses(listener, &config.advertise).await,
                 certificate_lifetime: config.certificate_lifetime,
@@ -292,24 +294,26 @@ impl Inner {
         let disputed = state.bundle.iter().flat_map(|it| it.disputed_names()).map(|name| {
             format!("two regions claim the name {name}, and the second claimant is refused here; run `meshjoin forget --region {name}` on the global of the wrong one")
         });
-        let outdated = authority.last_backup().filter(|(ca, _)| *ca < authority.newest_ca());
-        let outdated = outdated.map(|(_, at)| format!("the last backup, of {at}, is out of date: it is from before a CA rollover and cannot carry on the region; take another with `meshjoin backup`"));
+
         Some(ControllerReport {
             status: ControllerStatus {
                 listen: ledger.config().listener,
                 members: view.cache.members,
                 online: links.count(),
+                needs_backup: authority.facts().needs_backup,
+                regions_without_backup: regions_without_backup(&state).cloned().collect(),
                 replicas: state.replicas().iter().map(|it| it.name.clone()).collect(),
-                ca: authority
-                    .ca_not_after()
-                    .map(|not_after| CaStatus { number: authority.newest_ca(), not_after }),
+                ca: authority.ca_not_after().map(|not_after| CaStatus {
+                    number: authority.newest_ca() as usize,
+                    not_after,
+                }),
             },
-            ledger_works: fault.is_none(),
+            can_admit: fault.is_none() && authority.stop().is_none(),
             problems: fault
                 .iter()
                 .map(ToString::to_string)
                 .chain(disputed)
-                .chain(outdated)
+                .chain(recovery_problems(&view, &ledger.inputs()))
                 .collect(),
         })
     }
@@ -320,4 +324,44 @@ impl Inner {
             ledger.close().await;
         }
     }
+}
+
+/// A global's own regions that have members and no backup.
+fn regions_without_backup(state: &NodeState) -> impl Iterator<Item = &Label> {
+    let children = state
+        .home()
+        .into_iter()
+        .flat_map(|it| it.introduced())
+        .filter(|(_, it)| it.relation == Relation::Child);
+    children
+        .map(|(name, _)| name)
+        .filter(|name| state.held(name).is_some_and(|it| it.statement.facts().needs_backup))
+}
+
+fn recovery_problems(view: &LedgerView, at: &Inputs) -> Vec<String> {
+    const HOW: &str = "`meshjoin secret new --output backup.key`, then `meshjoin backup FILE --key-file backup.key`";
+    let authority = &view.authority;
+    if let Some(stop) = authority.stop() {
+        return vec![stop.to_string()];
+    }
+    let mut problems = Vec::from_iter(
+        authority
+            .catch_up()
+            .map(|_| format!("this controller admits nobody yet: {}", catching_up::refusal())),
+    );
+    problems.extend(authority.facts().needs_backup.then(|| format!("this region has members and no backup; take one, once, with {HOW}, and keep both elsewhere")));
+    problems.extend(authority.has_met_rival(at.now, merging::RIVAL_SHOWN_FOR).then(|| {
+"a node holds a statement of this region that this controller never made, by a key that it does not believe; if members stay away, stop this controller and run `meshjoin restore --stolen` here".into() }));
+    let regions: Vec<_> = regions_without_backup(&at.state).map(Label::as_str).collect();
+    problems.extend((!regions.is_empty()).then(|| {
+        format!(
+            "these regions have members and no backup: {}; on the controller of each, run {HOW}",
+            regions.join(", ")
+        )
+    }));
+    problems.extend(tokens::suspended(view, &at.config).map(|(tier, is_set)| {
+        let step = if is_set { format!("put a new one in discovery_secret_{tier}, and restart") } else { format!("run `meshjoin token rotate --tier {tier}`") };
+        format!("the {tier} secret is suspended, since it may be in other hands, so whoever joins with it waits for `approve`; {step}")
+    }));
+    problems
 }

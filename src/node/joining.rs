@@ -39,7 +39,8 @@ impl Inner {
                 self.delivery.flush().await?;
             }
             match state {
-                State::Revoked => return Err(self.best_reason()),
+                // With a deadline it asks again first, since a restore may have undone that.
+                State::Revoked if deadline.is_none() => return Err(self.best_reason()),
                 State::Joined | State::Standalone if is_settled => {
                     self.delivery.flush().await?;
                     if let Some(leaf) = &self.context.state.get().leaf {

@@ -1,5 +1,7 @@
 //! Opening the ledger that the settings name. Every function here blocks.
 
+use std::path::Path;
+
 use meshjoin_agent::{
     Clock,
     store::{StateDir, StoreError},
@@ -7,14 +9,15 @@ use meshjoin_agent::{
 use meshjoin_controller::ledger::{Sqlite, transact};
 use meshjoin_proto::{
     control::{Inputs, startup},
+    identity::Secret,
     ledger::{Database, LedgerError},
 };
 
 use super::Error;
-use crate::config::{Config, ConfigError};
+use crate::config::{Config, ConfigError, read_secret};
 
 pub(super) struct OpenLedger {
-    pub database: Box<dyn Database>,
+    pub database: Box<dyn Database + Send>,
     /// The clock that its dates go by.
     pub clock: Clock,
     /// If it is shared, where to hear from the other replicas.
@@ -36,7 +39,12 @@ pub(super) fn connect(
         use meshjoin_controller::ledger::{Postgres, Server};
 
         let server = Server::new(url.clone(), &config.domain.clone().unwrap_or_default(), region);
-        let database = Box::new(Postgres::open(server.clone(), key.key.clone(), may_create)?);
+        let file = config.ledger_key_file.clone();
+        let key_source = Box::new(move || Some(reread_key(file.as_deref()?).ok()??.key));
+        let database = Box::new(
+            Postgres::open(server.clone(), key.key.clone(), may_create)?
+                .with_key_source(key_source),
+        );
         return Ok(OpenLedger { database, clock: server.clock(clock), server: Some(server) });
     }
     Ok(OpenLedger {
@@ -45,6 +53,16 @@ pub(super) fn connect(
         #[cfg(feature = "postgres")]
         server: None,
     })
+}
+
+/// `None` if the key came from standard input or a pipe, and so is on no disk.
+pub(super) fn reread_key(file: &Path) -> Result<Option<Secret>, ConfigError> {
+    let is_file = file.as_os_str() != "-" && (file.is_file() || !file.exists());
+    is_file
+        .then(|| {
+            read_secret(file).map_err(|fault| ConfigError::new(format!("ledger_key_file: {fault}")))
+        })
+        .transpose()
 }
 
 /// Also checks that it is this node's. One that is not stays as it was, even if it is older.

@@ -1,5 +1,7 @@
 //! Starts the parts for a role, and stops them. Only this module knows them all.
 
+#[cfg(feature = "controller")]
+pub mod backups;
 mod builder;
 mod commands;
 #[cfg_attr(not(feature = "controller"), path = "no_controller.rs")]
@@ -73,8 +75,7 @@ struct Inner {
 }
 
 struct Running {
-    /// Unless it is a controller with no parent to look for.
-    uplinks: Option<Uplinks>,
+    uplinks: Uplinks,
     /// Unless it only joins.
     mailer: Option<Arc<Mailer>>,
     #[cfg(feature = "controller")]

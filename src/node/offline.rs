@@ -2,15 +2,10 @@
 
 use std::path::Path;
 
-use meshjoin_agent::{
-    Clock,
-    store::{CertsDir, StateDir, StoreError},
-};
+use meshjoin_agent::store::{CertsDir, StateDir, StoreError};
 use meshjoin_proto::{
     control::OperatorError,
-    identity::{FullName, Label, Role, SecretKey, Time},
-    ledger::{Backup, BackupError},
-    state::StoredState,
+    identity::{Label, Role},
 };
 use nix::unistd::Group;
 
@@ -47,12 +42,13 @@ pub fn reset(config: &Config) -> Result<bool, Error> {
         record => record.ok().flatten().unwrap_or_default(),
     };
     let was_used = state.is_used();
-    for path in [Some(state.path().join("certs")), config.certs_dir.clone(), record.certs_dir]
-        .into_iter()
-        .flatten()
+    for path in
+        [Some(state.path().join("certs")), config.certs_dir.clone(), record.certs_dir.clone()]
+            .into_iter()
+            .flatten()
     {
         let certs = CertsDir { path, group: None };
-        if certs.path.starts_with(state.path()) || certs.claim(record.id).is_ok() {
+        if certs.path.starts_with(state.path()) || certs.claim(&record).is_ok() {
             certs.clear()?;
         }
     }
@@ -70,40 +66,4 @@ pub fn leave_parents(state_dir: &Path) -> Result<Vec<Label>, Error> {
     let left = record.leave_parents();
     state.save(&record)?;
     Ok(left)
-}
-
-/// Puts a controller from a backup into an unused state directory. Returns its name, and when
-/// the backup was taken.
-#[cfg_attr(not(feature = "controller"), expect(unused_variables))]
-pub fn restore(
-    config: &Config,
-    file: &[u8],
-    secret: &SecretKey,
-    clock: Clock,
-) -> Result<(FullName, Time), Error> {
-    let backup = Backup::open(file, secret)?;
-    let name = backup.record.name.clone().zip(backup.record.home().map(|it| it.region.clone()));
-    let (node, region) = name.ok_or(BackupError::Unreadable)?;
-    let config = &super::settle(config.clone(), &backup.record)?;
-    let state = StateDir::lock(&config.state_dir)?;
-    if state.record().is_ok_and(|it| it.is_unconfirmed()) {
-        state.wipe()?;
-    }
-    if state.is_used() {
-        return Err(OperatorError::StateDirInUse(state.path().into()).into());
-    }
-    let fill = || {
-        // The record goes first, so that a restore that is cut short is seen as damage.
-        state.save(&StoredState { certs_dir: None, ..backup.record.clone() })?;
-        state.save_key(&backup.key)?;
-        // Without the feature, the settings of a controller have been refused above.
-        #[cfg(feature = "controller")]
-        meshjoin_controller::ledger::transact(
-            &mut *super::ledger::connect(config, &state, true, clock.clone())?.database,
-            |txn| meshjoin_proto::control::recovery::restore(txn, &backup, clock.now()),
-        )?;
-        Ok::<(), Error>(())
-    };
-    fill().inspect_err(|_| drop(state.wipe()))?;
-    Ok((FullName { node, region }, backup.taken_at))
 }

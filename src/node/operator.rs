@@ -7,17 +7,19 @@ use meshjoin_controller::{Controller, mail::MailStore};
 use meshjoin_proto::{
     control::{
         Inputs, OperatorError,
-        members::{self, Rotation, Selector},
-        orders, recovery,
+        members::{self, Ending, Selector},
+        orders,
+        recovery::{self, BackupRequest, KeyChange, Registration},
+        rotation::{self, Rotation},
         tokens::{self, TokenInfo, TokenRequest},
     },
     identity::{FullName, KeyId, Label, Secret, SecretId, SecretKey, Target, Tier, Time},
-    ledger::{AuditEntry, Backup, Decision, Txn},
+    ledger::{AuditEntry, Decision, Txn},
     wire::{Answer, Member, Question, Revocation},
 };
 
-use super::{Error, Obstacle};
-use crate::admin::Revoked;
+use super::{Error, Obstacle, backups};
+use crate::{Config, admin::Revoked};
 
 /// Tokens, members, revocation and backups. Each change is durable when its method returns.
 #[derive(Clone)]
@@ -27,14 +29,14 @@ pub struct Operator {
     pub(super) store: Option<Arc<MailStore>>,
     /// Weak, so that a handle that outlives its node does not keep the state directory locked.
     pub(super) delivery: Weak<Delivery>,
+    pub(super) config: Arc<Config>,
 }
 
 /// An encrypted backup that is not yet known to be stored.
 pub struct SealedBackup {
     /// The file that `meshjoin restore` takes.
     pub bytes: Vec<u8>,
-    newest_ca: usize,
-    taken_at: Time,
+    pub(super) registration: Registration,
 }
 
 impl Operator {
@@ -98,9 +100,22 @@ impl Operator {
         self.decide(move |txn, at| tokens::rotate(txn, at, tier)).await
     }
 
-    /// Starts a rollover. With `at_once` the new CA signs from now, and every member renews.
+    /// Starts a rollover. With `at_once` a copy of this controller's disk becomes worthless: the new CA
+    /// signs from now, every member renews, and the controller's keys and secrets are replaced.
     pub async fn rotate_ca(&self, at_once: bool) -> Result<Rotation, Error> {
-        let rotation = self.decide(move |txn, at| members::rotate_ca(txn, at, at_once)).await?;
+        let rotation = if at_once {
+            let file = self.config.ledger_key_file.clone().filter(|_| self.config.is_replica());
+            let key = blocking(move || file.map(|it| super::ledger::reread_key(&it)).transpose())
+                .await?
+                .flatten();
+            let online = self.controller.online().await?;
+            self.decide(move |txn, at| {
+                rotation::rotate_now(txn, at, &online, key.as_ref().map(|it| &it.key))
+            })
+            .await?
+        } else {
+            self.decide(rotation::rotate).await?
+        };
         self.controller.keep_trust_current().await?;
         self.write_files().await;
         Ok(rotation)
@@ -137,20 +152,21 @@ impl Operator {
     }
 
     /// Cuts an agent off and bars its key for good. With `free_name`, as `forget`, another node
-    /// may take its name. This controller's own CRL lists it when this returns.
+    /// may take its name; without, its secret is suspended. This controller's own CRL lists it when this returns.
     pub async fn revoke(&self, name: Target, free_name: bool) -> Result<Revoked, Error> {
+        self.revoke_with(name, Ending { free_name, keep_secret: false }).await
+    }
+
+    /// [`Self::revoke`] with every choice.
+    pub async fn revoke_with(&self, name: Target, ending: Ending) -> Result<Revoked, Error> {
         let name = name.seen_from(&self.region());
         if name.region == self.region() {
             return self
-                .revoke_here(
-                    Selector::Agent { name: name.node.clone(), spare_newer_than: None },
-                    name.to_string(),
-                    free_name,
-                )
+                .revoke_here(Selector::Agent(name.node.clone()), name.to_string(), ending)
                 .await;
         }
         let agent = name.clone();
-        let order = self.decide(move |txn, at| orders::give(txn, at, &agent, free_name)).await?;
+        let order = self.decide(move |txn, at| orders::give(txn, at, &agent, ending)).await?;
         let outcome = self
             .controller
             .deliver_order(order.clone(), orders::question(&order))
@@ -164,21 +180,31 @@ impl Operator {
 
     /// Withdraws a region or a peer that this global introduced.
     pub async fn revoke_region(&self, region: Label, free_name: bool) -> Result<Revoked, Error> {
-        self.revoke_here(Selector::Region(region.clone()), region.to_string(), free_name).await
+        self.revoke_region_with(region, Ending { free_name, keep_secret: false }).await
+    }
+
+    /// [`Self::revoke_region`] with every choice.
+    pub async fn revoke_region_with(
+        &self,
+        region: Label,
+        ending: Ending,
+    ) -> Result<Revoked, Error> {
+        self.revoke_here(Selector::Region(region.clone()), region.to_string(), ending).await
     }
 
     async fn revoke_here(
         &self,
         selector: Selector,
         name: String,
-        free_name: bool,
+        ending: Ending,
     ) -> Result<Revoked, Error> {
         let done = self
-            .decide(move |txn, at| {
-                members::revoke(txn, at, &selector, free_name, "by the operator")
-            })
+            .decide(move |txn, at| members::revoke(txn, at, &selector, ending, "by the operator"))
             .await?;
-        tracing::info!("revoked {name} ({})", done.id);
+        tracing::info!(
+            "revoked {name}{}",
+            done.id.map(|id| format!(" ({id})")).unwrap_or_default()
+        );
         self.write_files().await;
         Ok(revoked(name, Some(done)))
     }
@@ -205,29 +231,41 @@ impl Operator {
 
     /// Store its bytes, then pass it to [`Self::backup_stored`].
     pub async fn backup(&self, secret: SecretKey) -> Result<SealedBackup, Error> {
-        let (backup, newest_ca) = self.controller.ledger.decide(recovery::take_backup).await?;
-        let taken_at = backup.taken_at;
-        let bytes = blocking(move || backup.seal(&secret)).await;
-        if bytes.len() as u64 > Backup::MAX_BYTES {
-            return Err(OperatorError::BackupTooLarge.into());
-        }
-        Ok(SealedBackup { bytes, newest_ca, taken_at })
+        self.backup_with(secret, KeyChange::None).await
     }
 
-    /// Lets `status` say when that backup is out of date.
-    pub async fn backup_stored(
+    /// [`Self::backup`] under a key that may replace the region's.
+    pub async fn backup_with(
         &self,
-        &SealedBackup { newest_ca, taken_at, .. }: &SealedBackup,
-    ) -> Result<(), Error> {
-        Ok(self
-            .controller
-            .ledger
-            .decide(move |txn, at| recovery::note_backup(txn, at, newest_ca, taken_at))
-            .await?)
+        secret: SecretKey,
+        change: KeyChange,
+    ) -> Result<SealedBackup, Error> {
+        let online = Some(self.controller.online().await?.into_iter().collect());
+        let request =
+            BackupRequest { online, ..backups::request(&self.config, secret.clone(), change) };
+        let taken = self
+            .decide(move |txn, at| recovery::take_backup(txn, &at.state, &request, at.now))
+            .await?;
+        blocking(move || backups::seal(taken, &secret)).await
+    }
+
+    /// Publishes that backup's recovery key. Until then members know nothing of it.
+    pub async fn backup_stored(&self, backup: &SealedBackup) -> Result<(), Error> {
+        let registration = backup.registration.clone();
+        self.decide(move |txn, at| recovery::note_backup(txn, &registration, at.now)).await
     }
 }
 
 fn revoked(name: String, done: Option<Revocation>) -> Revoked {
-    let secret_is_live = done.as_ref().is_some_and(|it| it.secret_is_live);
-    Revoked { name, queued: done.is_none(), id: done.map(|it| it.id), secret_is_live }
+    let queued = done.is_none();
+    let Revocation { id, secret_is_live, secret_is_suspended } =
+        done.unwrap_or(Revocation { id: None, secret_is_live: true, secret_is_suspended: false });
+    Revoked { name, id, queued, secret_is_live, secret_is_suspended }
+}
+
+impl SealedBackup {
+    /// If its key replaces a lost one: when members start to accept that.
+    pub fn counts_from(&self) -> Option<Time> {
+        self.registration.counts_from()
+    }
 }

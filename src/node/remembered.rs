@@ -59,9 +59,9 @@ pub(super) fn seeks_parent(config: &Config, record: &StoredState) -> bool {
     config.join_secret().is_some() || !record.parents.is_empty()
 }
 
-/// A replica may get one from the others.
+/// A replica may get one from the others, and a restored controller from what its members hold.
 pub(super) fn may_get_parent(config: &Config, record: &StoredState) -> bool {
-    seeks_parent(config, record) || config.is_replica()
+    seeks_parent(config, record) || config.is_replica() || record.was_restored
 }
 
 pub(super) fn no_secret(config: &Config, record: &StoredState) -> ConfigError {

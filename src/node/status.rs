@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use meshjoin_agent::{join::Uplinks, mail::BrokerKind, steady_now};
 use meshjoin_proto::{
-    identity::{Role, Tier},
+    identity::{Role, Tier, Time},
     link::ParentLink,
     state::{Parent, StoredState},
-    trust::Leaf,
+    trust::{Bundle, Leaf},
     wire::{BrokerOffer, Refusal},
 };
 
@@ -63,6 +63,17 @@ pub(super) fn at_rest(config: &Config, record: &StoredState) -> Status {
     }
 }
 
+/// What any node may have to ask its operator about.
+fn trust_problems(bundle: &Bundle, now: Time) -> impl Iterator<Item = String> {
+    let claims = bundle.regions().filter_map(move |held| {
+        let (claim, region) = (held.recovery_key.claim.filter(|it| now < it.counts_from)?, &held.statement.region);
+        Some(format!("the key file for backups of {region} is being replaced without the old one, which counts here from {}; if you did not run `meshjoin backup --lost-key`, run `meshjoin restore --stolen` with the old one before then", claim.counts_from))
+    });
+    claims.chain(bundle.mutual_withdrawals().map(|(one, other)| {
+        format!("the globals {one} and {other} have each withdrawn the other, so neither is trusted here; run `meshjoin revoke --region` for the wrong one on a global that is its peer")
+    }))
+}
+
 fn certificate(leaf: &Leaf) -> CertificateStatus {
     CertificateStatus {
         not_after: leaf.not_after,
@@ -73,7 +84,7 @@ fn certificate(leaf: &Leaf) -> CertificateStatus {
 
 impl Inner {
     pub(super) fn uplinks(&self) -> Option<&Uplinks> {
-        self.running.get()?.uplinks.as_ref()
+        self.running.get().map(|it| &it.uplinks)
     }
 
     fn link(&self) -> Option<ParentLink> {
@@ -142,7 +153,7 @@ impl Inner {
         let healthy = match self.config.role() {
             Role::Agent => state == State::Joined && dates == Some(Ok(())),
             _ => {
-                controller.as_ref().is_some_and(|it| it.ledger_works)
+                controller.as_ref().is_some_and(|it| it.can_admit)
                     && now.is_plausible()
                     && !self.is_forgotten_replica()
             }
@@ -155,6 +166,9 @@ impl Inner {
             .collect();
         problems.extend(self.link_problems(&record));
         problems.extend(self.clock_skew());
+        problems.extend(
+            record.bundle.iter().flat_map(|it| trust_problems(it, self.context.clock.now())),
+        );
         problems.extend(self.is_forgotten_replica().then(|| "this replica is revoked, and members refuse it; stop it, and run `meshjoin reset --yes` to add it anew".into()));
         problems.extend(controller.iter().flat_map(|it| it.problems.clone()));
         problems.extend(self.context.problems.list());
@@ -183,13 +197,12 @@ impl Inner {
     }
 
     pub(super) fn is_forgotten_replica(&self) -> bool {
+        let record = self.context.state.get();
         self.config.role().is_controller()
-            && self
-                .context
-                .state
-                .get()
+            && record
                 .home()
-                .is_some_and(|home| home.revoked.contains(&self.context.key.id()))
+                .zip(record.first_id())
+                .is_some_and(|(home, id)| home.revoked.contains(&id))
     }
 
     fn link_problems(&self, record: &StoredState) -> Vec<String> {
@@ -222,6 +235,6 @@ impl Inner {
 /// What a running controller adds.
 pub(super) struct ControllerReport {
     pub status: ControllerStatus,
-    pub ledger_works: bool,
+    pub can_admit: bool,
     pub problems: Vec<String>,
 }

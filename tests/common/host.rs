@@ -169,6 +169,16 @@ impl Host {
         self.cli(&["token", "show", "--tier", tier]).ok()
     }
 
+    /// Takes the backup that `status` asks for. Returns its file and its key file.
+    #[track_caller]
+    pub fn back_up(&self) -> [String; 2] {
+        let [file, key] =
+            ["backup", "key"].map(|it| self.state_dir.with_extension(it).display().to_string());
+        fs::write(&key, "k".repeat(32)).unwrap();
+        self.cli(&["backup", &file, "--key-file", &key]).ok();
+        [file, key]
+    }
+
     /// Asks a running node directly, since a command for each poll or message would take most of the CPU time.
     pub fn ask(&self, request: Value) -> Option<Value> {
         let mut socket = UnixStream::connect(self.state_dir.join("control.sock")).ok()?;

@@ -11,7 +11,7 @@ use meshjoin_proto::{
     gate::{Purpose, Seal},
     identity::{Blob, PrivateKey},
     join::Progress,
-    trust::CaConfig,
+    trust::{Authority, CaConfig},
     wire::{Application, Hello, MEMBER_FRAME_LIMIT, Request, Response, Sealed, Verdict},
 };
 
@@ -34,16 +34,42 @@ pub fn identity(holder: Holder, name: &str, region: &str) -> Identity {
     }
 }
 
-/// For the controller `c1` of a region that exists only in the test.
 pub fn ca_config(region: &str, trust: TrustMode) -> CaConfig {
     CaConfig {
         identity: identity(Holder::Controller, "c1", region),
-        key: new_key(),
         trust,
         addresses: Vec::new(),
         certificate_lifetime: Duration::from_secs(3600),
         ca_lifetime: Duration::from_secs(4 * 3600),
     }
+}
+
+/// The controller `c1` of a region that exists only in the test.
+pub struct Controller {
+    pub key: PrivateKey,
+    pub config: CaConfig,
+    pub authority: Authority,
+    pub chain: Vec<Blob>,
+}
+
+impl Controller {
+    pub fn new(region: &str, trust: TrustMode) -> Self {
+        let (key, config) = (new_key(), ca_config(region, trust));
+        let authority = Authority::found(&config, now()).unwrap();
+        Self {
+            chain: authority.listener_chain(&config, key.public(), now()).unwrap(),
+            key,
+            config,
+            authority,
+        }
+    }
+}
+
+/// A CA's key, as someone with a copy of the ledger has it.
+pub fn ca_key(authority: &Authority, number: u64) -> Option<PrivateKey> {
+    let stored = serde_json::to_value(authority).unwrap();
+    let ca = stored["cas"].as_array().unwrap().iter().find(|ca| ca["number"] == number)?;
+    Some(PrivateKey::from_pem(ca["key"].as_str().unwrap()).unwrap())
 }
 
 pub fn application(name: &str) -> Application {
@@ -55,6 +81,11 @@ pub fn application(name: &str) -> Application {
         heartbeat_ms: 5000,
         is_controller: false,
         roams: false,
+        holds: None,
+        voucher: None,
+        leaf_key: None,
+        was_dismissed: false,
+        replaces: None,
     }
 }
 
@@ -95,8 +126,13 @@ pub async fn present(connection: &mut Connection, seal: &Seal, proof: Sealed) ->
 }
 
 impl Host {
+    /// The member key.
     pub fn key(&self) -> PrivateKey {
-        PrivateKey::from_pem(&fs::read_to_string(self.cert_file("key.pem")).unwrap()).unwrap()
+        PrivateKey::from_pem(&fs::read_to_string(self.state_dir.join("node.key")).unwrap()).unwrap()
+    }
+
+    pub fn leaf_key(&self) -> PrivateKey {
+        PrivateKey::from_pem(&self.read_cert_file("key.pem")).unwrap()
     }
 
     /// The certificates in one of its files.

@@ -21,7 +21,7 @@ pub fn id(host: &Host) -> KeyId {
     record(host).id.unwrap()
 }
 
-/// The certificate is for the node's key, and a CA in the bundle has signed it.
+/// The certificate is for the key beside it, and a CA in the bundle has signed it.
 #[track_caller]
 pub fn assert_whole_identity(host: &Host) {
     let place = host.state_dir.display();
@@ -29,7 +29,7 @@ pub fn assert_whole_identity(host: &Host) {
     let leaf = Leaf::read(certificate.contents().into()).unwrap();
     let key = PrivateKey::from_pem(&host.read_cert_file("key.pem")).unwrap();
     assert!(leaf.key == key.public(), "{place}: cert.pem is not for key.pem");
-    assert_eq!(key.id(), id(host), "{place}: key.pem is not the node's key");
+    assert_ne!(key.id(), id(host), "{place}: key.pem is the member key");
     let has_signed = |anchor: &pem::Pem| {
         let (_, anchor) = x509_parser::parse_x509_certificate(anchor.contents()).unwrap();
         leaf.is_signed_by(PublicKey::from_spki(anchor.public_key().raw).unwrap())
@@ -46,7 +46,7 @@ pub fn member(controller: &Host, id: KeyId) -> Option<Value> {
 }
 
 pub fn knows_as_revoked(host: &Host, id: KeyId) -> bool {
-    record(host).bundle.unwrap().regions().any(|region| region.has_revoked(id))
+    record(host).bundle.unwrap().regions().any(|region| region.statement.has_revoked(id))
 }
 
 /// Reads the inbox until all of `expected` have come. Others may come too, but none twice.

@@ -6,4 +6,5 @@ mod kills;
 mod mesh;
 mod network;
 mod operations;
+mod power;
 mod settings;

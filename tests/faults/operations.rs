@@ -228,13 +228,15 @@ impl Trial {
 
     /// Everything that was ever confirmed must have outlasted all the kills since.
     pub fn audit(&self) {
-        for Guest { host, name, parent, id, is_revoked, .. } in &self.guests {
+        for Guest { host, name, parent, id, is_revoked, is_region } in &self.guests {
             let row = checks::member(&self.mesh[*parent], *id);
             assert_eq!(row.unwrap_or_else(|| panic!("{name} is lost"))["name"], **name);
             if *is_revoked {
+                // A region is known by its root.
+                let id = if *is_region { checks::record(host).home().unwrap().root() } else { *id };
                 for node in Node::ALL {
                     until(&format!("{node:?} knows that {name} is revoked"), || {
-                        checks::knows_as_revoked(&self.mesh[node], *id)
+                        checks::knows_as_revoked(&self.mesh[node], id)
                     });
                 }
                 host.join().fails(4, &["revoked"]);

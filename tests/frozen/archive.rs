@@ -103,8 +103,10 @@ impl Archive {
 
     #[track_caller]
     pub fn assert_same_members(&self, node: &str, controller: &Host) {
-        let identity = |status| fields(&status, &IDENTITY);
-        assert_eq!(identity(controller.status()), identity(self.said(node, "status")));
+        let (now, then) = (controller.status(), self.said(node, "status"));
+        assert_eq!(fields(&now, &IDENTITY[1..]), fields(&then, &IDENTITY[1..]));
+        // Version 1 gave that key to other programs.
+        assert_ne!(now["id"], then["id"]);
         let members = |list: Value| {
             let list = list.to_string().replace("online", "offline").parse().unwrap();
             each(&list, &["name", "region", "tier", "id", "state"])

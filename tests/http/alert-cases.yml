@@ -36,9 +36,13 @@ tests:
       - {series: 'meshjoin_members{instance="ill",tier="agent",state="pending"}', values: 1+0x40}
       - {series: 'meshjoin_source_health{instance="well",source="file",health="ok"}', values: 1+0x40}
       - {series: 'meshjoin_source_health{instance="ill",source="file",health="ok"}', values: 0+0x40}
+      - {series: 'meshjoin_backup_missing{instance="well"}', values: 1+0x19 0+0x20}
+      - {series: 'meshjoin_backup_missing{instance="ill"}', values: 1+0x40}
+      - {series: 'meshjoin_regions_without_backup{instance="well"}', values: 0+0x40}
+      - {series: 'meshjoin_regions_without_backup{instance="ill"}', values: 2+0x40}
     promql_expr_test:
       - expr: count by (instance) (ALERTS{alertstate="firing"})
         eval_time: 40m
         exp_samples:
-          - {labels: '{instance="ill"}', value: 11}
+          - {labels: '{instance="ill"}', value: 13}
           - {labels: '{instance="alone"}', value: 1}

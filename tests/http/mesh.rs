@@ -20,7 +20,7 @@ pub const MARKUP: &str = "<img src=x onerror=\"document.title='hit'\">";
 pub struct Small {
     pub web1: Host,
     _others: [Host; 4],
-    _east: Host,
+    pub east: Host,
     pub west: Host,
     pub hq: Host,
 }
@@ -34,7 +34,7 @@ impl Small {
             .map(|(parent, name)| site.agent(parent, name).joined());
         others[0].stop();
         east.wait_for_member("db1", "offline");
-        Self { web1, _others: others, _east: east, west, hq }
+        Self { web1, _others: others, east, west, hq }
     }
 }
 

@@ -28,7 +28,11 @@ fn five_members_are_drawn_and_followed() {
         browser.texts("#tree td:nth-child(4)").iter().filter(|it| it.ends_with(" ms")).count() == 6
     });
     assert_eq!(browser.texts(".agent td:nth-child(5)"), ["in 23 h"; 5]);
-    assert_eq!(browser.texts("#health"), ["healthy"]);
+    assert_eq!(browser.texts("#health"), ["healthy, with problems"]);
+    for controller in [&mesh.hq, &mesh.east, &mesh.west] {
+        controller.back_up();
+    }
+    browser.wait_for_texts("#health", &["healthy"]);
     browser.photograph("five");
 
     mesh.hq.cli(&["revoke", "ops"]).ok();

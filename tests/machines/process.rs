@@ -36,6 +36,7 @@ fn a_stalled_log_reader_costs_lines_and_no_work() {
 
     let mut lines = BufReader::new(reader).lines().map(Result::unwrap);
     assert!(lines.any(|line| line.contains("log lines were dropped")));
+    east.back_up();
     east.wait_for("it is over", |it| it["problems"] == serde_json::json!([]));
     std::fs::remove_file(&flag).unwrap();
     east.cli(&["revoke", "web1"]).ok();
@@ -84,6 +85,7 @@ fn a_controller_waits_for_addresses_that_are_not_up_yet() {
         .join()
         .ok();
     namespace.ip("address add 10.3.0.2/32 dev lo");
+    east.back_up();
     east.wait_for("it serves", |it| {
         it["http"] == "10.3.0.2:32006" && it["problems"] == serde_json::json!([])
     });

@@ -4,7 +4,6 @@ use meshjoin::{MailError, MessageId, MessageKind, Tier, TrustMode};
 use meshjoin_agent::transport::{Connection, Dialer};
 use meshjoin_proto::{
     gate::Purpose,
-    trust::Authority,
     wire::{
         self, Application, Call, Credentials, Frame, Letter, Mail, Reply, Request, Response, Slot,
     },
@@ -26,12 +25,12 @@ async fn member(parent: &Host, name: &str) -> Connection {
 }
 
 async fn controller(global: &Host, tier: Tier, region: &str) -> Connection {
-    let (ca_config, seal) = (
-        raw::ca_config(region, TrustMode::RegionalCa),
+    let (raw::Controller { key, chain, authority, .. }, seal) = (
+        raw::Controller::new(region, TrustMode::RegionalCa),
         raw::seal(&global.token(tier.as_str()), tier),
     );
-    let authority = Authority::found(&ca_config, now()).unwrap();
-    let dialer = Dialer::new(&ca_config.key, &authority.listener_chain(&ca_config, now()).unwrap());
+
+    let dialer = Dialer::new(&key, &chain);
     let mut connection = raw::dial_with(&dialer, &global.address).await;
     let application = Application { is_controller: true, ..raw::application("c1") };
     connection

@@ -10,6 +10,7 @@ fn mail_that_does_not_leave_for_another_region_is_a_problem() {
     east.stop();
     hq.cli(&["send", "c1.east", "patient"]).ok();
     hq.wait_for_problem("messages for east are waiting");
+    hq.back_up();
     east.start();
     hq.wait_for("no problem", |it| it["problems"][0].is_null());
 }

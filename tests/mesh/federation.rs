@@ -75,7 +75,7 @@ fn a_region_name_has_one_owner_until_it_is_forgotten() {
     mesh.hq.wait_for_problem("second claimant");
     site.agent(&mesh.hq, "east").join().fails(4, &[]);
 
-    mesh.hq.cli(&["revoke", "--region", "east"]).ok();
+    mesh.hq.cli(&["revoke", "--region", "east", "--keep-secret"]).ok();
     mesh.bob.wait_for_regions(&["hq", "west"]);
     assert_eq!(mesh.east.wait_for_state("revoked")["healthy"], true);
     mesh.alice.wait_for_regions(&["east"]);
@@ -179,7 +179,7 @@ fn an_agent_roams_only_within_its_bundle_and_never_once_revoked() {
         agent.wait_for_regions(&["east", "hq", "west"]);
     }
     thief.stop();
-    east.cli(&["revoke", "thief"]).ok();
+    east.cli(&["revoke", "thief", "--keep-secret"]).ok();
     until("west has heard", || crl_lists(&west, &thief));
 
     let id = rover.status()["id"].clone();

@@ -8,8 +8,11 @@ use meshjoin_proto::{
     gate::Purpose,
     identity::{Blob, PrivateKey},
     join::Progress,
-    trust::{Authority, Terms, profile},
-    wire::{Application, Credentials, Frame, Question, Request, Response, Verdict},
+    trust::{Terms, profile},
+    wire::{
+        Application, Credentials, Frame, Issued, LeafKey, LeafRequest, Question, Request, Response,
+        Verdict,
+    },
 };
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
@@ -67,10 +70,8 @@ impl Impostor {
     async fn of_east<F: Future<Output = Response> + Send>(
         answer: impl Fn(Request) -> F + Send + 'static,
     ) -> Self {
-        let ca_config = raw::ca_config("east", TrustMode::RegionalCa);
-        let chain =
-            Authority::found(&ca_config, now()).unwrap().listener_chain(&ca_config, now()).unwrap();
-        Self::start(&ca_config.key, &chain, answer).await
+        let own = raw::Controller::new("east", TrustMode::RegionalCa);
+        Self::start(&own.key, &own.chain, answer).await
     }
 }
 
@@ -276,18 +277,23 @@ fn a_parent_with_the_secret_but_not_the_pinned_key_is_not_joined() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn an_agent_cannot_pose_as_its_controller() {
-    let site = Site::new();
-    let east = site.region("east");
-    let mallory = site.agent(&east, "mallory").joined();
-    let chain = [mallory.certificates("cert.pem"), mallory.certificates("bundle.pem")].concat();
-    let impostor = Impostor::start(&mallory.key(), &chain, |_| async { Response::Denied }).await;
-    site.agent(&east, "web1")
-        .without("--parent")
-        .with(&["--parent", &impostor.address])
-        .join()
-        .fails(5, &["not a controller's"]);
-    assert_eq!(*impostor.heard.lock(), []);
+async fn nobody_can_pose_as_a_parent_with_the_files_in_certs_dir() {
+    for trust in ["regional-ca", "direct"] {
+        let site = Site::with(&["--trust", trust]);
+        let east = site.region("east");
+        let ca = dial(&new_key(), &east.address).await.peer.chain.remove(1);
+        for holder in [&site.agent(&east, "mallory").joined(), &east] {
+            let chain = [holder.certificates("cert.pem").remove(0), ca.clone()];
+            let impostor =
+                Impostor::start(&holder.leaf_key(), &chain, |_| async { Response::Denied }).await;
+            let joiner = site
+                .agent(&east, "web1")
+                .without("--parent")
+                .with(&["--parent", &impostor.address]);
+            joiner.join().fails(5, &["not for a controller's mesh port"]);
+            assert_eq!(*impostor.heard.lock(), []);
+        }
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -359,11 +365,10 @@ async fn a_revoked_key_stays_out_with_or_without_a_secret() {
 async fn a_controller_cannot_join_with_another_regions_statement() {
     let site = Site::new();
     let hq = site.global("hq");
-    let [own, victim] = [(); 2].map(|()| raw::ca_config("east", TrustMode::RegionalCa));
-    let chain = Authority::found(&own, now()).unwrap().listener_chain(&own, now()).unwrap();
+    let [own, victim] = [(); 2].map(|()| raw::Controller::new("east", TrustMode::RegionalCa));
     let (seal, mut connection) = (
         raw::seal(&hq.token("region"), Tier::Region),
-        raw::dial_with(&Dialer::new(&own.key, &chain), &hq.address).await,
+        raw::dial_with(&Dialer::new(&own.key, &own.chain), &hq.address).await,
     );
     connection
         .queue(&Request::Join(proof(
@@ -372,7 +377,7 @@ async fn a_controller_cannot_join_with_another_regions_statement() {
             &Application { is_controller: true, ..application("c1") },
         )))
         .unwrap();
-    let statement = Authority::found(&victim, now()).unwrap().statement().signed().clone();
+    let statement = victim.authority.statement().signed().clone();
     let Ok(Response::Sealed(sealed)) = connection.ask(&Credentials { statement }).await else {
         panic!()
     };
@@ -405,6 +410,28 @@ async fn linked(parent: &Host, key: &PrivateKey, name: &str) -> Connection {
     connection
 }
 
+async fn renew(link: &mut Connection, request: LeafRequest) -> Result<Issued, Refusal> {
+    let Ok(Frame::Renewed(outcome)) = link.ask(&Frame::Renew(request)).await else { panic!() };
+    outcome
+}
+
+#[tokio::test]
+async fn a_leaf_is_only_for_a_new_key_that_its_member_holds() {
+    let site = Site::new();
+    let (east, key, other) = (site.region("east"), new_key(), new_key());
+    let mut link = linked(&east, &key, "mallory").await;
+    let own = LeafKey::prove(&new_key(), key.id()).unwrap();
+    let requests = [
+        (LeafKey { key: other.public(), ..own.clone() }, false),
+        (LeafKey::prove(&other, new_key().id()).unwrap(), false),
+        (LeafKey::prove(&key, key.id()).unwrap(), false),
+        (own, true),
+    ];
+    for (request, is_good) in requests {
+        assert_eq!(renew(&mut link, LeafRequest::Sign(request)).await.is_ok(), is_good);
+    }
+}
+
 #[tokio::test]
 async fn in_direct_trust_a_member_can_pin_only_its_own_leaf() {
     let site = Site::with(&["--trust", "direct"]);
@@ -412,18 +439,16 @@ async fn in_direct_trust_a_member_can_pin_only_its_own_leaf() {
     let mut link = linked(&east, &key, "mallory").await;
     let agent = |name| raw::identity(meshjoin::Holder::Agent, name, "east");
     let offers = [
-        (agent("alice"), key.clone(), hour, false),
-        (raw::identity(meshjoin::Holder::Controller, "mallory", "east"), key.clone(), hour, false),
-        (agent("mallory"), new_key(), hour, false),
-        (agent("mallory"), key.clone(), 48 * hour, false),
-        (agent("mallory"), key.clone(), hour, true),
+        (agent("alice"), new_key(), hour, false),
+        (raw::identity(meshjoin::Holder::Controller, "mallory", "east"), new_key(), hour, false),
+        (agent("mallory"), key.clone(), hour, false),
+        (agent("mallory"), new_key(), 48 * hour, false),
+        (agent("mallory"), new_key(), hour, true),
     ];
     for (identity, key, lifetime, is_good) in offers {
         let leaf =
             profile::direct_leaf(&identity, &key, &[], &Terms::new(0, now(), lifetime)).unwrap();
-        let Ok(Frame::Renewed(outcome)) = link.ask(&Frame::Renew(Some(leaf))).await else {
-            panic!()
-        };
+        let outcome = renew(&mut link, LeafRequest::Pin(leaf)).await;
         assert_eq!(outcome.is_ok(), is_good, "{identity}");
     }
 }
@@ -443,8 +468,12 @@ async fn a_member_cannot_give_orders() {
     let site = Site::new();
     let east = site.region("east");
     site.agent(&east, "alice").join().ok();
-    let question =
-        Question::Revoke { name: "alice".parse().unwrap(), free_name: true, age_ms: None };
+    let question = Question::Revoke {
+        name: "alice".parse().unwrap(),
+        free_name: true,
+        age_ms: None,
+        keep_secret: true,
+    };
     assert!(
         linked(&east, &new_key(), "mallory")
             .await

@@ -40,8 +40,14 @@ async fn the_tls_configurations_check_names_and_follow_revocations() {
     east.operator().unwrap().revoke("web".parse().unwrap(), false).await.unwrap();
     while at_db.recv().await.unwrap() != Event::TrustChanged {}
     while at_web.recv().await.unwrap() != Event::Revoked {}
-    assert!(handshake(&web, &db, "db.east.mesh.internal").await.unwrap_err().contains("Revoked"));
     assert!(handshake(&db, &web, "web.east.mesh.internal").await.unwrap_err().contains("Revoked"));
+    // It would hear of no further revocation, so it trusts nobody.
+    assert!(
+        handshake(&web, &db, "db.east.mesh.internal")
+            .await
+            .unwrap_err()
+            .starts_with("client: invalid peer")
+    );
     assert!(CryptoProvider::get_default().is_none());
 }
 

@@ -107,7 +107,7 @@ fn a_node_whose_certificate_expired_says_so_and_recovers_in_the_same_process() {
 }
 
 #[test]
-fn an_agent_catches_up_on_missed_rollovers_and_the_first_token_still_works() {
+fn an_agent_catches_up_on_missed_rollovers_and_the_first_pin_still_holds() {
     let site = Site::new();
     let east = site.region("east");
     let (first_token, present, absent) =
@@ -125,8 +125,14 @@ fn an_agent_catches_up_on_missed_rollovers_and_the_first_token_still_works() {
         (issuer(&absent), absent.read_cert_file("bundle.pem")),
         (Issuer::Ca(2), east.read_cert_file("bundle.pem"))
     );
-    assert_ne!(east.token("agent"), first_token);
-    site.agent(&east, "late").with_secret("agent", &first_token).join().ok();
+    site.agent(&east, "late")
+        .with_secret("agent", &first_token)
+        .join()
+        .fails(4, &["no longer live"]);
+    let [first, new] =
+        [first_token, east.token("agent")].map(|it| it.parse::<meshjoin::Secret>().unwrap());
+    let pinned = meshjoin::Secret { pin: first.pin, ..new }.expose_token();
+    site.agent(&east, "late").with_secret("agent", &pinned).join().ok();
 }
 
 #[tokio::test]
@@ -176,6 +182,7 @@ fn a_clone_is_reported_and_held_off_but_a_quick_restart_is_not() {
     original.signal(Signal::SIGSTOP);
     let copy = original.twin(site.path("copy"));
     Output::of(Command::new("cp").arg("-a").args([&original.state_dir, &copy.state_dir]), b"").ok();
+    east.back_up();
     let copy = copy.joined();
     assert_eq!(east.status()["problems"], serde_json::json!([]));
 
@@ -254,7 +261,7 @@ fn a_full_disk_confirms_nothing_and_breaks_nothing() {
     agent.wait_for_problem("free some disk space");
     assert_eq!(
         Leaf::read(agent.certificates("cert.pem").remove(0)).unwrap().key,
-        agent.key().public()
+        agent.leaf_key().public()
     );
     free(&agents);
     agent.wait_for("it recovers", |it| {

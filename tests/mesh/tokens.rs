@@ -82,7 +82,7 @@ fn a_token_ends_with_its_lifetime_or_its_revocation_and_its_members_stay() {
     member.join().ok();
     assert_eq!(east.json(&["revoke", "web1"])["secret_is_live"], false);
     site.agent(&east, "web2").join().ok();
-    assert!(east.cli(&["revoke", "web2"]).ok().contains("still live"));
+    assert!(east.cli(&["revoke", "web2", "--keep-secret"]).ok().contains("still live"));
 }
 
 #[test]

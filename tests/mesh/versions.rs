@@ -7,12 +7,13 @@ use meshjoin_agent::transport::{Acceptor, Connection, Dialer, provider};
 use meshjoin_proto::{
     choice,
     gate::{Keyring, Purpose, Seal},
+    identity::KeyId,
     record,
-    trust::{Authority, CaConfig, Statement, TrustError},
+    trust::{Statement, TrustError},
     wire::{
-        self, Answer, BrokerOffer, Credentials, Entry, FIRST_CRITICAL_KIND, Frame, Hello,
-        MEMBER_FRAME_LIMIT, Mail, Reply, Request, Response, SignedStatement, StatementBody,
-        Verdict, Welcome, Wire,
+        self, Answer, BrokerOffer, Credentials, Entry, FIRST_CRITICAL_KIND, Frame, Hello, Issued,
+        LeafKey, MEMBER_FRAME_LIMIT, Mail, Position, Reply, Request, Response, SignedStatement,
+        StatementBody, Verdict, Voucher, Welcome, Wire,
     },
 };
 use tokio::net::TcpListener;
@@ -32,6 +33,11 @@ struct LaterApplication {
     heartbeat_ms: u32,
     is_controller: bool,
     roams: bool,
+    holds: Option<Position>,
+    voucher: Option<Voucher>,
+    leaf_key: Option<LeafKey>,
+    was_dismissed: bool,
+    replaces: Option<KeyId>,
     colour: Option<Text>,
 }
 
@@ -52,7 +58,8 @@ enum Later {
     Unknown(u32),
 }
 
-record! { LaterApplication { hello, name, name_is_explicit, instance, heartbeat_ms, is_controller, roams, colour } }
+record! { LaterApplication { hello, name, name_is_explicit, instance, heartbeat_ms, is_controller, roams, holds, voucher,
+leaf_key, was_dismissed, replaces, colour } }
 choice! {
     LaterFrame {
         0 Ping { latency_us, load },
@@ -73,15 +80,13 @@ fn labels() -> Later {
 }
 
 /// Its statement, with one more entry.
-fn with_entry(
-    config: &CaConfig,
-    authority: &Authority,
-    kind: u32,
-    generation: u64,
-) -> Arc<SignedStatement> {
-    let entries = vec![Entry { kind, value: b"new"[..].into() }];
-    let body = StatementBody { entries, generation, ..authority.statement().signed().body.clone() };
-    Arc::new(SignedStatement { signature: config.key.sign(&body.transcript()).unwrap(), body })
+fn with_entry(of: &raw::Controller, kind: u32, generation: u64) -> Arc<SignedStatement> {
+    let mut body = StatementBody { generation, ..of.authority.statement().signed().body.clone() };
+    body.entries.push(Entry { kind, value: b"new"[..].into() });
+    Arc::new(SignedStatement {
+        signature: raw::ca_key(&of.authority, 0).unwrap().sign(&body.transcript()).unwrap(),
+        body,
+    })
 }
 
 /// Skips the frames that keep trust in step.
@@ -111,22 +116,26 @@ async fn talk_ahead(link: &mut Connection) {
 
 async fn join_as_later_region(
     hq: &Host,
-    config: &CaConfig,
-    authority: &Authority,
+    own: &raw::Controller,
     statement: Arc<SignedStatement>,
 ) -> Connection {
-    let dialer = Dialer::new(&config.key, &authority.listener_chain(config, now()).unwrap());
+    let dialer = Dialer::new(&own.key, &own.chain);
     let (mut link, seal) =
         (raw::dial_with(&dialer, &hq.address).await, raw::seal(&hq.token("global"), Tier::Global));
     assert_eq!(link.ask::<_, Response>(&labels()).await.unwrap(), Response::Unsupported);
     let application = LaterApplication {
         hello: hello(),
-        name: config.identity.name.clone(),
+        name: own.config.identity.name.clone(),
         name_is_explicit: true,
         instance: 1,
         heartbeat_ms: 5000,
         is_controller: true,
         roams: false,
+        holds: None,
+        voucher: None,
+        leaf_key: None,
+        was_dismissed: false,
+        replaces: None,
         colour: Some(Text::new("blue")),
     };
     link.queue(&Request::Join(seal.request(Purpose::Join, &link.peer.exporter, &application)))
@@ -141,10 +150,10 @@ async fn join_as_later_region(
 #[tokio::test]
 async fn a_later_controller_links_and_its_statement_is_stored_and_relayed_whole() {
     let site = Site::with(&["--trust", "direct"]);
-    let (mut hq, config) = (site.global("hq"), raw::ca_config("later", TrustMode::Direct));
-    let authority = Authority::found(&config, now()).unwrap();
-    let statement = with_entry(&config, &authority, 9, 1);
-    let mut link = join_as_later_region(&hq, &config, &authority, statement.clone()).await;
+    let (mut hq, other) = (site.global("hq"), raw::Controller::new("later", TrustMode::Direct));
+
+    let statement = with_entry(&other, 9, 1);
+    let mut link = join_as_later_region(&hq, &other, statement.clone()).await;
     talk_ahead(&mut link).await;
 
     // A call with the number 1, of a kind that is new.
@@ -161,8 +170,13 @@ async fn a_later_controller_links_and_its_statement_is_stored_and_relayed_whole(
     );
 
     // What must be understood is refused, and the statement before it stays.
-    let critical = with_entry(&config, &authority, FIRST_CRITICAL_KIND, 2);
-    link.queue(&Frame::Trust { statements: vec![critical], is_answer: false }).unwrap();
+    let critical = with_entry(&other, FIRST_CRITICAL_KIND, 2);
+    link.queue(&Frame::Trust {
+        statements: vec![critical],
+        is_answer: false,
+        differences: Vec::new(),
+    })
+    .unwrap();
     link.queue(&LaterFrame::MustKnow).unwrap();
     while link.recv::<Frame>().await.is_ok() {}
     hq.wait_for_problem("a statement about the region later was refused");
@@ -171,26 +185,25 @@ async fn a_later_controller_links_and_its_statement_is_stored_and_relayed_whole(
     // From hq's disk, through a node of today, to another of the later version.
     hq.stop();
     hq.start();
-    let (peer, config) = (site.peer_of(&hq, "peer"), raw::ca_config("reader", TrustMode::Direct));
-    let authority = Authority::found(&config, now()).unwrap();
+    let (peer, other) =
+        (site.peer_of(&hq, "peer"), raw::Controller::new("reader", TrustMode::Direct));
 
     let mut link =
-        join_as_later_region(&peer, &config, &authority, authority.statement().signed().clone())
-            .await;
+        join_as_later_region(&peer, &other, other.authority.statement().signed().clone()).await;
     link.queue(&Frame::Holds(Vec::new())).unwrap();
     next(&mut link, |it| matches!(it, Frame::Trust { statements, .. } if statements.iter().any(|it| wire::encode(it) == wire::encode(&statement)))).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn todays_agent_joins_a_later_parent() {
-    let (site, config, secret) =
-        (Site::new(), raw::ca_config("later", TrustMode::Direct), Secret::generate());
-    let authority = Authority::found(&config, now()).unwrap();
-    let acceptor = Acceptor::new(&config.key, &authority.listener_chain(&config, now()).unwrap());
+    let (site, other, secret) =
+        (Site::new(), raw::Controller::new("later", TrustMode::Direct), Secret::generate());
+
+    let acceptor = Acceptor::new(&other.key, &other.chain);
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let (address, token) = (
         listener.local_addr().unwrap().to_string(),
-        Secret { pin: Some(config.key.id()), ..secret.clone() }.expose_token(),
+        Secret { pin: Some(other.authority.statement().root()), ..secret.clone() }.expose_token(),
     );
     let web1 = site
         .host("web1")
@@ -208,8 +221,8 @@ async fn todays_agent_joins_a_later_parent() {
     let welcome = Welcome {
         hello: hello(),
         name: application.name,
-        leaf: None,
-        statement: Some(with_entry(&config, &authority, 9, 1)),
+        issued: Issued::default(),
+        statement: Some(with_entry(&other, 9, 1)),
         holds: Vec::new(),
         advertised: Vec::new(),
         clock: now(),
@@ -220,11 +233,10 @@ async fn todays_agent_joins_a_later_parent() {
     link.queue(&Response::Sealed(proof.reply(&link.peer.exporter, &Verdict::Ok(welcome)))).unwrap();
     link.set_frame_limit(MEMBER_FRAME_LIMIT);
     talk_ahead(&mut link).await;
-    link.queue(&Frame::Trust { statements: Vec::new(), is_answer: true }).unwrap();
-    let Frame::Renew(Some(leaf)) = next(&mut link, |it| matches!(it, Frame::Renew(_))).await else {
-        panic!()
-    };
-    link.queue(&Frame::Renewed(Ok(leaf))).unwrap();
+    link.queue(&Frame::Trust { statements: Vec::new(), is_answer: true, differences: Vec::new() })
+        .unwrap();
+    next(&mut link, |it| matches!(it, Frame::Renew(_))).await;
+    link.queue(&Frame::Renewed(Ok(Issued::default()))).unwrap();
     link.pump().await.unwrap();
     web1.wait_for("a certificate", |it| it["healthy"] == true);
     web1.cli(&["send", "c1", "hello"]).fails(1, &["later meshjoin", "upgrade"]);
@@ -262,12 +274,15 @@ async fn a_controller_says_that_a_node_of_version_1_has_called() {
 
 #[test]
 fn only_a_regions_own_key_can_say_that_an_upgrade_is_needed() {
-    let config = raw::ca_config("later", TrustMode::Direct);
-    let real =
-        with_entry(&config, &Authority::found(&config, now()).unwrap(), FIRST_CRITICAL_KIND, 1);
+    let other = raw::Controller::new("later", TrustMode::Direct);
+    let real = with_entry(&other, FIRST_CRITICAL_KIND, 1);
     assert_eq!(Statement::verify(real.clone(), &[]).err(), Some(TrustError::NeedsUpgrade));
     let (mut body, forger) = (real.body.clone(), raw::new_key());
-    body.lineage.push(wire::Succession { key: forger.public(), endorsement: b"none"[..].into() });
+    body.lineage.push(wire::Succession {
+        key: forger.public(),
+        endorsement: b"none"[..].into(),
+        recovery: None,
+    });
     let forged = SignedStatement { signature: forger.sign(&body.transcript()).unwrap(), body };
     assert_ne!(Statement::verify(forged.into(), &[]).unwrap_err(), TrustError::NeedsUpgrade);
 }

@@ -168,9 +168,17 @@ fn a_taken_port_is_avoided_and_the_choice_is_kept_unless_it_was_set() {
 fn only_the_owner_can_read_the_servers_files() {
     let site = site(&[]);
     let hq = site.global("hq");
-    for name in ["", "ports.json", "region", "region/key.pem", "bridge", "bridge/server.conf"] {
-        let mode = fs::metadata(hq.state_dir.join("nats").join(name)).unwrap().permissions().mode();
-        assert_eq!(mode & 0o077, 0, "{name}");
+    let folder = hq.state_dir.join("nats");
+    let inside = |name| fs::read_dir(folder.join(name)).unwrap().map(|it| it.unwrap().path());
+    let keys: Vec<_> =
+        inside("region").filter(|it| it.to_string_lossy().ends_with("key.pem")).collect();
+    assert!(!keys.is_empty());
+    for path in ["", "ports.json", "region", "bridge", "bridge/server.conf"]
+        .map(|it| folder.join(it))
+        .into_iter()
+        .chain(keys)
+    {
+        assert_eq!(path.metadata().unwrap().permissions().mode() & 0o077, 0, "{path:?}");
     }
 }
 

@@ -1,8 +1,8 @@
 //! Large statements at 256 kbit/s.
 
-use std::{fs, thread::sleep, time::Duration};
+use std::{thread::sleep, time::Duration};
 
-use meshjoin::{KeyId, TrustMode};
+use meshjoin::KeyId;
 use meshjoin_controller::ledger::{Sqlite, transact};
 use meshjoin_proto::{
     identity::Blob,
@@ -30,11 +30,11 @@ fn slow_down(machine: &Namespace, switch: &Namespace) {
 
 /// Revokes made-up keys in the ledger of `east`, which is stopped, until its statement is this large.
 fn inflate(east: &Host, bytes: usize) {
-    let keys: Vec<_> = (0..bytes / 20).map(|_| (KeyId(rand::random()), &[][..])).collect();
-    let ca_config = raw::ca_config("east", TrustMode::RegionalCa);
     let mut ledger = Sqlite::open(&east.state_dir.join("ledger.sqlite"), false).unwrap();
     transact(&mut ledger, |txn| {
-        txn.set_authority(txn.authority()?.revoke(&ca_config, &keys, raw::now())?)
+        let authority = txn.authority_mut(raw::now())?;
+        (0..bytes / 20).for_each(|_| authority.revoke_for_good(KeyId(rand::random())));
+        Ok(())
     })
     .unwrap();
 }
@@ -82,23 +82,21 @@ fn a_statement_of_600_kb_reaches_a_newcomer_a_member_and_a_new_global() {
 #[ignore = "needs root and tc"]
 fn a_link_stands_while_a_long_statement_goes_up_it() {
     let (site, lan) = (Site::new(), Namespace::switch());
-    let [home, far] = ["10.1.0.2/24", "10.1.0.3/24"].map(|address| Namespace::on(&lan, address));
+    let [home, near, far] = [2, 3, 4].map(|host| Namespace::on(&lan, &format!("10.1.0.{host}/24")));
     let hq = controller(&site, &far, "global", "hq").with(&["--heartbeat", "2s"]).started();
-    let mut east = controller(&site, &home, "region", "east").started();
-    agent(&site, &home, &east, "web1").join().ok();
-    let id = east.json(&["members"])[0]["id"].as_str().unwrap().to_owned();
+    let peer =
+        controller(&site, &home, "global", "peer").with_secret("global", &hq.token("global"));
+    let peer = peer.with(&["--parent", "10.1.0.4"]).joined();
+    hq.wait_for_regions(&["hq", "peer"]);
+    let mut east = controller(&site, &near, "region", "east").started();
     east.stop();
     inflate(&east, 300_000);
-    let east = east.with_secret("region", &hq.token("region"));
-    let east = east.with(&["--parent", "10.1.0.3"]).joined();
-    hq.wait_for_regions(&["east", "hq"]);
     slow_down(&far, &lan);
 
-    east.cli(&["revoke", "web1"]).ok();
-    until("the global hears of it", || {
-        fs::read_to_string(hq.state_dir.join("node.json")).unwrap().contains(&id)
-    });
-    assert_never_lost(&east);
+    let east = east.with_secret("region", &peer.token("region"));
+    let _east = east.with(&["--parent", "10.1.0.2"]).joined();
+    hq.wait_for_regions(&["east", "hq", "peer"]);
+    assert_never_lost(&peer);
 }
 
 #[tokio::test]

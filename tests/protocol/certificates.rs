@@ -3,7 +3,8 @@
 use meshjoin::{Holder, ParentMismatch, TrustError, TrustMode};
 use meshjoin_proto::{
     identity::{Blob, PrivateKey},
-    trust::{Bundle, Leaf, ParentChain, Pins, Terms, profile, verify_peer},
+    trust::{Bundle, Leaf, ParentChain, Pins, Terms, presented_key, profile, verify_peer},
+    wire::Ancestry,
 };
 use rcgen::{
     BasicConstraints, CertificateParams, CustomExtension, DistinguishedName, DnType, IsCa, Issuer,
@@ -31,6 +32,7 @@ fn forge(params: &CertificateParams, key: &PrivateKey, issuer_region: &str) -> B
     ] {
         issuer.distinguished_name.push(kind, text);
     }
+    issuer.key_identifier_method = rcgen::KeyIdMethod::PreSpecified(key.id().0.to_vec());
     params.signed_by(&new_key().public(), &Issuer::new(issuer, &key)).unwrap().der()[..].into()
 }
 
@@ -123,7 +125,7 @@ fn dates_revocation_and_retired_cas_count_between_members() {
     ));
     let carol = west.issue("carol", start());
     west.revoke(&bob, start());
-    bundle.merge(vec![west.signed()]);
+    bundle.merge(vec![west.signed()], start());
     assert_eq!(
         [&bob, &carol].map(|it| verify_peer(it, &bundle, &pins, start())),
         [Err(TrustError::Revoked), Ok(())]
@@ -131,7 +133,7 @@ fn dates_revocation_and_retired_cas_count_between_members() {
 
     west.rotate(true, start());
     west.maintain(start() + HOUR + HOUR / 2);
-    bundle.merge(vec![west.signed()]);
+    bundle.merge(vec![west.signed()], start());
     assert!(matches!(
         verify_peer(&carol, &bundle, &pins, start()),
         Err(TrustError::UnknownIssuer(_))
@@ -155,7 +157,11 @@ fn in_direct_trust_a_pinned_peer_can_vouch_for_nobody() {
     let pinned = own_leaf(Holder::Agent, "mallory");
     pins.set(mallory.id(), vec![pinned.clone()]);
     assert_eq!(verify(pinned, &bundle, &pins), Ok(()));
-    assert_eq!(verify(east.chain(start()).remove(0), &bundle, &pins), Ok(()));
+    assert_eq!(verify(east.signed().body.anchors[0].certificate.clone(), &bundle, &pins), Ok(()));
+    assert!(
+        verify(east.chain(start()).remove(0), &bundle, &pins).is_err(),
+        "a listener's leaf is for nothing else"
+    );
 
     assert_eq!(
         verify(own_leaf(Holder::Agent, "alice"), &bundle, &pins),
@@ -171,7 +177,7 @@ fn in_direct_trust_a_pinned_peer_can_vouch_for_nobody() {
     assert!(verify(forge(&params("alice", "east"), &mallory, "east"), &bundle, &pins).is_err());
 }
 
-fn check_parent(
+pub fn check_parent(
     parent: &Region,
     pin: Option<&Region>,
     known: Option<&Region>,
@@ -182,11 +188,9 @@ fn check_parent(
         known.map(Region::agents_bundle),
     );
     let known = bundle.as_ref().map(Bundle::home);
-    chain.check(
-        pin,
-        known,
-        chain.needs_succession(pin, known).then_some(&parent.authority.statement().lineage),
-    )
+    let ancestry =
+        chain.needs_ancestry(pin, known).then(|| parent.authority.statement().ancestry());
+    chain.check(pin, known, ancestry.as_ref(), start()).map(drop)
 }
 
 #[test]
@@ -224,12 +228,22 @@ fn a_borrowed_ca_or_succession_makes_no_parent() {
     thief.rotate(true, start());
     let (real, chain) =
         (east.authority.statement(), ParentChain::read(&thief.chain(start())).unwrap());
-    let grafted = [real.lineage[0].clone(), thief.authority.statement().lineage[1].clone()];
-    assert!(chain.check(Some(real.root()), None, Some(&grafted)).is_err());
+    let grafted = Ancestry {
+        lineage: vec![real.lineage[0].clone(), thief.authority.statement().lineage[1].clone()],
+        ..real.ancestry()
+    };
+    assert!(chain.check(Some(real.root()), None, Some(&grafted), start()).is_err());
     let mut rotated = east.clone();
     rotated.rotate(true, start());
     assert!(
-        chain.check(Some(real.root()), None, Some(&rotated.authority.statement().lineage)).is_err()
+        chain
+            .check(
+                Some(real.root()),
+                None,
+                Some(&rotated.authority.statement().ancestry()),
+                start()
+            )
+            .is_err()
     );
     assert!(chain.check_statement(rotated.authority.statement()).is_err());
 }
@@ -242,10 +256,13 @@ fn the_example_certificates_follow_the_profile() {
         read(include_str!("../../certs/ca.pem")),
     );
     assert_eq!(agent.identity.spiffe_id(), "spiffe://east.mesh.internal/agent/web1");
-    let controller =
-        ParentChain::read(&[read(include_str!("../../certs/controller.pem")), ca]).unwrap();
-    assert_eq!(controller.leaf.identity.dns_name(), "c1.east.mesh.internal");
-    assert!(agent.is_signed_by(controller.signer()));
+    let controller = Leaf::read(read(include_str!("../../certs/controller.pem"))).unwrap();
+    assert_eq!(controller.identity.dns_name(), "c1.east.mesh.internal");
+    assert!([&agent, &controller].iter().all(|it| it.is_signed_by(presented_key(&ca).unwrap())));
+    assert_eq!(
+        ParentChain::read(&[controller.der, ca]).unwrap_err(),
+        ParentMismatch::NotController
+    );
     assert!(
         Leaf::read(read(include_str!("../../certs/direct-agent.pem"))).unwrap().is_self_signed()
     );

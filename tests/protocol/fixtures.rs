@@ -23,6 +23,7 @@ pub fn steady() -> ClockHistory {
 
 #[derive(Clone)]
 pub struct Region {
+    pub key: PrivateKey,
     pub ca_config: CaConfig,
     pub authority: Authority,
 }
@@ -34,44 +35,53 @@ impl Region {
 
     pub fn with(name: &str, trust: TrustMode) -> Self {
         let ca_config = raw::ca_config(name, trust);
-        Self { authority: Authority::found(&ca_config, start()).unwrap(), ca_config }
+        Self {
+            authority: Authority::found(&ca_config, start()).unwrap(),
+            ca_config,
+            key: raw::new_key(),
+        }
     }
 
     pub fn signed(&self) -> Arc<SignedStatement> {
         self.authority.statement().signed().clone()
     }
 
+    /// Makes a change, and publishes it.
+    pub fn change(&mut self, now: Time, change: impl FnOnce(&mut Authority, &CaConfig)) {
+        change(&mut self.authority, &self.ca_config);
+        self.authority.publish(1, self.authority.statement().generation, now).unwrap();
+    }
+
     pub fn introduce(&mut self, other: &Self, relation: Relation) {
         let introduction = Introduction { root: other.authority.statement().root(), relation };
         let at = self.authority.statement().issued_at;
-        self.authority = self
-            .authority
-            .introduce(&self.ca_config, &other.ca_config.identity.region, Some(introduction), at)
-            .unwrap();
+        self.change(at, |it, _| {
+            it.introduce(&other.ca_config.identity.region, Some(introduction), None, at)
+        });
+    }
+
+    pub fn withdraw(&mut self, other: &Self) {
+        self.change(start(), |it, _| it.revoke_for_good(other.authority.statement().root()));
     }
 
     pub fn rotate(&mut self, at_once: bool, now: Time) {
-        self.authority = self.authority.rotate(&self.ca_config, at_once, now).unwrap();
+        self.change(now, |it, config| it.rotate(config, at_once, now).unwrap());
     }
 
     pub fn maintain(&mut self, now: Time) {
-        if let Some(next) = self.authority.maintain(&self.ca_config, now, &steady()).unwrap() {
-            self.authority = next;
-        }
+        self.change(now, |it, config| _ = it.maintain(config, now, &steady()).unwrap());
     }
 
+    /// The leaf's key stands for its member's.
     pub fn revoke(&mut self, leaf: &Leaf, now: Time) {
-        self.authority = self
-            .authority
-            .revoke(&self.ca_config, &[(leaf.key.id(), &[Terms::of(leaf)])], now)
-            .unwrap();
+        self.change(now, |it, config| {
+            it.revoke_key(leaf.key.id(), false, now);
+            it.revoke_leaves(config, &[Terms::of(leaf)], now).unwrap();
+        });
     }
 
-    /// A CA's key, as someone with a copy of the ledger has it.
-    pub fn ca_key(&self, number: u32) -> Option<PrivateKey> {
-        let stored = serde_json::to_value(&self.authority).unwrap();
-        let ca = stored["cas"].as_array().unwrap().iter().find(|ca| ca["number"] == number)?;
-        Some(PrivateKey::from_pem(ca["key"].as_str().unwrap()).unwrap())
+    pub fn ca_key(&self, number: u64) -> Option<PrivateKey> {
+        raw::ca_key(&self.authority, number)
     }
 
     /// An agent's leaf for a new key.
@@ -85,7 +95,7 @@ impl Region {
     }
 
     pub fn chain(&self, now: Time) -> Vec<Blob> {
-        self.authority.listener_chain(&self.ca_config, now).unwrap()
+        self.authority.listener_chain(&self.ca_config, self.key.public(), now).unwrap()
     }
 
     /// What one of its agents holds after its join.
@@ -102,7 +112,7 @@ pub fn federation() -> ([Region; 3], Bundle) {
         region.introduce(&hq, Relation::Parent);
     }
     let mut bundle = east.agents_bundle();
-    assert!(bundle.merge(vec![west.signed(), hq.signed()]).refused.is_empty());
+    assert!(bundle.merge(vec![west.signed(), hq.signed()], start()).refused.is_empty());
     assert_eq!(names(&bundle), ["east", "hq", "west"]);
     ([hq, east, west], bundle)
 }

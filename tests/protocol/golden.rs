@@ -10,11 +10,14 @@ use meshjoin::{
 use meshjoin_proto::{
     gate::{Purpose, Seal},
     identity::{Blob, PublicKey},
+    trust::Serial,
     wire::{
-        self, Anchor, Answer, Application, BrokerOffer, Call, Credentials, Datagram, Entry,
-        Fingerprint, Frame, Hello, Introduction, Letter, Mail, PROBE_LEN, Question, Relation,
-        Replica, Reply, Request, Response, Revocation, Sealed, SignedStatement, StatementBody,
-        Succession, Welcome, Wire,
+        self, Ancestry, Anchor, Answer, Application, Backing, Binding, BrokerOffer, Call,
+        Credentials, Datagram, Difference, Entry, Facts, Fingerprint, Frame, Hello, Introduction,
+        Issued, LeafKey, LeafRequest, Letter, Mail, PROBE_LEN, Position, Question, Rank, RankedKey,
+        Recovery, RecoveryKey, RecoveryKeys, Relation, Replica, Reply, Request, Response,
+        Revocation, RevokedKey, RevokedName, RevokedSerial, Sealed, SecretState, SecretTag,
+        SignedStatement, StatementBody, Succession, Voucher, VoucherBody, Welcome, Wire,
     },
 };
 
@@ -40,6 +43,19 @@ pub fn samples() -> Vec<(&'static str, Vec<u8>)> {
         (Time::from_seconds(1_800_000_000), KeyId([0xaa; 20]), MessageId([0xdd; 16]));
     let secret = Secret { key: SecretKey::from_bytes(&[7; 20]).unwrap(), pin: Some(root) };
     let seal = Seal::new(secret.key.clone(), Tier::Agent);
+    let (key, position) =
+        (PublicKey::from_point(&[4; 65]).unwrap(), Position { era: 1, run: 2, count: 3 });
+    let vouched = VoucherBody {
+        member: root,
+        name: label("web1"),
+        secret: Some(SecretId([0xbb; 8])),
+        joined_at: clock,
+        named_at: clock,
+        issued_at: clock,
+        position,
+    };
+    let voucher = Voucher { body: encoded(vouched).into(), signer: key, signature: blob(4) };
+    let issued = Issued { leaf: Some(blob(5)), voucher: Some(voucher.clone()) };
     let application = Application {
         hello: Hello { version: Text::new("1.2.3"), abilities: vec![1], needs: Vec::new() },
         name: label("web1"),
@@ -48,6 +64,11 @@ pub fn samples() -> Vec<(&'static str, Vec<u8>)> {
         heartbeat_ms: 5000,
         is_controller: false,
         roams: false,
+        holds: Some(position),
+        voucher: None,
+        leaf_key: None,
+        was_dismissed: false,
+        replaces: Some(root),
     };
     let sealed = Sealed { tier: Tier::Region, secret: SecretId([0xbb; 8]), ciphertext: blob(1) };
     let address = "0.0.0.0:32005".parse().unwrap();
@@ -61,10 +82,55 @@ pub fn samples() -> Vec<(&'static str, Vec<u8>)> {
         advertised: Vec::new(),
         members: Some(300),
     };
-    let lineage = vec![Succession {
-        key: PublicKey::from_point(&[4; 65]).unwrap(),
-        endorsement: Blob::default(),
-    }];
+    let restore = Succession {
+        key,
+        endorsement: blob(4),
+        recovery: Some(Recovery { number: 1_800_000_000, is_stolen: true, by: key }),
+    };
+    let lineage =
+        vec![Succession { key, endorsement: Blob::default(), recovery: None }, restore.clone()];
+    let recovery = RecoveryKeys {
+        keys: vec![RecoveryKey { key, registered_at: clock, consent: blob(4), handover: None }],
+        backings: vec![Backing { ca: key, recovery_key: root, signature: blob(4) }],
+    };
+    let facts = Facts {
+        position,
+        recheck: 4,
+        lifetime_s: 86_400,
+        believed_from: Some(RankedKey { rank: Rank { restore: 0, number: 1 }, key: root }),
+        missed: Vec::new(),
+        recovery: Default::default(),
+        needs_backup: true,
+        bindings: vec![Binding {
+            name: label("hq"),
+            since: clock,
+            dialled: Some((label("c1"), "hq.test".parse().unwrap())),
+        }],
+        secrets: vec![SecretState {
+            tier: Tier::Agent,
+            tag: SecretTag::of(&secret.key, Tier::Agent, root),
+            since: clock,
+            closed_at: None,
+            is_suspended: false,
+            is_ended: false,
+        }],
+        keys_until: clock,
+        serials_until: clock,
+        names: vec![RevokedName { name: label("web1"), at: clock, era: 1 }],
+        keys: vec![RevokedKey { key: root, at: clock, is_name_free: true }],
+        serials: vec![RevokedSerial {
+            serial: Serial([0x42; 16]),
+            ca: 1,
+            at: clock,
+            not_after: clock,
+        }],
+    };
+    let difference = Difference {
+        region: label("hq"),
+        base: Fingerprint([0xcc; 16]),
+        result: Fingerprint([0xee; 16]),
+        steps: vec![blob(8)],
+    };
     let body = StatementBody {
         domain: Default::default(),
         region: label("east"),
@@ -84,7 +150,7 @@ pub fn samples() -> Vec<(&'static str, Vec<u8>)> {
     let admission = Welcome {
         hello: Hello { version: Text::new("1.2.3"), abilities: vec![1], needs: Vec::new() },
         name: label("web1"),
-        leaf: Some(blob(5)),
+        issued: issued.clone(),
         statement: None,
         holds: holds.clone(),
         advertised: Vec::new(),
@@ -128,8 +194,12 @@ pub fn samples() -> Vec<(&'static str, Vec<u8>)> {
             encoded(Request::Join(seal.request(Purpose::Join, &[9; 32], &application))),
         ),
         ("request-resume", encoded(Request::Resume { application, leaf: Some(blob(5)) })),
+        ("request-later", encoded(Request::Later(Some(restore)))),
+        ("voucher", encoded(voucher)),
+        ("facts", encoded(facts)),
+        ("response-show", encoded(Response::Show)),
         ("credentials", encoded(Credentials { statement: statement.clone() })),
-        ("response-succession", encoded(Response::Succession(lineage))),
+        ("response-succession", encoded(Response::Succession(Ancestry { lineage, recovery }))),
         ("response-node", encoded(Response::Node(node))),
         ("response-sealed", encoded(Response::Sealed(sealed))),
         ("response-denied", encoded(Response::Denied)),
@@ -138,9 +208,16 @@ pub fn samples() -> Vec<(&'static str, Vec<u8>)> {
         ("frame-ping", encoded(Frame::Ping { latency_us: 400 })),
         ("frame-pong", encoded(Frame::Pong { clock, links: 2 })),
         ("frame-holds", encoded(Frame::Holds(holds))),
-        ("frame-trust", encoded(Frame::Trust { statements: vec![statement], is_answer: true })),
-        ("frame-renew", encoded(Frame::Renew(None))),
-        ("frame-renewed", encoded(Frame::Renewed(Ok(blob(5))))),
+        (
+            "frame-trust",
+            encoded(Frame::Trust {
+                statements: vec![statement],
+                is_answer: true,
+                differences: vec![difference],
+            }),
+        ),
+        ("frame-renew", encoded(Frame::Renew(LeafRequest::Sign(LeafKey { key, proof: blob(4) })))),
+        ("frame-renewed", encoded(Frame::Renewed(Ok(Issued { voucher: None, ..issued })))),
         ("frame-dismissed", encoded(Frame::Dismissed(Refusal::Revoked))),
         (
             "frame-ask",
@@ -150,6 +227,7 @@ pub fn samples() -> Vec<(&'static str, Vec<u8>)> {
                     name: label("web1"),
                     free_name: false,
                     age_ms: Some(3),
+                    keep_secret: true,
                 },
             }),
         ),
@@ -157,7 +235,11 @@ pub fn samples() -> Vec<(&'static str, Vec<u8>)> {
             "frame-answer",
             encoded(Frame::Answer {
                 id: 1,
-                answer: Answer::Revoked(Revocation { id: root, secret_is_live: true }),
+                answer: Answer::Revoked(Revocation {
+                    id: Some(root),
+                    secret_is_live: true,
+                    secret_is_suspended: false,
+                }),
             }),
         ),
         ("frame-mail", encoded(Frame::Mail { piece: blob(6), is_last: true })),

@@ -6,5 +6,7 @@ mod gate;
 mod golden;
 mod malformed;
 mod model;
+mod recovery_keys;
+mod revocations;
 mod rollover;
 mod statements;

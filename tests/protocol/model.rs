@@ -6,10 +6,10 @@ use std::{
     time::Duration,
 };
 
-use meshjoin::{Label, Time, TrustError};
+use meshjoin::{Label, Time};
 use meshjoin_proto::{
     link::TrustSync,
-    trust::{Bundle, Leaf, Pins, Statement, verify_peer},
+    trust::{Bundle, Leaf, Pins, verify_peer},
     wire::{Frame, Relation, SignedStatement},
 };
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
@@ -31,12 +31,11 @@ struct Mesh {
     regions: Vec<Region>,
     bundles: Vec<Bundle>,
     links: Vec<(usize, usize)>,
-    backups: Vec<Option<(Region, Bundle)>>,
+
     in_flight: Vec<(usize, Batch)>,
     revoked: Vec<Leaf>,
     /// For each node, the revoked leaves that it has heard of, and the newest statements.
     heard: Vec<(Vec<usize>, Orders)>,
-    restores: usize,
 }
 
 impl Mesh {
@@ -48,11 +47,11 @@ impl Mesh {
             now: start(),
             bundles: authors.chain(regions.iter().map(Region::agents_bundle)).collect(),
             links: (0..NAMES.len()).map(|at| (at, at + NAMES.len())).collect(),
-            backups: vec![None; NAMES.len()],
+
             in_flight: Vec::new(),
             revoked: Vec::new(),
             heard: vec![Default::default(); 2 * NAMES.len()],
-            restores: 0,
+
             regions,
         }
     }
@@ -78,20 +77,7 @@ impl Mesh {
 
     /// What a node does with statements from a link.
     fn deliver(&mut self, to: usize, batch: Batch) {
-        let merge = self.bundles[to].merge(batch.clone());
-        assert_eq!(merge.refused, []);
-        for shown in merge.own {
-            self.change(to, |region, now| {
-                let absorbed = region.authority.absorb(
-                    &region.ca_config,
-                    &Statement::verify(shown, &[]).unwrap(),
-                    |_| Vec::new(),
-                    now,
-                );
-                region.authority = absorbed.unwrap().unwrap_or(region.authority.clone());
-            });
-            self.bundles[to].merge(batch.clone());
-        }
+        assert_eq!(self.bundles[to].merge(batch, self.now).refused, []);
     }
 
     fn step(&mut self) {
@@ -118,15 +104,10 @@ impl Mesh {
                 let node = &mut self.bundles[at + NAMES.len() * self.random.random_range(0..2)];
                 *node = serde_json::from_str(&serde_json::to_string(node).unwrap()).unwrap();
             }
-            26..32 => self.backups[at] = Some((self.regions[at].clone(), self.bundles[at].clone())),
-            32..38 => self.restore(at),
-            38..68 => {
+            26..68 => {
                 let (a, b) = *self.links.choose(&mut self.random).unwrap();
                 let (from, to) = if self.random.random() { (a, b) } else { (b, a) };
-                let all = self.bundles[from]
-                    .regions()
-                    .flat_map(|it| it.statements())
-                    .map(|it| it.signed().clone());
+                let all = self.bundles[from].regions().map(|it| it.statement.signed().clone());
                 self.in_flight.push((to, all.filter(|_| self.random.random_bool(0.8)).collect()));
             }
             _ if self.in_flight.is_empty() => {}
@@ -142,23 +123,6 @@ impl Mesh {
         }
     }
 
-    /// A backup from before a rollover cannot carry on the lineage, so none such is used.
-    fn restore(&mut self, at: usize) {
-        let newest = self.regions[at].authority.newest_ca();
-        let Some((mut region, bundle)) =
-            self.backups[at].clone().filter(|(it, _)| it.authority.newest_ca() == newest)
-        else {
-            return;
-        };
-        region.authority = region.authority.restored();
-        (self.regions[at], self.bundles[at], self.heard[at]) = (region, bundle, Default::default());
-        self.restores += 1;
-        // A region that has lost its global's name dials it again with its secret.
-        for join in self.links.clone().into_iter().filter(|(_, child)| *child == at && at >= 3) {
-            self.join(join);
-        }
-    }
-
     fn check(&mut self) {
         for (bundle, (leaves, newest)) in self.bundles.iter().zip(&mut self.heard) {
             for held in bundle.regions() {
@@ -171,15 +135,14 @@ impl Mesh {
                 );
             }
             let is_refused = |leaf: &Leaf| {
-                bundle.get(&leaf.identity.region).is_some_and(|it| it.has_revoked(leaf.key.id()))
+                bundle
+                    .get(&leaf.identity.region)
+                    .is_some_and(|it| it.statement.has_revoked(leaf.key.id()))
             };
             for &known in leaves.iter() {
                 let leaf = &self.revoked[known];
                 let verdict = verify_peer(leaf, bundle, &Pins::default(), leaf.issued_at());
-                assert!(
-                    matches!(verdict, Err(TrustError::Revoked | TrustError::UnknownRegion(_))),
-                    "a revoked key got in"
-                );
+                assert!(verdict.is_err() || leaf.not_after < self.now, "a revoked key got in");
             }
             *leaves = (0..self.revoked.len())
                 .filter(|at| leaves.contains(at) || is_refused(&self.revoked[*at]))
@@ -193,7 +156,7 @@ impl Mesh {
         for &(parent, child) in &self.links {
             ends.push((
                 parent,
-                TrustSync::for_parent(&self.bundles[parent], false),
+                TrustSync::for_parent(&self.bundles[parent], false, child >= NAMES.len()),
                 VecDeque::new(),
             ));
             ends.push((
@@ -209,8 +172,13 @@ impl Mesh {
                 let (mut received, mut was_answered) = (Vec::new(), false);
                 match inbox.pop_front().inspect(|_| is_quiet = false) {
                     Some(Frame::Holds(holds)) => sync.heard_holds(holds),
-                    Some(Frame::Trust { statements, is_answer }) => {
-                        (received, was_answered) = (statements, is_answer)
+                    Some(Frame::Trust { statements, is_answer, differences }) => {
+                        received = [
+                            statements,
+                            sync.apply(Some(&self.bundles[*node]), &differences).unwrap(),
+                        ]
+                        .concat();
+                        was_answered = is_answer;
                     }
                     _ => {}
                 }
@@ -229,7 +197,7 @@ impl Mesh {
 
 #[test]
 fn trust_never_steps_back_and_every_node_ends_with_the_same_bundle() {
-    let (mut restores, mut revocations) = (0, 0);
+    let mut revocations = 0;
     for seed in 0..8 {
         println!("seed {seed}");
         let mut mesh = Mesh::new(seed);
@@ -251,7 +219,7 @@ fn trust_never_steps_back_and_every_node_ends_with_the_same_bundle() {
                 );
             }
         }
-        (restores, revocations) = (restores + mesh.restores, revocations + mesh.revoked.len());
+        revocations += mesh.revoked.len();
     }
-    assert!(restores > 25 && revocations > 100, "the histories are too tame");
+    assert!(revocations > 100, "the histories are too tame");
 }

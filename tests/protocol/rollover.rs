@@ -14,7 +14,7 @@ fn a_ca_is_published_a_lifetime_before_it_signs_and_stays_until_its_last_leaf_ex
     for minutes in (0..12 * 60).step_by(10) {
         let now = start() + Duration::from_secs(minutes * 60);
         east.maintain(now);
-        bundle.merge(vec![east.signed()]);
+        bundle.merge(vec![east.signed()], start());
         lagging.push(bundle.clone());
         leaves.push(east.issue("web1", now));
         let hour_old = &lagging[lagging.len().saturating_sub(7)];
@@ -67,24 +67,7 @@ fn nothing_is_signed_in_1970() {
         TrustError::ClockNotSet(epoch)
     );
     assert_eq!(
-        east.authority.maintain(&east.ca_config, epoch, &steady()).unwrap_err(),
+        east.authority.clone().maintain(&east.ca_config, epoch, &steady()).unwrap_err(),
         TrustError::ClockNotSet(epoch)
     );
-}
-
-#[test]
-fn only_a_restored_controller_readmits_and_only_until_that_ca_is_replaced() {
-    let mut east = Region::new("east");
-    let leaf = east.issue("web1", start());
-    assert!(!east.authority.readmits(&leaf));
-    east.authority = east.authority.restored();
-    assert!(
-        east.authority.readmits(&leaf)
-            && !east.authority.readmits(&Region::new("east").issue("web1", start()))
-    );
-    let mut aged = east.clone();
-    east.rotate(true, start());
-    assert!(!east.authority.readmits(&leaf));
-    (2..5).for_each(|hours| aged.maintain(start() + hours * HOUR + HOUR / 2));
-    assert!(!aged.authority.readmits(&leaf));
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use meshjoin::TrustError;
 use meshjoin_proto::{
     link::TrustSync,
-    trust::{Bundle, Statement, verify_peer},
+    trust::{Bundle, Shown, Statement, verify_peer},
     wire::{self, Frame, Relation, SignedStatement},
 };
 
@@ -36,19 +36,20 @@ fn an_older_statement_never_replaces_a_newer() {
     let ([_, _, mut west], mut bundle) = federation();
     let mut thief = west.clone();
     west.rotate(true, start());
-    bundle.merge(vec![west.signed()]);
+    bundle.merge(vec![west.signed()], start());
     // However high its generation, and whatever it revokes.
     let victim = west.issue("bob", start());
     (0..5).for_each(|_| thief.revoke(&victim, start()));
-    bundle.merge(vec![thief.signed()]);
+    bundle.merge(vec![thief.signed()], start());
     assert_eq!(held(&bundle, &west), west.signed());
-    assert!(!bundle.get(&west.ca_config.identity.region).unwrap().has_revoked(victim.key.id()));
     assert!(
-        west.authority
-            .absorb(&west.ca_config, thief.authority.statement(), |_| Vec::new(), start())
+        !bundle
+            .get(&west.ca_config.identity.region)
             .unwrap()
-            .is_none()
+            .statement
+            .has_revoked(victim.key.id())
     );
+    assert_eq!(west.authority.judge(thief.authority.statement(), start()), Shown::Doubted);
 }
 
 #[test]
@@ -56,11 +57,12 @@ fn a_forked_succession_is_refused_and_reported() {
     let ([_, _, mut west], mut bundle) = federation();
     let mut fork = west.clone();
     west.rotate(false, start());
-    bundle.merge(vec![west.signed()]);
+    bundle.merge(vec![west.signed()], start());
+    fork.rotate(false, start());
     for _ in 0..2 {
         fork.rotate(false, start());
         assert_eq!(
-            bundle.merge(vec![fork.signed()]).refused,
+            bundle.merge(vec![fork.signed()], start()).refused,
             [("west".parse().unwrap(), TrustError::Fork)]
         );
         assert_eq!(held(&bundle, &west), west.signed());
@@ -75,7 +77,8 @@ fn the_first_binding_of_a_name_stands_between_globals() {
     far.introduce(&other_west, Relation::Child);
     far.introduce(&other_east, Relation::Child);
     hq.introduce(&far, Relation::Peer);
-    bundle.merge(vec![other_west.signed(), other_east.signed(), far.signed(), hq.signed()]);
+    bundle
+        .merge(vec![other_west.signed(), other_east.signed(), far.signed(), hq.signed()], start());
     assert_eq!((held(&bundle, &west), held(&bundle, &east)), (west.signed(), east.signed()));
     assert_eq!(
         bundle.disputed_names().iter().map(|it| it.as_str()).collect::<Vec<_>>(),
@@ -89,18 +92,17 @@ fn only_a_global_introduces_regions() {
     let [bank, shop, unknown] = ["bank", "shop", "unknown"].map(Region::new);
     west.introduce(&bank, Relation::Child);
     west.introduce(&shop, Relation::Peer);
-    bundle.merge(vec![west.signed(), bank.signed(), shop.signed(), unknown.signed()]);
+    bundle.merge(vec![west.signed(), bank.signed(), shop.signed(), unknown.signed()], start());
     assert_eq!(names(&bundle), ["east", "hq", "west"]);
 }
 
 #[test]
 fn a_region_revokes_only_its_own() {
-    let ([_, east, mut west], mut bundle) = federation();
+    let ([hq, east, mut west], mut bundle) = federation();
     let alice = east.issue("alice", start());
     west.revoke(&alice, start());
-    let roots: Vec<_> = bundle.regions().map(|it| (it.statement.root(), &[][..])).collect();
-    west.authority = west.authority.revoke(&west.ca_config, &roots, start()).unwrap();
-    bundle.merge(vec![west.signed()]);
+    [&hq, &east].into_iter().for_each(|other| west.withdraw(other));
+    bundle.merge(vec![west.signed()], start());
     assert_eq!(names(&bundle), ["east", "hq", "west"]);
     assert_eq!(verify_peer(&alice, &bundle, &Default::default(), start()), Ok(()));
 }
@@ -141,7 +143,7 @@ fn a_link_carries_only_what_changed() {
         });
         statements.map(|it| it.body.region.to_string()).collect()
     };
-    let mut sync = TrustSync::for_parent(&bundle, false);
+    let mut sync = TrustSync::for_parent(&bundle, false, true);
     sync.heard_holds(
         bundle.fingerprints().into_iter().filter(|(name, _)| name.as_str() != "hq").collect(),
     );
@@ -149,7 +151,7 @@ fn a_link_carries_only_what_changed() {
     assert_eq!(sync.frames(&bundle, &[], false), []);
     for (came_from_there, expected) in [(false, &["west"][..]), (true, &[])] {
         west.rotate(false, start());
-        bundle.merge(vec![west.signed()]);
+        bundle.merge(vec![west.signed()], start());
         assert_eq!(
             regions_in(sync.frames(
                 &bundle,

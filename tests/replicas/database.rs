@@ -183,7 +183,7 @@ fn a_region_moves_to_postgres_and_back_with_no_member_joining_again() {
         next.cli(&["restore", &backup, "--key-file", &key]).ok();
         east = next.joined();
         east.wait_for_member("web1", "online");
-        assert_eq!(east.token("agent"), token);
+        assert_eq!(raw::without_pin(&east.token("agent")), raw::without_pin(&token));
     }
     assert_eq!(agent.cli(&["recv", "--count", "1"]).ok(), "c1.east: kept");
     cluster

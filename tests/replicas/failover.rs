@@ -75,7 +75,7 @@ fn no_death_of_a_replica_or_the_database_loses_anything() {
             .join()
             .ok();
         let before = ids(&replicas[victim]);
-        replicas[victim].cli(&["revoke", &guest]).ok();
+        replicas[victim].cli(&["revoke", &guest, "--keep-secret"]).ok();
         replicas[victim].cli(&["send", "web7", &guest]).ok();
         let began = Instant::now();
         if round < 3 {

@@ -18,9 +18,9 @@ use crate::common::{
     raw::{self, now},
 };
 
-type Open<'a> = &'a dyn Fn(&str) -> Box<dyn Database>;
+type Open<'a> = &'a dyn Fn(&str) -> Box<dyn Database + Send>;
 
-pub fn postgres(cluster: &Cluster, region: &str) -> Box<dyn Database> {
+pub fn postgres(cluster: &Cluster, region: &str) -> Box<dyn Database + Send> {
     Box::new(super::open(cluster, &cluster.url(), region).unwrap())
 }
 
@@ -125,10 +125,10 @@ fn tokens_orders_and_audit_are_kept(open: Open) {
     transact(&mut *open("tokens"), |txn| {
         txn.edit_tokens(|tokens| tokens.push(token.clone()))?;
         (0..2).try_for_each(|_| txn.spend_token(token.id))?;
-        let first = txn.add_order(&east, &web1, false, now())?;
+        let first = txn.add_order(&east, &web1, false, true, now())?;
         assert!(!txn.remove_order(&Order { name: east.clone(), ..first.clone() })?);
         assert!(txn.remove_order(&first)?);
-        assert!(txn.add_order(&east, &web1, true, now())?.seq > first.seq);
+        assert!(txn.add_order(&east, &web1, true, false, now())?.seq > first.seq);
         txn.audit(&AuditEntry::new(now(), AuditEvent::Revoked, "kept").about(&row("web1")))?;
         txn.audit(&AuditEntry::new(now(), AuditEvent::Renewed, "routine"))?;
         txn.trim_audit()
@@ -198,7 +198,7 @@ fn a_dump_fills_another_ledger(open: Open) {
         row("web1"),
     );
     let dump = transact(&mut *open("source"), |txn| {
-        txn.set_authority(authority.clone())?;
+        txn.found(authority.clone(), now());
         txn.put_member(None, &member)?;
         txn.dump()
     });

@@ -17,6 +17,11 @@ use crate::{
         postgres::{Cluster, url_of},
         until,
     },
+    recovery::{
+        BRISK, agent, enrolled, linked,
+        program::{accepts, has_news, leaf, wait_until_accepted, wait_until_refused},
+        safe::Backup,
+    },
     replicas::{STAY, replica, tethered, wait_for_replicas, with_url},
 };
 
@@ -70,7 +75,8 @@ fn after_a_failover_to_a_lagging_standby_all_that_is_confirmed_arrives() {
     late.join().ok();
     let rotation_reaches_c2 = || {
         let before = east.read_cert_file("regions/east.pem");
-        east.cli(&["ca", "rotate", "--now"]).ok();
+        // Not `--now`, which would make east link anew, perhaps to c2.
+        east.cli(&["ca", "rotate"]).ok();
         until("the other replica has the region's new CA", || {
             let own = east.read_cert_file("regions/east.pem");
             own != before && own == c2.read_cert_file("regions/east.pem")
@@ -110,6 +116,44 @@ fn after_a_failover_to_a_lagging_standby_all_that_is_confirmed_arrives() {
     assert!(!bob.log().contains("lost the link"));
 }
 
+#[test]
+#[ignore = "needs root and PostgreSQL"]
+fn a_failover_keeps_a_revocation_that_the_standby_lacks() {
+    let site = Site::with(&BRISK);
+    let primary = Cluster::start(&site);
+    let standby = primary.standby(&site);
+    let url = url_of(&format!("{},{}", primary.ip, standby.ip));
+    let [c1, c2] = ["c1", "c2"]
+        .map(|name| with_url(replica(&site, &primary, "region", "east", name), &url).started());
+    wait_for_replicas(&c1, 2);
+    let (stolen, bob) = (enrolled(agent(&site, &c1, "stolen")), linked(agent(&site, &c2, "bob")));
+    let members = format!("SELECT count(*) FROM {}.members", primary.schema());
+    let position = primary.sql("mesh", "SELECT pg_current_wal_lsn()");
+    until("the standby has both members", || {
+        standby.sql("mesh", &format!("SELECT pg_last_wal_replay_lsn() >= '{position}'")) == "t"
+    });
+    standby.fall_behind();
+    let later = enrolled(agent(&site, &c1, "later"));
+    let verifiers = [&c1, &c2, &bob];
+    assert!(verifiers.iter().all(|it| accepts(it, &leaf(&stolen))));
+    c1.cli(&["revoke", "stolen"]).ok();
+    verifiers.iter().for_each(|it| wait_until_refused(it, &leaf(&stolen)));
+    assert_eq!(standby.sql("mesh", &members), "2");
+
+    primary.halt();
+    standby.run("pg_ctl", &["promote"]);
+    until("both replicas have mended the ledger", || {
+        let is_mended = |it: &Host| it.cli(&["audit"]).stdout.contains("stepped back");
+        let is_done = is_mended(&c1) && is_mended(&c2) && has_news(&bob, &c1);
+        assert!(verifiers.iter().all(|it| !accepts(it, &leaf(&stolen))));
+        is_done
+    });
+    assert_eq!(c2.members()["stolen"], "revoked");
+    stolen.join().fails(4, &["revoked"]);
+    later.join().ok();
+    wait_until_accepted(&bob, &later);
+}
+
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs root and PostgreSQL"]
 async fn a_reader_that_cancels_its_waits_and_holds_messages_misses_and_repeats_none() {
@@ -146,22 +190,15 @@ async fn a_reader_that_cancels_its_waits_and_holds_messages_misses_and_repeats_n
 #[test]
 fn a_running_reader_misses_and_repeats_nothing_across_a_restore() {
     let site = Site::new();
-    let mut east = site.region("east");
+    let east = site.region("east");
     let bob = site.agent(&east, "bob").joined();
-    let (backup, key) = (
-        site.path("backup").display().to_string(),
-        site.file("key", meshjoin::Secret::generate().expose_token().as_bytes()),
-    );
     send(&east, &["bob"], 0..2);
-    east.cli(&["backup", &backup, "--key-file", &key]).ok();
+    let backup = Backup::of(&site, &east);
     let mut reader = Reader::on(&bob);
     send(&east, &["bob"], 2..8);
     reader.gets(0..8);
 
-    east.kill();
-    let restored = east.twin(site.path("restored"));
-    restored.cli(&["restore", &backup, "--key-file", &key]).ok();
-    let restored = restored.started();
+    let restored = backup.replace(&site, east, &[]);
     send(&restored, &["bob"], 8..16);
     reader.gets(8..16);
 }

@@ -59,9 +59,10 @@ fn messages_revocations_and_rollovers_reach_members_of_other_replicas() {
         [next_line(&bob), next_line(&c2)],
         ["alice.east: across", "alice.east: to a replica"]
     );
-    let certificate = bob.read_cert_file("cert.pem");
-    c1.cli(&["ca", "rotate", "--now"]).ok();
-    until("the other replica's member renews", || bob.read_cert_file("cert.pem") != certificate);
+    c1.cli(&["ca", "rotate"]).ok();
+    until("the other replica's member has the new CA", || {
+        bob.certificates("bundle.pem").len() == 2
+    });
 
     // With nobody listening, every notification is lost.
     cluster.sql("postgres", "ALTER USER mesh CONNECTION LIMIT 0");

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use meshjoin_proto::{
     identity::{FullName, Label, PrivateKey, Tier, Time},
     link::ParentLink,
-    state::StoredState,
+    state::{NodeState, StoredState},
 };
 use tokio::sync::{broadcast, watch};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -54,7 +54,6 @@ pub enum Event {
 }
 
 pub struct Context {
-    pub key: PrivateKey,
     pub state: StateHandle,
     /// The links that this node has dialled, by the region at the other end. Each writes its own.
     pub parents: watch::Sender<BTreeMap<Label, ParentLink>>,
@@ -69,9 +68,11 @@ impl Context {
     /// Starts the owner of the node's state on the present runtime.
     pub fn new(key: PrivateKey, stored: StoredState, clock: Clock) -> Self {
         let (parents, problems, stopping, tasks) = Default::default();
-        let (state, events) =
-            (StateHandle::start(stored, &problems), broadcast::Sender::new(EVENT_BUFFER));
-        Self { key, state, parents, problems, clock, events, stopping, tasks }
+        let (state, events) = (
+            StateHandle::start(NodeState::new(stored, key), &problems),
+            broadcast::Sender::new(EVENT_BUFFER),
+        );
+        Self { state, parents, problems, clock, events, stopping, tasks }
     }
 
     pub fn emit(&self, event: Event) {

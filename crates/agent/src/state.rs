@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use meshjoin_proto::{
-    state::{Merged, NodeState, StateChange, StoredState},
+    state::{Merged, NodeState, StateChange},
     trust::Statement,
 };
 use tokio::sync::{mpsc, oneshot, watch};
@@ -34,15 +34,14 @@ pub struct StateHandle {
 
 impl StateHandle {
     /// The owner runs until the last handle is dropped.
-    pub(crate) fn start(stored: StoredState, problems: &Arc<Problems>) -> Self {
-        Self::start_with(stored, problems, NodeState::apply)
+    pub(crate) fn start(state: NodeState, problems: &Arc<Problems>) -> Self {
+        Self::start_with(state, problems, NodeState::apply)
     }
 
-    fn start_with(stored: StoredState, problems: &Arc<Problems>, apply: Apply) -> Self {
+    fn start_with(state: NodeState, problems: &Arc<Problems>, apply: Apply) -> Self {
         let ((requests, own), (offers, offered)) =
             (mpsc::channel(MAX_WAITING), mpsc::channel(MAX_WAITING));
-        let (current, revision) =
-            (watch::Sender::new(NodeState::new(stored).into()), watch::Sender::new(1));
+        let (current, revision) = (watch::Sender::new(state.into()), watch::Sender::new(1));
         let owner = Owner {
             current: current.clone(),
             revision: revision.clone(),
@@ -106,19 +105,18 @@ impl Owner {
         loop {
             tokio::select! {
                 biased;
-                Some(request) = own.recv() => self.serve(request).await,
+                Some(request) = own.recv() => self.serve(request, false).await,
                 // An offer whose link has ended is made again on the next.
                 Some(offer) = offered.recv() => if !offer.1.is_closed() {
-                    self.serve(offer).await;
+                    self.serve(offer, true).await;
                 },
                 else => return,
             }
         }
     }
 
-    async fn serve(&self, (changes, reply): Request) {
-        let (before, is_costly) =
-            (self.current.borrow().clone(), changes.iter().any(StateChange::is_costly));
+    async fn serve(&self, (changes, reply): Request, is_costly: bool) {
+        let before = self.current.borrow().clone();
         let has_pins = changes.iter().any(|it| matches!(it, StateChange::Pins(_)));
         let (mut state, apply) = (NodeState::clone(&before), self.apply);
         let work = move || {
@@ -156,13 +154,20 @@ mod tests {
     use super::*;
 
     fn offer() -> [StateChange; 1] {
-        [StateChange::Statements(Vec::new())]
+        [StateChange::Statements(Vec::new(), Default::default())]
+    }
+
+    fn new_node() -> NodeState {
+        NodeState::new(
+            Default::default(),
+            meshjoin_proto::identity::PrivateKey::generate().unwrap(),
+        )
     }
 
     #[tokio::test]
     async fn its_own_changes_go_before_offers_and_an_abandoned_offer_is_skipped() {
         static WERE_OFFERS: Mutex<Vec<bool>> = Mutex::new(Vec::new());
-        let state = StateHandle::start_with(Default::default(), &Arc::default(), |_, change| {
+        let state = StateHandle::start_with(new_node(), &Arc::default(), |_, change| {
             WERE_OFFERS.lock().push(change.is_costly());
             Merged::default()
         });
@@ -179,7 +184,7 @@ mod tests {
     #[tokio::test]
     async fn a_crash_in_checking_an_offer_does_not_end_the_node() {
         let problems = Arc::default();
-        let state = StateHandle::start_with(Default::default(), &problems, |state, change| {
+        let state = StateHandle::start_with(new_node(), &problems, |state, change| {
             assert!(!change.is_costly());
             state.apply(change)
         });

@@ -14,10 +14,10 @@ use meshjoin_agent::{
     link::{Session, SessionEnd, or_never},
 };
 use meshjoin_proto::{
-    control::Grant,
-    identity::{Blob, Text, Tier},
+    control::{CheckedLeafRequest, Grant, federation},
+    identity::{Text, Tier},
     link::{Downlink, DownlinkTask, LinkEnd},
-    wire::{Answer, Frame, MEMBER_FRAME_LIMIT, Refusal},
+    wire::{Answer, Frame, Issued, MEMBER_FRAME_LIMIT, Refusal},
 };
 use tokio::{
     net::TcpStream,
@@ -43,7 +43,7 @@ struct Driver {
     session: Session,
     link: Downlink,
     entry: Arc<MemberLink>,
-    renewal: Option<BoxFuture<'static, Result<Blob, Refusal>>>,
+    renewal: Option<BoxFuture<'static, Result<Issued, Refusal>>>,
     questions: Option<mpsc::Receiver<Ask>>,
     asked: HashMap<u64, oneshot::Sender<Answer>>,
 }
@@ -179,11 +179,11 @@ impl Driver {
 
     fn carry_out(&mut self, task: DownlinkTask) {
         match task {
-            DownlinkTask::Renew(offered) => {
+            DownlinkTask::Renew(request) => {
                 self.renewal = Some(Box::pin(renew(
                     self.controller.clone(),
                     self.link.grant().clone(),
-                    offered,
+                    request,
                 )))
             }
             DownlinkTask::Latency(micros) => self.entry.latency_us.store(micros, Ordering::Relaxed),
@@ -211,7 +211,15 @@ impl Driver {
             SessionEnd::Link(LinkEnd::Dismissed(refusal)) => {
                 _ = connection.queue(&Frame::Dismissed(refusal))
             }
-            SessionEnd::Link(LinkEnd::Left) => {}
+            SessionEnd::Link(LinkEnd::Left | LinkEnd::Outdated) => {}
+            SessionEnd::Link(end @ LinkEnd::DismissedByPeer) => {
+                let name = entry.name.clone();
+                tracing::warn!("{name} ended the link: {end}");
+                let _ = controller
+                    .ledger
+                    .decide(move |txn, at| federation::let_go(txn, at, &name))
+                    .await;
+            }
             SessionEnd::Link(end @ LinkEnd::NeedsUpgrade) => controller
                 .context
                 .problems
@@ -225,14 +233,11 @@ impl Driver {
 async fn renew(
     controller: Arc<Controller>,
     grant: Grant,
-    offered: Option<Blob>,
-) -> Result<Blob, Refusal> {
-    let is_pinned = offered.is_some();
-    let leaf = controller
-        .ledger
-        .decide(move |txn, at| grant.renew(txn, at, offered.as_ref()))
-        .await??
-        .sign()?;
+    request: Box<CheckedLeafRequest>,
+) -> Result<Issued, Refusal> {
+    let is_pinned = request.is_pin();
+    let leaf =
+        controller.ledger.decide(move |txn, at| grant.renew(txn, at, &request)).await??.sign()?;
     if is_pinned {
         // The member starts to use the leaf on this answer, and programs here must know it by then.
         let _ = timeout(PIN_DELIVERY, controller.context.state.saved()).await;

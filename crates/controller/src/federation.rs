@@ -6,16 +6,18 @@ use std::{
 };
 
 use futures_util::future::BoxFuture;
-use meshjoin_agent::{Context, join::OwnRegion, transport::Dialer};
+use meshjoin_agent::{join::OwnRegion, transport::Dialer};
 use meshjoin_proto::{
     control::{
         federation::{self, NewParent},
-        members, orders,
+        members::{self, Ending},
+        merging::{self, Witness},
+        orders,
     },
     identity::{KeyId, Label, Text, Tier},
     ledger::{LedgerError, MemberRow, Order},
     state::StateChange,
-    trust::TrustError,
+    trust::Statement,
     wire::{Answer, Member, Question, Refusal, Revocation, SignedStatement},
 };
 
@@ -39,17 +41,15 @@ impl OwnRegion for Controller {
 
     fn take_statements(&self, statements: Vec<Arc<SignedStatement>>) -> BoxFuture<'_, ()> {
         Box::pin(async move {
-            let (Context { state, problems, .. }, before) = (&*self.context, self.ledger.view());
-            for shown in state.apply([StateChange::Statements(statements.clone())]).await {
-                match self.ledger.decide(move |txn, at| federation::absorb(txn, at, &shown)).await {
-                    Err(LedgerError::Trust(TrustError::Fork)) => problems.report("this region has had a CA rollover that this controller does not know; restore a backup that was taken after it"),
-                    Err(error) => tracing::debug!("could not take in an own statement: {error}"),
-                    Ok(()) => {}
-                }
+            let (state, before) = (&self.context.state, self.ledger.view());
+            for shown in
+                state.apply([StateChange::Statements(statements.clone(), self.ledger.now())]).await
+            {
+                self.absorb(shown, Witness::Neighbour).await;
             }
             if self.ledger.view().authority.statement() != before.authority.statement() {
                 // Introductions that came back may vouch for others in the same batch.
-                state.apply([StateChange::Statements(statements)]).await;
+                state.apply([StateChange::Statements(statements, self.ledger.now())]).await;
             }
         })
     }
@@ -70,14 +70,16 @@ impl OwnRegion for Controller {
         Box::pin(async move {
             let answer = match question {
                 Question::Members => self.members().await.map(Answer::Members),
-                Question::Revoke { name, free_name, age_ms } => {
+                Question::Revoke { name, free_name, age_ms, keep_secret } => {
                     let own = name.clone();
                     let answer = self
                         .ledger
-                        .decide(move |txn, at| orders::obey(txn, at, &own, free_name, age_ms))
+                        .decide(move |txn, at| {
+                            orders::obey(txn, at, &own, Ending { free_name, keep_secret }, age_ms)
+                        })
                         .await;
-                    if let Ok(Answer::Revoked(Revocation { id, .. })) = &answer {
-                        tracing::info!("revoked agent {name} ({id}), by order of the global");
+                    if let Ok(Answer::Revoked(_)) = &answer {
+                        tracing::info!("revoked agent {name}, by order of the global");
                     }
                     answer
                 }
@@ -90,6 +92,15 @@ impl OwnRegion for Controller {
 }
 
 impl Controller {
+    /// Takes in a statement of this region that someone else holds.
+    pub(crate) async fn absorb(&self, shown: Statement, witness: Witness) {
+        if let Err(error) =
+            self.ledger.decide(move |txn, at| merging::absorb(txn, at, &shown, witness)).await
+        {
+            tracing::debug!("could not take in an own statement: {error}");
+        }
+    }
+
     /// Asks a region that is a member of this global. `None` if it is not linked or is silent.
     pub async fn ask(&self, region: &Label, question: Question) -> Option<Answer> {
         #[cfg(feature = "postgres")]

@@ -11,7 +11,7 @@ use futures_util::{FutureExt, future::BoxFuture};
 use meshjoin_agent::transport::Meter;
 use parking_lot::Mutex;
 use tokio::{
-    sync::{Notify, Semaphore, oneshot},
+    sync::{Notify, OwnedSemaphorePermit, Semaphore, oneshot},
     time::{Instant, sleep_until},
 };
 use tokio_util::task::TaskTracker;
@@ -23,6 +23,8 @@ const MAX_QUEUED: usize = 2048;
 const TIME_LIMIT: Duration = Duration::from_secs(10);
 /// Each may hold most of a large frame.
 const MAX_OVERSTAYING: usize = 32;
+/// Each of these may too, and has proved nothing.
+const MAX_UNPROVED_STATEMENTS: usize = 4;
 /// No stranger is dropped for a newer one sooner. A crowd then waits in the kernel's queue,
 /// instead of pushing out handshakes that are half done.
 const GRACE: Duration = Duration::from_secs(1);
@@ -37,12 +39,21 @@ pub struct HandshakeLimiter {
     /// Counts those that wait for one.
     queued: TaskTracker,
     overstays: Semaphore,
+    unproved_statements: Arc<Semaphore>,
 }
 
 impl Default for HandshakeLimiter {
     fn default() -> Self {
         let (permits, freed, crowding, turns, queued) = Default::default();
-        Self { permits, freed, crowding, turns, queued, overstays: Semaphore::new(MAX_OVERSTAYING) }
+        Self {
+            permits,
+            freed,
+            crowding,
+            turns,
+            queued,
+            overstays: Semaphore::new(MAX_OVERSTAYING),
+            unproved_statements: Semaphore::new(MAX_UNPROVED_STATEMENTS).into(),
+        }
     }
 }
 
@@ -171,6 +182,11 @@ impl Permit {
             _ = &mut self.leave => None,
             () = sleep_until(self.deadline) => None,
         }
+    }
+
+    /// Waits for leave to read a statement from a peer that has proved nothing.
+    pub async fn unproved_statement(&mut self) -> Option<OwnedSemaphorePermit> {
+        self.during(self.limiter.unproved_statements.clone().acquire_owned()).await?.ok()
     }
 
     /// For a peer that has proved something, and whose path may be slow: a few such keep their

@@ -8,10 +8,14 @@ use meshjoin_agent::{
     transport::{AcceptError, Connection, ConnectionError},
 };
 use meshjoin_proto::{
-    control::{Caller, Claim, Grant, JoinRequest, Reception, ReceptionStep},
+    control::{
+        Caller, Claim, Grant, Inputs, JoinRequest, Objection, Reception, ReceptionStep,
+        merging::{self, Witness},
+    },
     identity::{Label, Text},
     ledger::{AuditEntry, AuditEvent},
-    wire::{MEMBER_FRAME_LIMIT, Refusal, WireError},
+    trust::Statement,
+    wire::{Credentials, MEMBER_FRAME_LIMIT, Refusal, Response, Succession, WireError},
 };
 use tokio::net::TcpStream;
 
@@ -36,37 +40,41 @@ pub(crate) async fn receive(
     address: SocketAddr,
     mut permit: Permit,
 ) -> Option<Admitted> {
-    let (mut connection, caller, mut request) =
-        permit.during(greet(controller, tcp, address)).await??;
-    let mut objection = None;
-    if request.application().is_controller {
-        match read_credentials(controller, &mut connection, &request, &mut permit).await? {
-            Ok(complete) => request = complete,
-            Err(refusal) => objection = Some(refusal),
-        }
-    }
-    let request = Arc::new(request);
-    let verdict = async {
-        let outcome = match objection {
-            Some(refusal) => Err(refusal),
-            None => decide(controller, &request).await,
-        };
-        match outcome {
-            Ok(grant) => Some(Admitted { connection, caller, request, grant }),
-            Err(refusal) => {
-                refuse(controller, connection, caller, &request, refusal).await;
-                None
-            }
+    let (mut connection, step) = permit.during(greet(controller, tcp, address)).await??;
+    let (caller, request) = match step {
+        Greeted::Caller(waiting) => *waiting,
+        Greeted::Overtaken(restore) => {
+            Box::pin(hear_of_later_state(controller, &mut connection, restore, &mut permit))
+                .await?;
+            return permit.during(connection.close()).await.and(None);
         }
     };
-    permit.during(verdict).await?
+    let mut request = Arc::new(request);
+    let reply = match decide(controller, &mut connection, &mut request, &mut permit).await? {
+        Ok(grant) => return Some(Admitted { connection, caller, request, grant }),
+        Err(Objection::IsBehind(later)) => Response::Later(later.into()),
+        Err(Objection::Refused(refusal)) => {
+            return permit
+                .during(refuse(controller, connection, caller, &request, refusal))
+                .await
+                .and(None);
+        }
+        Err(Objection::MustShow(_)) => return None,
+    };
+    connection.queue(&reply).ok()?;
+    permit.during(connection.close()).await.and(None)
+}
+
+enum Greeted {
+    Caller(Box<(Caller, JoinRequest)>),
+    Overtaken(Option<Succession>),
 }
 
 async fn greet(
     controller: &Controller,
     mut tcp: TcpStream,
     address: SocketAddr,
-) -> Option<(Connection, Caller, JoinRequest)> {
+) -> Option<(Connection, Greeted)> {
     // A health check closes without a word, and a silent peer gets no TLS state.
     let mut start = [0; 6];
     let Ok(len @ 1..) = tcp.peek(&mut start).await else {
@@ -100,7 +108,10 @@ async fn greet(
         };
         match reception.receive(request, &ledger.view(), &ledger.config()) {
             ReceptionStep::Reply(reply) => connection.queue(&reply).ok()?,
-            ReceptionStep::Decide(waiting) => return Some((connection, waiting.0, waiting.1)),
+            ReceptionStep::Decide(waiting) => return Some((connection, Greeted::Caller(waiting))),
+            ReceptionStep::Overtaken(restore) => {
+                return Some((connection, Greeted::Overtaken(restore)));
+            }
             ReceptionStep::Dismiss { reply, reason } => {
                 reply.map(|reply| connection.queue(&reply));
                 break reason;
@@ -112,42 +123,110 @@ async fn greet(
     None
 }
 
-/// `None` if the caller has lost its permit.
-async fn read_credentials(
+/// Reads whatever statements the ledger needs for that. `None` if the caller has lost its permit.
+async fn decide(
     controller: &Controller,
     connection: &mut Connection,
-    request: &JoinRequest,
+    request: &mut Arc<JoinRequest>,
     permit: &mut Permit,
-) -> Option<Result<JoinRequest, Refusal>> {
-    let (ledger, state, own) = (&controller.ledger, &controller.context.state, request.clone());
-    let is_known = request.has_known_certificates(&ledger.view().authority, &state.get());
-    let claim = permit.during(ledger.decide(move |txn, at| own.vet(txn, at, is_known))).await?;
-    let claim = match Claim::unless_away(claim, is_known) {
-        Ok(claim) => claim,
-        Err(refusal) => return Some(Err(refusal)),
-    };
+) -> Option<Result<Grant, Objection>> {
+    let (ledger, mut must_read) = (&controller.ledger, None::<(Claim, Addition)>);
+    if request.application().is_controller {
+        let (own, is_known) = (request.clone(), request.has_known_certificates(&ledger.inputs()));
+        match Claim::unless_away(
+            permit.during(ledger.decide(move |txn, at| own.vet(txn, at, is_known))).await?,
+            is_known,
+        ) {
+            Ok(claim) => must_read = Some((claim, JoinRequest::with_credentials)),
+            Err(refusal) => return Some(Err(refusal.into())),
+        }
+    }
+    loop {
+        if let Some((claim, add)) = must_read.take() {
+            let (own, at) = (JoinRequest::clone(request), ledger.inputs());
+            match Box::pin(read_statement(connection, claim, permit, move |it| add(own, it, &at)))
+                .await?
+            {
+                Ok(complete) => *request = complete.into(),
+                Err(refusal) => return Some(Err(refusal.into())),
+            }
+            // Its region may have left another global, or be about to be heard for the first time.
+            permit.during(controller.take_credentials(request)).await?;
+        }
+        let own = request.clone();
+        match permit.during(ledger.decide(move |txn, at| own.decide(txn, at))).await? {
+            Ok(Err(Objection::MustShow(claim))) => {
+                connection.queue(&Response::Show).ok()?;
+                must_read = Some((claim, JoinRequest::with_shown));
+            }
+            Ok(Ok(grant)) => {
+                return permit
+                    .during(controller.take_credentials(request))
+                    .await
+                    .map(|()| Ok(grant));
+            }
+            Ok(objection) => return Some(objection),
+            Err(error) => return Some(Err(Refusal::from(error).into())),
+        }
+    }
+}
+
+type Addition = fn(JoinRequest, Credentials, &Inputs) -> Result<JoinRequest, Refusal>;
+
+impl Controller {
+    async fn take_credentials(&self, request: &JoinRequest) {
+        let is_other = |it: &&Statement| it.region != *self.ledger.config().region();
+        if let Some(statement) = request.statement().filter(is_other) {
+            self.take_statements(vec![statement.signed().clone()]).await;
+        }
+    }
+}
+
+/// `None` if the caller has lost its permit. `check` runs off the runtime's threads.
+async fn read_statement<T: Send + 'static>(
+    connection: &mut Connection,
+    claim: Claim,
+    permit: &mut Permit,
+    check: impl FnOnce(Credentials) -> Result<T, Refusal> + Send + 'static,
+) -> Option<Result<T, Refusal>> {
+    let _place =
+        if claim == Claim::Unproved { Some(permit.unproved_statement().await?) } else { None };
     connection.set_frame_limit(MEMBER_FRAME_LIMIT);
     let received = match claim {
         Claim::Proved => permit.while_arriving(&connection.meter(), connection.recv()).await?,
-        Claim::Doubtful => permit.during(connection.recv()).await?,
+        Claim::Doubtful | Claim::Unproved => permit.during(connection.recv()).await?,
     };
-    let (request, state) = (request.clone(), state.get());
-    let check = move || {
-        request.with_credentials(
-            received.map_err(|error| Refusal::TryLater(Text::new(error)))?,
-            &state,
-        )
-    };
-    permit.during(blocking(check)).await
+    permit
+        .during(blocking(move || {
+            check(received.map_err(|error| Refusal::TryLater(Text::new(error)))?)
+        }))
+        .await
 }
 
-async fn decide(controller: &Controller, request: &Arc<JoinRequest>) -> Result<Grant, Refusal> {
-    let own = request.clone();
-    let grant = controller.ledger.decide(move |txn, at| own.decide(txn, at)).await??;
-    if let Some(statement) = request.statement() {
-        controller.take_statements(vec![statement.signed().clone()]).await;
+async fn hear_of_later_state(
+    controller: &Controller,
+    connection: &mut Connection,
+    restore: Option<Succession>,
+    permit: &mut Permit,
+) -> Option<()> {
+    let (ledger, own) = (&controller.ledger, controller.ledger.view().authority.clone());
+    if let Some(restore) =
+        restore.filter(|it| own.is_outranked_by(it, &own.facts().recovery, ledger.now()))
+    {
+        let _ = permit
+            .during(ledger.decide(move |txn, at| merging::heed_restore(txn, at, &restore)))
+            .await?;
+    } else {
+        connection.queue(&Response::Show).ok()?;
+        let check = move |it: Credentials| {
+            let shown = Statement::verify(it.statement, &own.statement().lineage).ok();
+            Ok(shown.filter(|it| it.root() == own.statement().root()))
+        };
+        if let Ok(Some(shown)) = read_statement(connection, Claim::Unproved, permit, check).await? {
+            permit.during(controller.absorb(shown, Witness::Stranger)).await?;
+        }
     }
-    Ok(grant)
+    connection.queue(&Response::Denied).ok()
 }
 
 pub(crate) async fn refuse(

@@ -1,14 +1,14 @@
 //! What a controller presents on the mesh port, in both directions.
 
 use meshjoin_agent::transport::{Acceptor, Dialer};
-use meshjoin_proto::trust::{Leaf, TrustError};
+use meshjoin_proto::trust::{ParentChain, TrustError};
 use parking_lot::RwLock;
 
 use crate::ledger::Ledger;
 
 #[derive(Clone)]
 pub(crate) struct TlsIdentity {
-    pub leaf: Leaf,
+    pub chain: ParentChain,
     pub acceptor: Acceptor,
     pub dialer: Dialer,
 }
@@ -25,9 +25,13 @@ impl TlsIdentities {
 
     /// Checked at every connection, because a member that has heard of a new CA accepts no other.
     pub fn current(&self) -> TlsIdentity {
-        let (held, ledger) = (self.current.read().clone(), &self.ledger);
-        if !ledger.view().authority.may_listen_with(&held.leaf, &ledger.config().ca, ledger.now())
-            && let Ok(new) = issue(ledger)
+        let (held, ledger, at) = (self.current.read().clone(), &self.ledger, self.ledger.inputs());
+        if !ledger.view().authority.may_listen_with(
+            &held.chain,
+            &at.config.ca,
+            at.state.key().public(),
+            at.now,
+        ) && let Ok(new) = issue(ledger)
         {
             *self.current.write() = new.clone();
             return new;
@@ -37,12 +41,13 @@ impl TlsIdentities {
 }
 
 fn issue(ledger: &Ledger) -> Result<TlsIdentity, TrustError> {
-    let ca = &ledger.config().ca;
-    let chain = ledger.view().authority.listener_chain(ca, ledger.now())?;
-    let leaf = Leaf::read(chain.first().cloned().unwrap_or_default())?;
+    let (at, authority) = (ledger.inputs(), ledger.view().authority.clone());
+    let (key, chain) =
+        (at.state.key(), authority.listener_chain(&at.config.ca, at.state.key().public(), at.now)?);
     Ok(TlsIdentity {
-        leaf,
-        acceptor: Acceptor::new(&ca.key, &chain),
-        dialer: Dialer::new(&ca.key, &chain),
+        chain: ParentChain::read(&chain)
+            .map_err(|_| TrustError::Profile("it is not a listener's"))?,
+        acceptor: Acceptor::new(key, &chain),
+        dialer: Dialer::new(key, &chain),
     })
 }

@@ -1,14 +1,18 @@
 //! Carries out a controller's chores as they fall due.
 
 use std::{
+    collections::HashSet,
     net::{IpAddr, SocketAddr},
     sync::Arc,
 };
 
 use meshjoin_agent::{CRASHED, Part, discovery::udp, steady_now};
 use meshjoin_proto::{
-    control::upkeep::{self, Chore, Upkeep},
-    identity::HostPort,
+    control::{
+        catching_up, rotation,
+        upkeep::{self, Chore, Upkeep},
+    },
+    identity::{HostPort, KeyId},
     ledger::{AuditEntry, AuditEvent, LedgerError},
 };
 
@@ -22,12 +26,17 @@ pub async fn keep_up(controller: Arc<Controller>) {
         (Upkeep::new(&ledger.config(), steady_now()), context.state.watch());
     while !ledger.has_ended() {
         let at = ledger.inputs();
-        let (chores, deadline) =
-            schedule.poll(&at, ledger.fault().is_none(), ledger.read_clock().2, steady_now());
+        let (chores, deadline) = schedule.poll(
+            &at,
+            &ledger.view(),
+            ledger.fault().is_none(),
+            ledger.read_clock().2,
+            steady_now(),
+        );
         for chore in chores {
             // A failure is the ledger's, which reports it. The chore falls due again.
-            if controller.carry_out(chore).await.is_ok() && chore == Chore::FollowRevocations {
-                schedule.followed(&at);
+            if controller.carry_out(chore).await.is_ok() {
+                schedule.done(chore, &at);
             }
         }
         let _ = tokio::time::timeout_at(deadline.into(), state.changed()).await;
@@ -63,15 +72,22 @@ impl Controller {
                     .set_addresses(certified_addresses(config.listener, &config.advertised).await);
             }
             Chore::DeliverOrders => self.context.spawn(self.clone().deliver_orders(None)),
+            Chore::Announce => ledger.decide(upkeep::announce).await?,
+            Chore::EndCatchUp => ledger.decide(catching_up::end).await?,
+            Chore::DropDisownedCas => ledger.decide(rotation::finish).await?,
             Chore::StoreClock => ledger.store_clock().await,
             Chore::Prune => ledger.decide(upkeep::prune).await?,
             Chore::FreeAbsentNames => {
-                let elsewhere = self.linked_elsewhere().await?.into_keys();
-                let online = self.links.online().into_iter().chain(elsewhere).collect();
+                let online = self.online().await?;
                 ledger.decide(move |txn, at| upkeep::free_absent_names(txn, at, &online)).await?;
             }
         }
         Ok(())
+    }
+
+    /// The members that are linked to any replica.
+    pub async fn online(&self) -> Result<HashSet<KeyId>, LedgerError> {
+        Ok(self.linked_elsewhere().await?.into_keys().chain(self.links.online()).collect())
     }
 
     /// Rolls the CA over and renews the controller's own leaf, as far as they are due.

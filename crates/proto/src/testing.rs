@@ -8,14 +8,17 @@ use std::{
 use rusqlite::types::Value as Sql;
 
 use crate::{
-    control::{ControllerConfig, Inputs, LedgerView, Reception, ReceptionStep, startup, tokens},
+    control::{
+        ControllerConfig, Inputs, LedgerView, Objection, Reception, ReceptionStep, rotation,
+        startup, tokens,
+    },
     identity::{
         Holder, HostPort, Identity, Label, Now, PrivateKey, Role, Secret, Tier, Time, TrustMode,
     },
     join::{Check, Intent, JoinClient, JoinError, JoinSettings, VerifiedParent},
     ledger::{Database, Dialect, LedgerCache, LedgerError, Row, Txn, Value, commit},
     link::{Action, Downlink, Link, LinkView, Uplink},
-    state::NodeState,
+    state::{NodeState, StoredState},
     trust::CaConfig,
     wire::{BrokerOffer, Frame, Peer, Refusal, Request, Response},
 };
@@ -48,6 +51,11 @@ pub fn sent<L: Link>(link: &mut L) -> Vec<Frame> {
         .into_iter()
         .filter_map(|it| if let Action::Send(frame) = it { Some(frame) } else { None })
         .collect()
+}
+
+pub fn new_node() -> NodeState {
+    let key = PrivateKey::generate().unwrap();
+    NodeState::new(StoredState { id: Some(key.id()), ..StoredState::default() }, key)
 }
 
 pub struct Memory(pub rusqlite::Connection);
@@ -127,7 +135,6 @@ impl East {
                 region: label("east"),
                 domain: Default::default(),
             },
-            key: PrivateKey::generate().unwrap(),
             trust: TrustMode::RegionalCa,
             addresses: Vec::new(),
             certificate_lifetime: 3600 * SECOND,
@@ -145,7 +152,7 @@ impl East {
         };
         let mut east = Self {
             config: config.into(),
-            state: NodeState::default(),
+            state: new_node(),
             now: start(),
             database: Memory::new(),
             cache: None,
@@ -178,19 +185,27 @@ impl East {
         LedgerView::new(self.cache.clone().unwrap(), &self.config).unwrap()
     }
 
+    pub fn rotate_now(&mut self) {
+        self.decide(|txn, at| rotation::rotate_now(txn, at, &Default::default(), None)).unwrap();
+    }
+
     pub fn secret(&self) -> Secret {
         tokens::standing(&self.ledger(), &self.config, Tier::Agent).unwrap()
     }
 
     /// What a joiner sees of it in TLS.
     pub fn peer(&self) -> Peer {
-        let chain = self.ledger().authority.listener_chain(&self.config.ca, self.now.time).unwrap();
-        Peer { key: self.config.ca.key.public(), chain, exporter: [1; 32] }
+        let chain = self
+            .ledger()
+            .authority
+            .listener_chain(&self.config.ca, self.state.key().public(), self.now.time)
+            .unwrap();
+        Peer { key: self.state.key().public(), chain, exporter: [1; 32] }
     }
 
     pub fn reception(&self, of: &Agent) -> Reception {
         Reception::new(
-            Peer { key: of.client.key.public(), chain: Vec::new(), exporter: [1; 32] },
+            Peer { key: of.state.key().public(), chain: Vec::new(), exporter: [1; 32] },
             ([10, 0, 0, 2], 1).into(),
         )
     }
@@ -203,7 +218,7 @@ impl East {
                 ReceptionStep::Reply(reply) | ReceptionStep::Dismiss { reply: Some(reply), .. } => {
                     return (reply, None);
                 }
-                ReceptionStep::Dismiss { .. } => panic!("no answer"),
+                ReceptionStep::Dismiss { .. } | ReceptionStep::Overtaken(_) => panic!("no answer"),
             };
         match self.decide(|txn, at| request.decide(txn, at)) {
             Ok(grant) => caller
@@ -216,7 +231,8 @@ impl East {
                 )
                 .map(|(reply, link)| (reply, Some(link)))
                 .unwrap(),
-            Err(refusal) => (caller.refuse(refusal), None),
+            Err(Objection::Refused(refusal)) => (caller.refuse(refusal), None),
+            Err(other) => panic!("{other:?}"),
         }
     }
 }
@@ -243,10 +259,7 @@ impl Agent {
             has_sources: false,
             is_proxied: Arc::new(|_| false),
         };
-        Self {
-            client: JoinClient::new(settings, PrivateKey::generate().unwrap()).into(),
-            state: NodeState::default(),
-        }
+        Self { client: JoinClient::new(settings).into(), state: new_node() }
     }
 
     pub fn check(&self, east: &East, address: &str) -> Result<Box<VerifiedParent>, JoinError> {
@@ -256,18 +269,19 @@ impl Agent {
             &candidate,
             Intent::default(),
             &self.state,
-            east.now.instant,
+            east.now,
         )?;
         loop {
             check = match check {
                 Check::Passed(parent) => return Ok(parent),
+                Check::Behind(behind) => return Err(behind.error),
                 Check::Ask(request, pending) => {
                     let ReceptionStep::Reply(reply) =
                         east.reception(self).receive(request, &east.ledger(), &east.config)
                     else {
                         panic!("no answer")
                     };
-                    self.client.continue_check(*pending, reply, east.now.instant)?
+                    self.client.continue_check(*pending, reply, east.now)?
                 }
             };
         }
@@ -276,7 +290,7 @@ impl Agent {
     pub fn join(&mut self, east: &mut East) -> Result<(Uplink, Downlink), JoinError> {
         let (attempt, request, _) = self.client.request(*self.check(east, "east")?, &self.state)?;
         let (response, downlink) = east.answer(self, request);
-        let accepted = self.client.verdict(attempt, response, &self.state)?;
+        let accepted = self.client.verdict(attempt, response, &self.state, east.now.time)?;
         self.state.apply(accepted.change());
         Ok((
             Uplink::new(

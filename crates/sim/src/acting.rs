@@ -2,23 +2,25 @@
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
-use meshjoin_controller::ledger::transact;
 use meshjoin_proto::{
     control::{
         Inputs, OperatorError,
-        members::{self, Selector},
-        orders, recovery,
+        members::{self, Ending, Selector},
+        orders,
+        recovery::{self, BackupRequest, KeyChange, Restore},
+        rotation,
         tokens::{self, TokenRequest},
         upkeep::Chore,
     },
-    identity::{Blob, FullName, HostPort, Label, Role, Secret, Tier},
-    ledger::{Backup, Decision, Txn},
+    identity::{Blob, FullName, HostPort, Label, Role, Secret, SecretKey, Tier, TrustMode},
+    ledger::{Backup, Decision, Order, Txn},
     mail::Mailbox,
+    trust::recovery_key,
     wire::MessageId,
 };
 
 use crate::{
-    expectations::{SentLetter, Theft},
+    expectations::{Loss, Memory, SentLetter},
     machine::{CERTIFICATE_LIFETIME, Disk, Machine, Settings, label},
     network::MachineId,
     process::ControllerParts,
@@ -77,29 +79,27 @@ impl World {
                 let id = self.find(region)?;
                 let token = self.expected.last_token.get(&id)?.key.id(Tier::Agent);
                 self.command(id, |txn, at| tokens::revoke(txn, at, token))?;
-                self.expected.secrets.get_mut(&token)?.is_ended = true;
+                self.expected.secrets.get_mut(&token)?.end();
             }
             Act::RotateSecret { region } => {
                 let id = self.find(region)?;
                 let former = self.standing_secret(id, Tier::Agent)?;
                 let new = self.command(id, |txn, at| tokens::rotate(txn, at, Tier::Agent))?;
                 self.expected.made(id, &new, None, false);
-                let ended = self.expected.secrets.get_mut(&former.key.id(Tier::Agent))?;
-                (ended.is_ended, ended.successor) = (true, Some(new.key.id(Tier::Agent)));
+                self.expected.secrets.get_mut(&former.key.id(Tier::Agent))?.end();
                 self.expected.former_secret.insert(id, former);
             }
             Act::Approve { machine } => {
                 let (id, name) = self.place_of(machine)?;
                 let (key, _) = self.command(id, |txn, at| members::approve(txn, at, &name))?;
-                self.expected.approved.insert(key);
+                self.expected.approve(id, key);
             }
             Act::Revoke { machine, from_global: true }
                 if let Some((global, agent)) = self.global_above(machine) =>
             {
-                let order = self.command(global, |txn, at| orders::give(txn, at, &agent, false))?;
-                self.on(global, |process, io| {
-                    process.pass_on(order.clone(), orders::question(&order), io.now.instant)
-                });
+                let order = self
+                    .command(global, |txn, at| orders::give(txn, at, &agent, Ending::default()))?;
+                self.pass_on(global, order);
             }
             Act::Revoke { machine, .. } => self.revoke(machine, false)?,
             Act::Forget { machine } => self.revoke(machine, true)?,
@@ -107,44 +107,72 @@ impl World {
                 let (global, id, selector) =
                     (self.find(global)?, self.find(region)?, Selector::Region(label(region)));
                 self.command(global, |txn, at| {
-                    members::revoke(txn, at, &selector, false, "by the operator")
+                    members::revoke(txn, at, &selector, Ending::default(), "by the operator")
                 })?;
-                self.expected.withdrawn.insert((global, id));
+                self.expected.withdrawn.insert((global, id), Memory::Sure);
             }
-            Act::RotateCa { region, at_once } => {
+            Act::RotateCa { region, at_once: false } => {
+                _ = self.command(self.find(region)?, rotation::rotate)?
+            }
+            Act::RotateCa { region, at_once: true } => {
                 let id = self.find(region)?;
-                let rotation = self.command(id, |txn, at| members::rotate_ca(txn, at, at_once))?;
-                self.on(id, |process, io| process.carry_out(Chore::KeepTrustCurrent, io));
-                for theft in self.expected.thefts.iter_mut().filter(|it| it.victim == id && at_once)
-                {
-                    theft.answered_with.get_or_insert(rotation.ca);
+                self.standing_secret(id, Tier::Agent);
+                self.rotate_now(id)?;
+                self.expected.overlook_moles(id);
+                self.expect_fresh_start(id, false);
+            }
+            Act::Backup { region, new_key } => {
+                let id = self.find(region)?;
+                let old = self.machines[id].backup.as_ref().map(|(_, key)| key.clone());
+                let secret = old.clone().filter(|_| !new_key).unwrap_or_else(SecretKey::generate);
+                self.back_up(id, secret, old.map_or(KeyChange::None, KeyChange::From))?;
+            }
+            Act::Restore { region, stolen } => {
+                let id = self.find(region)?;
+                self.check_restorable(id)?;
+                self.restore(id, stolen)?;
+            }
+            Act::AddReplica { region } => {
+                let first = &self.machines[self.find(region)?];
+                let (disk, settings) = (
+                    Disk { ledger: first.disk.ledger.clone(), ..Disk::new(Role::Agent) },
+                    first.settings.clone(),
+                );
+                if settings.trust == TrustMode::RegionalCa && self.replica_of(region).is_none() {
+                    self.add_machine("a replica", disk, Settings { name: "c2", ..settings }, false);
                 }
             }
-            Act::Backup { region } => {
-                let (id, key) = (self.find(region)?, self.expected.backup_key.clone());
-                let (backup, newest_ca) =
-                    self.command(id, |txn, at| recovery::take_backup(txn, at).map(Ok))?;
-                self.machines[id].backup = Some(backup.seal(&key));
-                self.command(id, |txn, at| {
-                    recovery::note_backup(txn, at, newest_ca, backup.taken_at).map(Ok)
+            Act::RevokeReplica { region, from_global: true } => {
+                let (id, _) = (self.find(region)?, self.replica_of(region)?);
+                let (global, replica) = (
+                    self.controller_of(&self.machines[id].stored().parents.first()?.region)?,
+                    FullName { node: label("c2"), region: label(region) },
+                );
+                let order = self.command(global, |txn, at| {
+                    orders::give(txn, at, &replica, Ending::default())
                 })?;
+                self.pass_on(global, order);
             }
-            Act::Restore { region } => {
-                let id = self.find(region)?;
-                let backup =
-                    Backup::open(self.machines[id].backup.as_ref()?, &self.expected.backup_key)
-                        .expect("a backup opens");
-                let disk = Disk {
-                    key: backup.key.clone(),
-                    stored: backup.record.clone().into(),
-                    ..Disk::new(Role::Region)
-                };
-                transact(&mut *disk.ledger.as_ref()?.borrow_mut(), |txn| {
-                    recovery::restore(txn, &backup, self.time())
-                })
-                .expect("a backup restores");
-                self.replace_disk(id, disk);
+            Act::RevokeReplica { region, from_global: false } => {
+                let (id, replica) = (self.find(region)?, self.replica_of(region)?);
+                let (selector, ending) =
+                    (Selector::Agent(label("c2")), Ending { free_name: true, keep_secret: true });
+                self.command(id, |txn, at| {
+                    members::revoke(txn, at, &selector, ending, "by the operator")
+                })?
+                .id?;
+                self.expected.revoked_replicas.insert(replica);
             }
+            Act::FailOver { region } => {
+                let (id, machine) = self.find(region).map(|id| (id, &self.machines[id]))?;
+                let (snapshot, taken) = machine.snapshot.as_ref()?;
+                machine.disk.ledger.as_ref()?.become_copy_of(snapshot.ledger.as_ref()?);
+                self.expect_loss(
+                    id,
+                    Loss::Revert { to: snapshot.stored.home()?.order(), taken: *taken },
+                );
+            }
+            Act::Churn { region, count } => self.churn(self.find(region)?, count, 1)?,
             Act::Move { region, global } => {
                 let (id, (secret, parents)) = (self.find(region)?, self.way_to_global(global)?);
                 let machine =
@@ -158,7 +186,7 @@ impl World {
             Act::Wipe { machine, name } => {
                 let id = self.find(machine)?;
                 (self.machines[id].settings.name, self.machines[id].snapshot) = (name, None);
-                self.replace_disk(id, Disk::new(Role::Agent));
+                self.replace_disk(id, Disk::new(Role::Agent), None);
             }
             Act::Send { region, machine } => {
                 let (from, (to, node)) = (self.find(region)?, self.place_of(machine)?);
@@ -169,12 +197,21 @@ impl World {
             Act::Restart { machine } => self
                 .perform(Act::Crash { machine })
                 .and_then(|()| self.perform(Act::Start { machine }))?,
-            Act::Snapshot { machine } => self
-                .find(machine)
-                .map(|id| self.machines[id].snapshot = Some(self.machines[id].copy_disk()))?,
+            Act::Snapshot { machine } => self.find(machine).map(|id| {
+                self.machines[id].snapshot = Some((self.machines[id].copy_disk(), self.now()))
+            })?,
             Act::Revert { machine } => {
                 let id = self.find(machine)?;
-                self.replace_disk(id, self.machines[id].snapshot.as_ref()?.copy());
+                let (disk, taken) = self.machines[id]
+                    .snapshot
+                    .as_ref()
+                    .map(|(disk, taken)| (disk.copy(), *taken))?;
+                let loss = disk
+                    .stored
+                    .home()
+                    .filter(|_| disk.ledger.is_some())
+                    .map(|it| Loss::Revert { to: it.order(), taken });
+                self.replace_disk(id, disk, loss);
             }
             Act::CutOff { machine } => {
                 _ = self.network.borrow_mut().cut_off.insert(self.find(machine)?)
@@ -188,47 +225,14 @@ impl World {
                     (Duration::from_millis(longest_delay_ms), loss);
             }
             Act::SetClock { machine, hours_off } => {
+                self.expected.has_wrong_clock |= hours_off != 0;
                 self.find(machine).map(|id| self.machines[id].hours_off = hours_off)?
             }
-            Act::CopyDisk { machine } => {
-                let victim = self.find(machine)?;
-                let (disk, settings) =
-                    (self.machines[victim].copy_disk(), self.machines[victim].settings.clone());
-                match settings.role {
-                    Role::Agent => _ = self.add_thief(settings, disk),
-                    _ => self.expected.thefts.push(Theft { victim, disk, answered_with: None }),
-                }
-            }
-            Act::Impersonate { region } => {
-                let victim = self.find(region)?;
-                let settings = Settings {
-                    parents: Vec::new(),
-                    secret: None,
-                    agent_secret: self.standing_secret(victim, Tier::Agent).map(|it| it.key),
-                    ..self.machines[victim].settings.clone()
-                };
-                let copy = self
-                    .expected
-                    .thefts
-                    .iter()
-                    .rfind(|it| it.victim == victim)
-                    .map(|it| it.disk.copy());
-                let thief =
-                    self.add_thief(settings, copy.unwrap_or_else(|| Disk::new(Role::Region)));
-                self.network
-                    .borrow_mut()
-                    .addresses
-                    .insert(self.machines[victim].address.into(), thief);
-                self.perform(Act::Restart { machine: region })?;
-            }
-            Act::StopThieves => {
-                for (id, machine) in self.machines.iter_mut().enumerate() {
-                    if machine.is_thiefs {
-                        machine.crash();
-                    }
-                    self.network.borrow_mut().addresses.insert(machine.address.into(), id);
-                }
-            }
+            Act::CopyDisk { machine } => self.copy_disk(self.find(machine)?),
+            Act::CopyCerts { machine } => self.copy_certs(self.find(machine)?)?,
+            Act::Impersonate { region } => self.impersonate(self.find(region)?),
+            Act::Misuse { region, deed } => self.misuse(self.find(region)?, deed)?,
+            Act::StopThieves => self.stop_thieves(|_| true),
             Act::Wait { hours } => self.sleep_through(Duration::from_secs(3600) * hours),
             Act::Hurry { .. } => {}
         }
@@ -236,7 +240,7 @@ impl World {
     }
 
     /// As an operator runs one. `None` if the controller is down, or says no.
-    fn command<T>(
+    pub fn command<T>(
         &mut self,
         id: MachineId,
         decision: impl FnOnce(&mut Txn, &Inputs) -> Decision<T, OperatorError>,
@@ -252,7 +256,7 @@ impl World {
         self.on(id, |process, io| process.decide(io, decision).ok())?
     }
 
-    fn settings(&self, role: Role, name: Name, region: Name) -> Settings {
+    pub fn settings(&self, role: Role, name: Name, region: Name) -> Settings {
         Settings {
             role,
             name,
@@ -273,11 +277,7 @@ impl World {
         }
     }
 
-    fn add_thief(&mut self, settings: Settings, disk: Disk) -> MachineId {
-        self.add_machine("a thief", disk, settings, true)
-    }
-
-    fn add_machine(
+    pub fn add_machine(
         &mut self,
         name: Name,
         disk: Disk,
@@ -295,6 +295,7 @@ impl World {
             process: None,
             hours_off: 0,
             is_thiefs,
+            is_gone: false,
             snapshot: None,
             backup: None,
         });
@@ -302,17 +303,84 @@ impl World {
         id
     }
 
-    fn replace_disk(&mut self, id: MachineId, disk: Disk) {
+    fn replace_disk(&mut self, id: MachineId, disk: Disk, loss: Option<Loss>) {
         self.machines[id].crash();
+        // Its replicas had the former ledger.
+        if let Some(replica) =
+            self.replica_of(self.machines[id].name).filter(|_| !self.machines[id].is_thiefs)
+        {
+            self.machines[replica].crash();
+            self.machines[replica].is_gone = true;
+        }
         self.machines[id].disk = disk;
-        if self.machines[id].settings.role.is_controller() {
-            self.forget_the_unwitnessed(id);
+        self.expected.forget_what_it_knew(id);
+        if let Some(loss) = loss.filter(|_| !self.machines[id].is_thiefs) {
+            self.expect_loss(id, loss);
         }
         self.start(id);
     }
 
+    pub fn replica_of(&self, region: Name) -> Option<MachineId> {
+        self.machines
+            .iter()
+            .position(|it| it.is_replica() && !it.is_gone && it.settings.region == region)
+    }
+
+    fn pass_on(&mut self, global: MachineId, order: Order) {
+        self.on(global, |process, io| {
+            process.pass_on(order.clone(), orders::question(&order), io.now.instant)
+        });
+    }
+
+    pub fn rotate_now(&mut self, id: MachineId) -> Option<()> {
+        let online = self.machines[id].process.as_ref()?.online();
+        self.command(id, |txn, at| rotation::rotate_now(txn, at, &online, None))?;
+        self.on(id, |process, io| process.carry_out(Chore::KeepTrustCurrent, io)).map(drop)
+    }
+
+    pub fn back_up(&mut self, id: MachineId, secret: SecretKey, change: KeyChange) -> Option<()> {
+        let online = Some(self.machines[id].process.as_ref()?.online().into_iter().collect());
+        let request = BackupRequest { secret, change, other_secrets: Vec::new(), online };
+        let (backup, registration) =
+            self.command(id, |txn, at| recovery::take_backup(txn, &at.state, &request, at.now))?;
+        self.command(id, |txn, at| recovery::note_backup(txn, &registration, at.now))?;
+        let key = recovery_key::derive(&request.secret, backup.record.home()?.root()).ok()?;
+        self.expected.recovery_keys.extend((!self.machines[id].is_thiefs).then(|| key.id()));
+        self.expected.overlook_moles(id);
+        self.machines[id].backup = Some((backup.seal(&request.secret), request.secret));
+        Some(())
+    }
+
+    /// Onto a new disk, unless the controller has said to run it there.
+    pub fn restore(&mut self, id: MachineId, is_stolen: bool) -> Option<()> {
+        let (machine, now) = (&self.machines[id], self.machines[id].clock(self.time()));
+        let (file, secret) = machine.backup.as_ref().filter(|_| now.is_plausible())?;
+        let (backup, advice) =
+            (&Backup::open(file, secret).expect("a backup opens"), self.advice(id));
+        let mut disk = if advice.is_some() { machine.copy_disk() } else { Disk::new(Role::Region) };
+        let restore = Restore {
+            backup,
+            secret,
+            is_stolen: is_stolen || advice == Some(true),
+            present: disk.stored.home(),
+            now,
+        };
+        let (is_stolen, (record, key)) = (
+            restore.is_stolen,
+            disk.ledger.as_ref()?.transact(|txn| restore.run(txn)).expect("a backup restores"),
+        );
+        if advice.is_none() {
+            (disk.stored, disk.key) = (record.into(), key);
+        }
+        self.replace_disk(id, disk, Some(Loss::Restore));
+        if is_stolen && !self.machines[id].is_thiefs {
+            self.expect_fresh_start(id, true);
+        }
+        Some(())
+    }
+
     /// `token show`
-    fn standing_secret(&mut self, id: MachineId, tier: Tier) -> Option<Secret> {
+    pub fn standing_secret(&mut self, id: MachineId, tier: Tier) -> Option<Secret> {
         let ControllerParts { view, config, .. } =
             self.machines[id].process.as_ref()?.controller.as_ref()?;
         let secret = tokens::standing(view, config, tier).ok()?;
@@ -341,7 +409,8 @@ impl World {
             Ticket::Guess => Secret::generate(),
         };
         let is_parent = |(other, it): &(MachineId, &Machine)| {
-            *other == id || (roams && it.settings.role.is_controller() && !it.is_thiefs)
+            *other == id
+                || (roams && it.settings.role.is_controller() && !it.is_thiefs && !it.is_replica())
         };
         let parents = self
             .machines
@@ -383,11 +452,12 @@ impl World {
     fn revoke(&mut self, machine: Name, free_name: bool) -> Option<()> {
         let ((id, name), key) =
             (self.place_of(machine)?, self.machines[self.find(machine)?].disk.key.id());
-        let selector = Selector::Agent { name, spare_newer_than: None };
+        let (selector, ending) =
+            (Selector::Agent(name.clone()), Ending { free_name, keep_secret: free_name });
         match self.try_command(id, |txn, at| {
-            members::revoke(txn, at, &selector, free_name, "by the operator")
+            members::revoke(txn, at, &selector, ending, "by the operator")
         })? {
-            Ok(done) => self.confirm_revocation(id, done.id, !free_name),
+            Ok(done) => self.confirm_revocation(id, &name, ending, done),
             Err(error) => self.check_refused_revocation(id, key, &error),
         }
         Some(())

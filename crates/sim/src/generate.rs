@@ -5,7 +5,7 @@ use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 
 use crate::story::{
     Act::{self, *},
-    Name, Story, Ticket,
+    Deed, Name, Story, Ticket,
 };
 
 const GLOBALS: [Name; 3] = ["hq", "hq2", "hq3"];
@@ -26,7 +26,7 @@ const ORDINARY: &[&[Maker]] = &[
     &[|it| RotateSecret { region: it.controller() }, |it| it.join(Ticket::Former)],
     &[|it| RevokeToken { region: it.controller() }, |it| it.join(Ticket::Guess)],
     &[|it| Revoke { machine: it.agent(), from_global: it.toss() }],
-    &[|it| Forget { machine: it.agent() }],
+    &[|it| Forget { machine: it.agent() }, |it| Churn { region: it.controller(), count: 2 }],
     &[|it| RotateCa { region: it.controller(), at_once: it.toss() }],
     &[|it| Send { region: it.controller(), machine: it.agent() }],
     &[|it| Crash { machine: it.machine() }, |it| Start { machine: it.machine() }],
@@ -49,13 +49,32 @@ const ORDINARY: &[&[Maker]] = &[
 ];
 
 const BAD_DAY: &[&[Maker]] = &[
-    &[|it| Backup { region: it.controller() }, |it| Restore { region: it.controller() }],
+    &[
+        |it| Backup { region: it.controller(), new_key: it.rng.random_bool(0.2) },
+        |it| Restore { region: it.controller(), stolen: it.rng.random_bool(0.2) },
+    ],
+    &[|it| Restore { region: it.controller(), stolen: false }, |it| Forget { machine: it.agent() }],
     &[|it| Snapshot { machine: it.controller() }, |it| Revert { machine: it.controller() }],
+    &[|it| Snapshot { machine: it.controller() }, |it| FailOver { region: it.controller() }],
     &[
         |it| CopyDisk { machine: it.controller() },
         |it| RotateCa { region: it.controller(), at_once: true },
+        |it| it.misuse(),
     ],
-    &[|it| Wipe { machine: it.agent(), name: it.pick(&NAMES) }],
+    &[
+        |it| CopyDisk { machine: it.controller() },
+        |it| Impersonate { region: it.controller() },
+        |it| it.misuse(),
+        |it| Restore { region: it.controller(), stolen: true },
+    ],
+    &[
+        |it| Wipe { machine: it.agent(), name: it.pick(&NAMES) },
+        |it| CopyCerts { machine: it.agent() },
+    ],
+    &[
+        |it| AddReplica { region: it.pick(&REGIONS) },
+        |it| RevokeReplica { region: it.pick(&REGIONS), from_global: it.toss() },
+    ],
     &[|it| Move { region: it.pick(&REGIONS), global: it.pick(&GLOBALS[..2]) }],
     &[|it| Withdraw { global: it.pick(&GLOBALS[..2]), region: it.controller() }],
     &[
@@ -104,6 +123,19 @@ impl Cast {
         if self.toss() { self.agent() } else { self.controller() }
     }
 
+    fn misuse(&mut self) -> Act {
+        Misuse {
+            region: self.controller(),
+            deed: self.pick(&[
+                Deed::Revoke,
+                Deed::Rotate,
+                Deed::Restore,
+                Deed::Claim,
+                Deed::Enroll,
+            ]),
+        }
+    }
+
     fn join(&mut self, with: Ticket) -> Act {
         self.join_and_roam(with, false)
     }
@@ -136,13 +168,20 @@ pub fn story(seed: u64, days: Days) -> Story {
     );
     if days == Days::Bad {
         makers.push(|it| Revoke { machine: it.agent(), from_global: false });
-        let count = rng.random_range(1..=2);
+        let count = rng.random_range(1..=3);
         makers.extend(BAD_DAY.sample(&mut rng, count).flat_map(|it| *it));
     }
+    // Most regions have taken their one backup when they were new.
+    let backed_up = controllers.iter().filter(|_| days == Days::Bad && rng.random_bool(0.9));
+    acts.extend(backed_up.map(|region| Backup { region, new_key: false }));
     let mut cast = Cast { rng, controllers, focus, agents: Vec::new() };
     acts.push(cast.join(Ticket::Standing));
     for _ in 0..cast.rng.random_range(10..30) {
         acts.push(cast.pick(&makers)(&mut cast));
+    }
+    // A month costs as much as many stories, so few have one.
+    if days == Days::Bad && cast.rng.random_bool(0.02) {
+        acts.insert(cast.rng.random_range(acts.len() / 2..acts.len()), Wait { hours: 800 });
     }
     Story { seed, trust, acts }
 }

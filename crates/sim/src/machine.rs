@@ -1,8 +1,12 @@
 //! A machine: its settings, its disk, and the process that may be running on it.
 
-use std::{cell::RefCell, net::SocketAddr, rc::Rc, sync::Arc, time::Duration};
+use std::{
+    net::SocketAddr,
+    rc::Rc,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
-use meshjoin_controller::ledger::{Sqlite, transact};
 use meshjoin_proto::{
     control::ControllerConfig,
     gate::Seal,
@@ -15,7 +19,7 @@ use meshjoin_proto::{
     trust::CaConfig,
 };
 
-use crate::{process::Process, story::Name};
+use crate::{ledger::Ledger, process::Process, story::Name};
 
 const HOUR: Duration = Duration::from_secs(3600);
 pub const HEARTBEAT: Duration = Duration::from_secs(5);
@@ -38,29 +42,28 @@ pub struct Settings {
 }
 
 pub struct Disk {
+    /// Its first. A controller has any later one in `stored`.
     pub key: PrivateKey,
     pub stored: Arc<StoredState>,
     /// A controller's.
-    pub ledger: Option<Rc<RefCell<Sqlite>>>,
+    pub ledger: Option<Rc<Ledger>>,
 }
 
 impl Disk {
     pub fn new(role: Role) -> Self {
         let key = PrivateKey::generate().expect("there is randomness");
         let stored = StoredState { id: Some(key.id()), ..StoredState::default() }.into();
-        let ledger = role
-            .is_controller()
-            .then(|| Rc::new(Sqlite::in_memory().expect("there is memory").into()));
+        let ledger = role.is_controller().then(Ledger::new);
         Self { key, stored, ledger }
     }
 
     pub fn copy(&self) -> Self {
-        let copy = |ledger: &Rc<RefCell<Sqlite>>| {
-            let (dump, mut copy) =
-                (transact(&mut *ledger.borrow_mut(), |txn| txn.dump())?, Sqlite::in_memory()?);
-            transact(&mut copy, |txn| txn.load(&dump)).map(|()| Rc::new(copy.into()))
+        let copy = |ledger: &Rc<Ledger>| {
+            let copy = Ledger::new();
+            copy.become_copy_of(ledger);
+            copy
         };
-        let ledger = self.ledger.as_ref().map(copy).transpose().expect("a ledger can be copied");
+        let ledger = self.ledger.as_ref().map(copy);
         Self { key: self.key.clone(), stored: self.stored.clone(), ledger }
     }
 }
@@ -74,11 +77,20 @@ pub struct Machine {
     pub process: Option<Process>,
     pub hours_off: i64,
     pub is_thiefs: bool,
-    pub snapshot: Option<Disk>,
-    pub backup: Option<Vec<u8>>,
+    /// A replica whose ledger is no more.
+    pub is_gone: bool,
+    /// With when it was taken.
+    pub snapshot: Option<(Disk, Instant)>,
+    /// The last, with its key.
+    pub backup: Option<(Vec<u8>, SecretKey)>,
 }
 
 impl Machine {
+    /// A region's first controller has the region's name.
+    pub fn is_replica(&self) -> bool {
+        self.settings.role.is_controller() && !self.is_thiefs && self.name != self.settings.region
+    }
+
     /// What its clock reads at the true time.
     pub fn clock(&self, time: Time) -> Time {
         let off = HOUR * self.hours_off.unsigned_abs() as u32;
@@ -141,7 +153,6 @@ impl Machine {
         ControllerConfig {
             ca: CaConfig {
                 identity,
-                key: self.disk.key.clone(),
                 trust,
                 addresses: Vec::new(),
                 certificate_lifetime: CERTIFICATE_LIFETIME,
@@ -149,7 +160,8 @@ impl Machine {
             },
             role,
             listener: self.address,
-            advertised: Vec::new(),
+            // So that a thief's members come back to it.
+            advertised: Vec::from_iter(self.is_thiefs.then(|| self.address.into())),
             secrets: peers.chain(agents).collect(),
             heartbeat: HEARTBEAT,
             forget_after: forgets.then_some(HOUR / 2),

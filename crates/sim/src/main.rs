@@ -2,8 +2,11 @@
 //! and ledger queries that meshjoin ships, with real cryptography. See `docs/simulator.md`.
 
 mod acting;
+mod churn;
 mod expectations;
 mod generate;
+mod healing;
+mod ledger;
 mod machine;
 mod network;
 mod oracles;
@@ -11,19 +14,16 @@ mod process;
 mod story;
 #[cfg(test)]
 mod tests;
+mod thieves;
 mod world;
 
-use std::{collections::BTreeSet, process::ExitCode, time::Instant};
+use std::{collections::BTreeMap, process::ExitCode, time::Instant};
 
 use clap::Parser;
 use meshjoin_proto::identity::TrustMode;
 
 use crate::{
-    generate::Days,
-    machine::CERTIFICATE_LIFETIME,
-    oracles::Violation,
-    story::{Act, Story},
-    world::World,
+    generate::Days, machine::CERTIFICATE_LIFETIME, oracles::Violation, story::Story, world::World,
 };
 
 /// Runs meshes through random stories, and checks meshjoin's promises
@@ -44,6 +44,11 @@ enum Command {
         #[arg(long, default_value = "ordinary")]
         days: Days,
     },
+    /// Have agents join and be forgotten through a year, then measure one more revocation
+    Churn {
+        #[arg(long, default_value_t = 200_000)]
+        count: u32,
+    },
     /// Measure how many days of a quiet mesh of 20 nodes pass in a second
     Speed {
         #[arg(long, default_value_t = 1000)]
@@ -57,6 +62,7 @@ fn main() -> ExitCode {
             run_seeds(first..first.saturating_add(count), days)
         }
         Command::Seed { seed, days } => explain(seed, days),
+        Command::Churn { count } => report_churn(count),
         Command::Speed { days } => measure(days),
     };
     if has_passed { ExitCode::SUCCESS } else { ExitCode::FAILURE }
@@ -72,18 +78,27 @@ fn shortest_failure(story: Story) -> Option<(Story, Violation)> {
     Some((story, violation))
 }
 
+/// Shrinking takes long, so only the first few failures of each oracle are shown.
 fn run_seeds(seeds: std::ops::Range<u64>, days: Days) -> bool {
-    let (mut kinds, mut failed, count) = (BTreeSet::new(), 0, seeds.end - seeds.start);
-    for (story, Violation { oracle, detail }) in
-        seeds.filter_map(|seed| shortest_failure(generate::story(seed, days)))
-    {
-        failed += 1;
-        if kinds.insert((oracle, story.acts.iter().map(Act::kind).collect::<BTreeSet<_>>())) {
-            println!("Seed {} breaks {oracle:?}: {detail}\n{story}", story.seed);
+    let (mut failures, mut limits, count) =
+        (BTreeMap::new(), BTreeMap::new(), seeds.end - seeds.start);
+    for seed in seeds {
+        let World { violation, limit, .. } = World::run(&generate::story(seed, days));
+        limit.inspect(|it| *limits.entry(*it).or_insert(0) += 1);
+        let Some(Violation { oracle, .. }) = violation else { continue };
+        let earlier = failures.entry(oracle).or_insert_with(Vec::new);
+        earlier.push(seed);
+        if earlier.len() <= 3
+            && let Some((story, Violation { detail, .. })) =
+                shortest_failure(generate::story(seed, days))
+        {
+            println!("Seed {seed} breaks {oracle:?}: {detail}\n{story}");
         }
     }
-    println!("{failed} of {count} seeds failed, in {} ways", kinds.len());
-    failed == 0
+    failures.iter().for_each(|(oracle, seeds)| println!("{oracle:?}: {seeds:?}"));
+    limits.iter().for_each(|(limit, count)| println!("{count} ended early, since {limit}"));
+    println!("{} of {count} seeds failed", failures.values().map(Vec::len).sum::<usize>());
+    failures.is_empty()
 }
 
 fn explain(seed: u64, days: Days) -> bool {
@@ -93,7 +108,10 @@ fn explain(seed: u64, days: Days) -> bool {
     println!("{story}\n{}\n\n{story:?}\n", world.trace.join("\n"));
     match &world.violation {
         Some(Violation { oracle, detail }) => println!("It breaks {oracle:?}: {detail}"),
-        None => println!("It breaks nothing"),
+        None => println!(
+            "It breaks nothing{}",
+            world.limit.map(|it| format!(", and ends early since {it}")).unwrap_or_default()
+        ),
     }
     world.violation.is_none()
 }
@@ -112,5 +130,17 @@ fn measure(days: u32) -> bool {
         "{:.0} mesh-days a second; {days} days had {renewals} renewals of agents",
         f64::from(days) / seconds
     );
+    world.violation.inspect(|it| println!("It breaks {:?}: {}", it.oracle, it.detail)).is_none()
+}
+
+fn report_churn(count: u32) -> bool {
+    let (world, bytes) = churn::year(count);
+    let statement = world.find("east").and_then(|id| world.machines[id].stored().home());
+    let (size, keys, cas) =
+        statement.map_or((0, 0, 0), |it| (it.size(), it.facts().keys.len(), it.lineage.len()));
+    println!(
+        "After {count} joins and forgets and {cas} CAs, the statement has {size} bytes and {keys} keys"
+    );
+    println!("One more revocation sent an agent of another region {bytes} bytes");
     world.violation.inspect(|it| println!("It breaks {:?}: {}", it.oracle, it.detail)).is_none()
 }

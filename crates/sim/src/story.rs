@@ -66,11 +66,32 @@ pub enum Act {
         region: Name,
         at_once: bool,
     },
+    /// With `new_key`, under one that replaces the last by `--old-key-file`.
     Backup {
         region: Name,
+        new_key: bool,
     },
     Restore {
         region: Name,
+        stolen: bool,
+    },
+    /// A second controller, `c2`, on the region's ledger.
+    AddReplica {
+        region: Name,
+    },
+    /// On the region's first controller, or by an order from its global.
+    RevokeReplica {
+        region: Name,
+        from_global: bool,
+    },
+    /// The ledger becomes that of the snapshot, under the running controllers.
+    FailOver {
+        region: Name,
+    },
+    /// So many agents, which are on no machine, join and are forgotten.
+    Churn {
+        region: Name,
+        count: u32,
     },
     /// `reset --keep-region`, and a start with the secret of another global.
     Move {
@@ -126,8 +147,16 @@ pub enum Act {
     Impersonate {
         region: Name,
     },
+    /// A thief runs a command on the copy of a controller, which it starts if need be.
+    Misuse {
+        region: Name,
+        deed: Deed,
+    },
+    /// A thief tries the key in an agent's `certs_dir` as that agent's own.
+    CopyCerts {
+        machine: Name,
+    },
     StopThieves,
-
     Wait {
         hours: u32,
     },
@@ -150,11 +179,20 @@ pub enum Ticket {
     Guess,
 }
 
-impl Act {
-    pub fn kind(&self) -> String {
-        format!("{self:?}").split(' ').next().unwrap_or_default().into()
-    }
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Deed {
+    /// Every member.
+    Revoke,
+    Rotate,
+    /// `backup --lost-key` with a key of its own, then `restore --stolen`.
+    Restore,
+    /// `backup --lost-key` twice, the second time with its clock over a month ahead.
+    Claim,
+    /// An agent of its own joins the copy, and then dials the region's address.
+    Enroll,
+}
 
+impl Act {
     /// The same act with one particular fewer, for each that it has.
     fn plainer(self) -> Vec<Self> {
         let all = match self {
@@ -169,6 +207,8 @@ impl Act {
             ],
             Self::Revoke { machine, .. } => vec![Self::Revoke { machine, from_global: false }],
             Self::RotateCa { region, .. } => vec![Self::RotateCa { region, at_once: false }],
+            Self::Backup { region, .. } => vec![Self::Backup { region, new_key: false }],
+            Self::Restore { region, .. } => vec![Self::Restore { region, stolen: false }],
             _ => Vec::new(),
         };
         all.into_iter().filter(|it| *it != self).collect()
@@ -214,8 +254,37 @@ impl fmt::Display for Act {
             Self::RotateCa { region, at_once } => {
                 write!(f, "{region} rotates its CA{}", only(at_once, " now"))
             }
-            Self::Backup { region } => write!(f, "{region} is backed up"),
-            Self::Restore { region } => write!(f, "{region} is restored from its backup"),
+            Self::Backup { region, new_key } => {
+                write!(f, "{region} is backed up{}", only(new_key, " under a new key"))
+            }
+            Self::Restore { region, stolen } => {
+                write!(f, "{region} is restored from its backup{}", only(stolen, ", as stolen"))
+            }
+            Self::AddReplica { region } => write!(f, "{region} gets a replica"),
+            Self::RevokeReplica { region, from_global } => write!(
+                f,
+                "The replica of {region} is revoked{}",
+                only(from_global, " from its global")
+            ),
+            Self::FailOver { region } => {
+                write!(f, "The database of {region} fails over to its snapshot")
+            }
+            Self::Churn { region, count } => {
+                write!(f, "{count} agents join {region} and are forgotten")
+            }
+            Self::Misuse { region, deed } => {
+                let deed = match deed {
+                    Deed::Revoke => "revokes every member",
+                    Deed::Rotate => "rotates the CA now",
+                    Deed::Restore => "restores it with a key of its own",
+                    Deed::Claim => "names two keys of its own, a month apart by its clock",
+                    Deed::Enroll => "enrolls an agent",
+                };
+                write!(f, "A thief with the disk of {region} {deed}")
+            }
+            Self::CopyCerts { machine } => {
+                write!(f, "A thief dials with the certificate files of {machine}")
+            }
             Self::Move { region, global } => write!(f, "{region} moves to {global}"),
             Self::Wipe { machine, name } => write!(f, "{machine} is wiped, and starts as {name}"),
             Self::Send { region, machine } => write!(f, "{region} sends {machine} a message"),

@@ -1,14 +1,16 @@
 //! All machines of one run, and the passing of time.
 
 use std::{
+    collections::BTreeMap,
     fmt,
     rc::Rc,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use meshjoin_proto::{
     chance,
-    identity::{Label, Now, Time, TrustMode},
+    identity::{Label, Now, Time, TrustMode, own_signatures},
 };
 
 use crate::{
@@ -23,9 +25,7 @@ use crate::{
 /// The start of 2027.
 const START: u64 = 1_798_761_600;
 /// After each act. It is enough to lose a link and make another.
-const PAUSE: Duration = Duration::from_secs(25);
-/// After the faults have stopped.
-const HEALING: Duration = Duration::from_secs(90);
+pub const PAUSE: Duration = Duration::from_secs(25);
 /// Through a long wait all machines sleep together, and are awake for a moment this often. That
 /// skips idle heartbeats, and no machine can tell it from a pause of its process.
 const STRIDE: Duration = Duration::from_secs(3 * 3600);
@@ -37,9 +37,13 @@ pub struct World {
     /// What has happened, by names and times. The same story always gives the same trace.
     pub trace: Vec<String>,
     pub trust: TrustMode,
+    /// How many bytes of `Trust` frames each agent has been sent on a settled link.
+    pub trust_bytes: BTreeMap<MachineId, usize>,
     /// Short by default, so that a few days bring a rollover.
     pub ca_lifetime: Duration,
     pub violation: Option<Violation>,
+    /// The limit of the threat model that the story has passed, after which nothing is promised.
+    pub limit: Option<&'static str>,
     started: Instant,
     seen: Vec<(MachineId, Seen)>,
 }
@@ -47,15 +51,18 @@ pub struct World {
 impl World {
     pub fn new(seed: u64, trust: TrustMode) -> Self {
         chance::seed(seed);
+        own_signatures::remember();
         let started = Instant::now();
         Self {
             network: Rc::new(Network::new(seed, started).into()),
             machines: Vec::new(),
             expected: Expectations::default(),
             trace: Vec::new(),
+            trust_bytes: BTreeMap::new(),
             trust,
             ca_lifetime: 8 * CERTIFICATE_LIFETIME,
             violation: None,
+            limit: None,
             started,
             seen: Vec::new(),
         }
@@ -65,7 +72,7 @@ impl World {
     pub fn run(story: &Story) -> Self {
         let mut world = Self::new(story.seed, story.trust);
         world.play(&story.acts);
-        if world.violation.is_none() {
+        if !world.has_ended() {
             world.heal();
         }
         world
@@ -81,29 +88,10 @@ impl World {
                 _ => self.pass(std::mem::replace(&mut pause, PAUSE)),
             }
             self.check_safety();
-            if self.violation.is_some() {
+            if self.has_ended() {
                 return;
             }
         }
-    }
-
-    /// Ends every fault, and expects the mesh to be whole again.
-    pub fn heal(&mut self) {
-        self.note(format_args!("The faults stop"));
-        self.perform(Act::StopThieves);
-        self.perform(Act::Weather { longest_delay_ms: 5, loss: 0 });
-        self.network.borrow_mut().cut_off.clear();
-        self.machines.iter_mut().for_each(|it| it.hours_off = 0);
-        for id in 0..self.machines.len() {
-            if !self.machines[id].is_thiefs {
-                self.start(id);
-            }
-        }
-        self.pass(HEALING);
-        self.send_between_all_regions();
-        self.pass(PAUSE);
-        self.check_safety();
-        self.check_progress();
     }
 
     pub fn now(&self) -> Instant {
@@ -116,15 +104,29 @@ impl World {
 
     /// What a right clock reads.
     pub fn time(&self) -> Time {
-        Time::from_seconds(START) + self.age()
+        self.time_at(self.now())
     }
 
-    fn note(&mut self, words: fmt::Arguments) {
+    pub fn time_at(&self, instant: Instant) -> Time {
+        Time::from_seconds(START) + (instant - self.started)
+    }
+
+    pub fn note(&mut self, words: fmt::Arguments) {
         self.trace.push(format!("{:>11.3} {words}", self.age().as_secs_f64()));
     }
 
     pub fn fail(&mut self, oracle: Oracle, detail: String) {
-        self.violation.get_or_insert(Violation { oracle, detail });
+        if !self.has_ended() {
+            self.violation = Some(Violation { oracle, detail });
+        }
+    }
+
+    pub fn give_up(&mut self, limit: &'static str) {
+        self.limit.get_or_insert(limit);
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.violation.is_some() || self.limit.is_some()
     }
 
     pub fn pass(&mut self, time: Duration) {
@@ -165,14 +167,8 @@ impl World {
 
     fn deliver(&mut self) {
         let Some(packet) = self.network.borrow_mut().arrive() else { return };
-        if let Body::Frame(bytes) = &packet.body
-            && self.expected.is_secret_in(bytes)
-        {
-            self.fail(
-                Oracle::SecretStaysOffTheWire,
-                format!("{} has sent one", self.machines[packet.from].name),
-            );
-        }
+
+        self.check_frame(&packet);
         match (&self.machines[packet.to].process, &packet.body) {
             (Some(_), _) => _ = self.on(packet.to, |process, io| process.receive(packet, io)),
             (None, Body::Close) => {}
@@ -193,8 +189,12 @@ impl World {
             self.machines[id].process.as_mut()?,
             &mut Io { network: &self.network, machine: id, now, seen: &mut self.seen },
         );
+        let before = process.state.clone();
         let value = work(process, io);
         process.work(io);
+        if !Arc::ptr_eq(before.stored(), process.state.stored()) && !self.machines[id].is_thiefs {
+            self.check_change(id, &before);
+        }
         for (id, seen) in std::mem::take(&mut self.seen) {
             let name = |id: MachineId| self.machines[id].name;
             let words = match &seen {
@@ -206,7 +206,7 @@ impl World {
                 Seen::Certificate(leaf) => {
                     format!("{} has a certificate until {}", name(id), leaf.not_after)
                 }
-                Seen::Revoked(_) => format!("{} confirms a revocation", name(id)),
+                Seen::Revoked(..) => format!("{} confirms a revocation", name(id)),
             };
             self.note(format_args!("  {words}"));
             self.witness(id, seen);
@@ -216,7 +216,7 @@ impl World {
 
     pub fn start(&mut self, id: MachineId) {
         let now = Now { instant: self.now(), time: self.machines[id].clock(self.time()) };
-        if self.machines[id].process.is_none() {
+        if self.machines[id].process.is_none() && !self.machines[id].is_gone {
             self.machines[id].process = Process::start(
                 &self.machines[id],
                 &mut Io { network: &self.network, machine: id, now, seen: &mut self.seen },

@@ -96,6 +96,18 @@ fn controller(sheet: &mut Sheet, status: &Status, controller: &dyn ControllerVie
     let whole = left.map(|_| at.config.ca.ca_lifetime.as_secs_f64());
     sheet.measure("ca_lifetime_seconds", "The setting ca_lifetime", whole);
 
+    if let Some(own) = &status.controller {
+        sheet.flag(
+            "backup_missing",
+            "Whether this region has members and no backup",
+            own.needs_backup,
+        );
+        sheet.count(
+            "regions_without_backup",
+            "Regions of this global that have members and no backup",
+            own.regions_without_backup.len(),
+        );
+    }
     let counts = controller.counts();
     sheet.counter("joins", "Nodes admitted with a secret", counts.joins);
     sheet.counter("reconnects", "Members admitted again by their key", counts.reconnects);

@@ -80,7 +80,8 @@ impl Tree {
         let Some(bundle) = &record.bundle else { return tree };
         let home = &bundle.home().statement.region;
         // An agent is not told its controller's role, but only a global introduces others.
-        let introduces = bundle.home().introductions().any(|it| it.1.relation != Relation::Parent);
+        let introduces =
+            bundle.home().statement.introduced().any(|it| it.1.relation != Relation::Parent);
         let is_global = status.role == Role::Global || introduces;
         tree.heading(home).role = if is_global { Role::Global } else { Role::Region };
         for (name, route) in bundle.routes() {

@@ -10,14 +10,14 @@ use meshjoin_proto::{
     discovery::{Candidate, UDP_SOURCE},
     identity::{HostPort, Label, Role},
     join::{
-        Accepted, Check, Intent, JoinClient, JoinError, JoinSettings, Progress, Search,
+        Accepted, Behind, Check, Intent, JoinClient, JoinError, JoinSettings, Progress, Search,
         SearchAction, SearchReport, SearchView, VerifiedParent,
     },
     state::StateChange,
     trust::{Statement, TrustError},
     wire::{
-        Answer, BrokerOffer, MEMBER_FRAME_LIMIT, Question, Refusal, Request, STRANGER_FRAME_LIMIT,
-        SignedStatement,
+        Answer, BrokerOffer, MEMBER_FRAME_LIMIT, Question, Refusal, Request, Response,
+        STRANGER_FRAME_LIMIT, SignedStatement,
     },
 };
 use tokio::{
@@ -37,11 +37,11 @@ use crate::{
     link::{Channels, or_never, uplink},
     steady_now,
     store::blocking,
-    transport::{Connection, Dialer, Proxy, resolve},
+    transport::{Connection, ConnectionError, Dialer, Proxy, resolve},
 };
 
 /// Holds the longest lineage.
-const SUCCESSION_FRAME_LIMIT: usize = 4 * 1024 * 1024;
+const SUCCESSION_FRAME_LIMIT: usize = 12 * 1024 * 1024;
 const NATS_LOOKUP: Duration = Duration::from_secs(2);
 /// A turn of the search that takes longer has gone through a huge roster.
 const COSTLY_TURN: Duration = Duration::from_millis(1);
@@ -96,10 +96,8 @@ impl Joiner {
         region: Option<Arc<dyn OwnRegion>>,
         channels: Option<Arc<dyn Channels>>,
     ) -> Result<Self, TrustError> {
-        let (anonymous, client) = (
-            Dialer::anonymous(&context.key)?,
-            JoinClient::new(settings, context.key.clone()).into(),
-        );
+        let (anonymous, client) =
+            (Dialer::anonymous(context.state.get().key())?, JoinClient::new(settings).into());
         Ok(Self {
             context,
             client,
@@ -133,7 +131,7 @@ impl Joiner {
             candidate,
             intent,
             &self.context.state.get(),
-            steady_now(),
+            self.context.clock.read(),
         )?;
         self.finish_check(check, connection, address).await
     }
@@ -146,7 +144,11 @@ impl Joiner {
     ) -> Result<Passed, JoinError> {
         loop {
             let (request, pending) = match check {
-                Check::Passed(parent) => return Ok((parent, connection)),
+                Check::Passed(parent) => {
+                    self.context.state.apply(parent.news()).await;
+                    return Ok((parent, connection));
+                }
+                Check::Behind(behind) => return Err(tell_it_is_behind(*behind, connection).await),
                 Check::Ask(request, pending) => (request, pending),
             };
             let is_long = request == Request::Succession;
@@ -157,7 +159,8 @@ impl Joiner {
             });
             let (response, client) =
                 (patience::briefly(address, connection.ask(&request)).await?, self.client.clone());
-            let go_on = move || client.continue_check(*pending, response, steady_now());
+            let now = self.context.clock.read();
+            let go_on = move || client.continue_check(*pending, response, now);
             check = if is_long { blocking(go_on).await? } else { go_on()? };
         }
     }
@@ -171,16 +174,30 @@ impl Joiner {
             credentials.as_ref().map(|it| connection.queue(it)).transpose()?;
             let uploaded = credentials.and(state.home()).map_or(0, Statement::size);
             connection.set_frame_limit(MEMBER_FRAME_LIMIT);
-            patience::verdict(&mut connection, uploaded, &self.transfers).await
+            let response = patience::verdict(&mut connection, uploaded, &self.transfers).await?;
+            let Some(held) = (response == Response::Show).then(|| attempt.held(&state)).flatten()
+            else {
+                return Ok(response);
+            };
+            connection.queue(&held)?;
+            let size = state.last_known(&region).map_or(0, |it| it.statement.size());
+            patience::verdict(&mut connection, size, &self.transfers).await
         };
         let response = exchange.await.map_err(|fault| patience::no_reply(&address, fault))?;
-        let (transfer, verdict) =
-            (self.transfers.token(), self.client.verdict(attempt, response, &state));
+        if let (Response::Later(own), Some(region)) = (&response, &self.region) {
+            region.take_statements(vec![own.clone()]).await;
+        }
+        let (transfer, verdict) = (
+            self.transfers.token(),
+            self.client.verdict(attempt, response, &state, self.context.clock.now()),
+        );
         if let Some(refusal) = verdict.as_ref().err().and_then(JoinError::refusal) {
             self.heed(&region, refusal).await;
         }
         let accepted = verdict?;
-        if let Some((own, parent)) = self.region.as_ref().zip(NewParent::of(&accepted)) {
+        if let Some((own, parent)) =
+            self.region.as_ref().zip(NewParent::of(&accepted, &self.context.state.get()))
+        {
             own.adopt(parent)
                 .await
                 .map_err(|refusal| JoinError::Refused { address: address.clone(), refusal })?;
@@ -204,10 +221,26 @@ impl Joiner {
     pub(crate) async fn heed(&self, parent: &Label, refusal: &Refusal) {
         let Some(change) = StateChange::after_refusal(parent, refusal) else { return };
         self.context.state.apply([change]).await;
-        if let Some(region) = &self.region {
+        if let Some(region) = self.region.as_ref().filter(|_| *refusal == Refusal::Revoked) {
             region.disown_former_parents().await;
         }
     }
+}
+
+/// Returns why it is refused, whether or not it has listened.
+async fn tell_it_is_behind(
+    Behind { error, request, statement }: Behind,
+    mut connection: Connection,
+) -> JoinError {
+    connection.set_frame_limit(STRANGER_FRAME_LIMIT);
+    let tell = async {
+        if connection.ask::<_, Response>(&request).await? == Response::Show {
+            connection.ask::<_, Response>(&statement).await?;
+        }
+        Ok::<_, ConnectionError>(())
+    };
+    let _ = timeout(patience::ANSWER_TIMEOUT, tell).await;
+    error
 }
 
 /// The handle on a running search and the links that come of it.

@@ -12,7 +12,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::transport::{Connection, ConnectionError};
 
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
+pub(super) const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 /// Bytes a second. Nothing comes back while a statement goes up, and buffers on the way hide how
 /// far it has got, so it is given the time that this rate needs.
 const SLOWEST_UPLOAD: usize = 4 * 1024;

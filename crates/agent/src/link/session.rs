@@ -98,7 +98,11 @@ impl Session {
                 Action::Merge(statements) => match &self.region {
                     Some(region) => region.take_statements(statements).await,
                     None => {
-                        _ = Box::pin(self.state.apply([StateChange::Statements(statements)])).await
+                        _ = Box::pin(
+                            self.state
+                                .apply([StateChange::Statements(statements, self.clock.now())]),
+                        )
+                        .await
                     }
                 },
                 Action::Mail { piece, is_last } => {

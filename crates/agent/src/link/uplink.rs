@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use meshjoin_proto::{
-    join::Progress,
+    join::{Intent, Progress},
     link::{LinkEnd, ParentLink, ReplicaMove, Uplink, UplinkTask},
-    wire::{Answer, OutOfTurn},
+    wire::{Answer, Frame, OutOfTurn, Refusal},
 };
 use tokio::time::sleep;
 use tokio_util::task::task_tracker::TaskTrackerToken;
@@ -26,6 +26,7 @@ struct Driver {
     /// Until trust is in step and the leaf current.
     transfer: Option<TaskTrackerToken>,
     moving: Option<BoxFuture<'static, Linked>>,
+    looking: Option<BoxFuture<'static, ()>>,
     answers: FuturesUnordered<BoxFuture<'static, (u64, Answer)>>,
 }
 
@@ -53,6 +54,12 @@ pub(crate) fn keep(joiner: Arc<Joiner>, linked: Linked) -> impl Future<Output = 
                 driver.session.into_connection().close().await;
                 return 0;
             }
+            SessionEnd::Link(LinkEnd::Withdrawn) => {
+                let mut connection = driver.session.into_connection();
+                let _ = connection.queue(&Frame::Dismissed(Refusal::Revoked));
+                connection.close().await;
+            }
+            SessionEnd::Link(end @ LinkEnd::Outdated) => tracing::info!("left {parent}: {end}"),
             SessionEnd::Link(end @ LinkEnd::NeedsUpgrade) => {
                 joiner.context.problems.report(format!("the link to {parent} ended: {end}"))
             }
@@ -81,6 +88,7 @@ impl Driver {
             link,
             transfer: Some(transfer),
             moving: None,
+            looking: None,
             answers: FuturesUnordered::new(),
         };
         driver.publish();
@@ -116,6 +124,7 @@ impl Driver {
                 biased;
                 () = &mut stopped => return Err(LinkEnd::Left.into()),
                 linked = or_never(self.moving.as_mut()) => return Ok(linked),
+                () = or_never(self.looking.as_mut()) => self.looking = None,
                 Some((id, answer)) = self.answers.next() => self.link.answer(id, answer),
                 waited = self.session.wait(&mut self.link) => waited?,
             }
@@ -138,6 +147,16 @@ impl Driver {
                     self.joiner.region.clone().filter(|_| self.answers.len() < MAX_ANSWERS_RUNNING);
                 let answer = region.ok_or(OutOfTurn)?.answer(question);
                 self.answers.push(Box::pin(async move { (id, answer.await) }));
+            }
+            UplinkTask::Look(candidate) => {
+                let joiner = self.joiner.clone();
+                // The check itself tells the node of a restore.
+                self.looking = Some(
+                    async move {
+                        drop(joiner.dial(&candidate, Intent::default(), &Progress::default()).await)
+                    }
+                    .boxed(),
+                );
             }
             UplinkTask::Move(plan) => {
                 self.moving = plan.map(|plan| move_to(self.joiner.clone(), plan).boxed())

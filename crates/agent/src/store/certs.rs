@@ -2,17 +2,19 @@
 
 use std::{
     collections::BTreeMap,
-    fs,
-    os::unix::fs::MetadataExt,
+    fs::{self, Permissions},
+    io,
+    os::unix::fs::{MetadataExt, PermissionsExt, symlink},
     path::{Path, PathBuf},
 };
 
 use meshjoin_proto::{
     identity::{Blob, KeyId, Label, PrivateKey},
-    state::StoredState,
-    trust::{Issuer, Pins, presented_key},
+    state::{NodeState, StoredState},
+    trust::{Issuer, presented_key},
 };
 use pem::{EncodeConfig, LineEnding, Pem};
+use tempfile::TempDir;
 use zeroize::Zeroizing;
 
 use super::{StoreError, files};
@@ -23,9 +25,15 @@ const CERT: &str = "cert.pem";
 const BUNDLE: &str = "bundle.pem";
 const CRL: &str = "crl.pem";
 const REGIONS: &str = "regions";
+/// A link to the folder that holds the files. Each name above is a link through it, so they all switch at once.
+const CURRENT: &str = ".current";
+/// Starts the name of such a folder. The id of the node that wrote it comes next.
+const VERSION_PREFIX: &str = ".of-";
+const NAMES: [&str; 5] = [CRL, REGIONS, BUNDLE, KEY, CERT];
 
 /// What the files should hold.
 pub struct CertFiles {
+    owner: KeyId,
     key: Zeroizing<String>,
     cert: String,
     regions: BTreeMap<Label, String>,
@@ -38,11 +46,11 @@ fn pem(label: &str, der: &[u8]) -> String {
 
 impl CertFiles {
     /// `None` until the node has a certificate.
-    pub fn of(record: &StoredState, key: &PrivateKey, pins: &Pins) -> Option<Self> {
+    pub fn of(record: &NodeState) -> Option<Self> {
         if record.is_unconfirmed() {
             return None;
         }
-        let (bundle, leaf) = record.bundle.as_ref().zip(record.leaf.as_ref())?;
+        let (bundle, (leaf, key)) = record.bundle.as_ref().zip(record.credential())?;
         let (mut anchors, mut crl) = (BTreeMap::<Label, Vec<Blob>>::new(), String::new());
         for statement in bundle.trusted().map(|held| &held.statement) {
             let certificates = statement.anchors.iter().map(|it| it.certificate.clone());
@@ -51,16 +59,22 @@ impl CertFiles {
                 statement.anchors.iter().filter_map(|it| Some(pem("X509 CRL", it.crl.as_ref()?))),
             );
         }
-        let home = anchors.entry(bundle.home().statement.region.clone()).or_default();
-        if leaf.issuer == Issuer::Itself && !home.contains(&leaf.der) {
-            home.push(leaf.der.clone());
+        if let Some(home) = anchors.get_mut(&bundle.home().statement.region) {
+            if leaf.issuer == Issuer::Itself && !home.contains(&leaf.der) {
+                home.push(leaf.der.clone());
+            }
+            home.extend(record.pins().iter().flat_map(|(_, leaves)| leaves).cloned());
         }
-        let live = pins.iter().filter(|(key, _)| !bundle.home().has_revoked(*key));
-        home.extend(live.flat_map(|(_, leaves)| leaves).cloned());
 
         let joined = |ders: Vec<Blob>| ders.iter().map(|der| pem("CERTIFICATE", der)).collect();
         let regions = anchors.into_iter().map(|(region, ders)| (region, joined(ders))).collect();
-        Some(Self { key: key.expose_pem(), cert: pem("CERTIFICATE", &leaf.der), regions, crl })
+        Some(Self {
+            owner: record.first_id()?,
+            key: key.expose_pem(),
+            cert: pem("CERTIFICATE", &leaf.der),
+            regions,
+            crl,
+        })
     }
 }
 
@@ -90,59 +104,127 @@ impl CertsDir {
         wanted: &CertFiles,
         before_change: impl FnOnce(),
     ) -> Result<bool, StoreError> {
-        let regions = self.path.join(REGIONS);
-        for folder in [&self.path, &regions] {
-            files::create_folder(folder, 0o755).map_err(StoreError::io("create", folder))?;
-            files::sweep(folder)?;
-        }
+        files::create_folder(&self.path, 0o755).map_err(StoreError::io("create", &self.path))?;
+        files::sweep(&self.path)?;
         let bundle: String = wanted.regions.values().map(String::as_str).collect();
-        let region_file = |region: &Label| regions.join(format!("{region}.pem"));
-        // In this order a reader never meets a CA without its CRL, or a leaf without its CA.
-        let mut contents = vec![(self.path.join(CRL), &wanted.crl)];
-        contents.extend(wanted.regions.iter().map(|(region, text)| (region_file(region), text)));
-        contents.extend(
-            [(BUNDLE, &bundle), (KEY, &*wanted.key), (CERT, &wanted.cert)]
-                .map(|(name, text)| (self.path.join(name), text)),
-        );
-
-        let mut staged = Vec::new();
-        for (path, text) in &contents {
-            let (mode, group) = match self.group {
-                _ if *path != self.path.join(KEY) => (0o644, None),
-                Some(group) => (0o640, Some(group)),
-                None => (0o600, None),
-            };
-            if !is_current(path, text, mode, group) {
-                let file = files::stage(path, text.as_bytes(), mode, group);
-                staged.push((file.map_err(StoreError::io("write", path))?.into_temp_path(), path));
-            }
-        }
-        let mut gone = region_files(&regions);
-        gone.retain(|path| contents.iter().all(|(wanted, _)| wanted != path));
-        if staged.is_empty() && gone.is_empty() {
+        let top =
+            [(CRL, &wanted.crl), (BUNDLE, &bundle), (KEY, &*wanted.key), (CERT, &wanted.cert)];
+        let regions =
+            wanted.regions.iter().map(|(region, text)| (format!("{REGIONS}/{region}.pem"), text));
+        let contents: Vec<_> = top
+            .map(|(name, text)| (name.into(), text))
+            .into_iter()
+            .chain(regions)
+            .map(|(name, text)| self.file(name, text))
+            .collect();
+        let current = self.path.join(CURRENT);
+        let has_changed = contents.iter().any(|it| !it.is_at(&self.path))
+            || region_files(&self.path.join(REGIONS)).len() != wanted.regions.len();
+        let unlinked: Vec<_> = NAMES
+            .into_iter()
+            .filter(|name| {
+                !fs::read_link(self.path.join(name))
+                    .is_ok_and(|to| to == Path::new(CURRENT).join(name))
+            })
+            .collect();
+        if !has_changed && unlinked.is_empty() {
             return Ok(false);
         }
-        before_change();
-        for (file, path) in staged {
-            file.persist(path).map_err(|error| StoreError::io("replace", path)(error.error))?;
+        let before = fs::read_link(&current).ok().map(|it| self.path.join(it));
+        // The one before the present has had its time for readers that were under way.
+        self.versions()
+            .filter(|it| Some(it) != before.as_ref())
+            .try_for_each(|it| files::remove_if_present(&it))?;
+        let version =
+            self.stage(wanted.owner, &contents).map_err(StoreError::io("write to", &self.path))?;
+        if has_changed {
+            before_change();
         }
-        gone.iter().try_for_each(|path| files::remove_if_present(path))?;
-        for folder in [&regions, &self.path] {
-            files::sync_folder(folder).map_err(StoreError::io("sync", folder))?;
-        }
-        Ok(true)
+        self.link(CURRENT, version.keep().file_name().unwrap_or_default().as_ref())?;
+        unlinked
+            .into_iter()
+            .try_for_each(|name| self.link(name, &Path::new(CURRENT).join(name)))?;
+        files::sync_folder(&self.path).map_err(StoreError::io("sync", &self.path))?;
+        Ok(has_changed)
     }
 
-    /// Refuses a directory that holds, under our names, a key or certificate that is not `own`.
-    pub fn claim(&self, own: Option<KeyId>) -> Result<(), StoreError> {
-        for path in [KEY, CERT].map(|name| self.path.join(name)) {
+    fn file<'a>(&self, name: String, text: &'a str) -> CertFile<'a> {
+        let (mode, group) = match self.group {
+            _ if name != KEY => (0o644, None),
+            Some(group) => (0o640, Some(group)),
+            None => (0o600, None),
+        };
+        CertFile { name, text, mode, group }
+    }
+
+    /// A synced folder with these files. Those that have not changed are the same files as before.
+    fn stage(&self, owner: KeyId, contents: &[CertFile]) -> io::Result<TempDir> {
+        let folder = tempfile::Builder::new()
+            .prefix(&format!("{VERSION_PREFIX}{owner}-"))
+            .tempdir_in(&self.path)
+            .map_err(|error| error.kind())?;
+        let (regions, current) = (folder.path().join(REGIONS), self.path.join(CURRENT));
+        fs::create_dir(&regions)?;
+        for file in contents {
+            let path = folder.path().join(&file.name);
+            if !(file.is_at(&current) && fs::hard_link(current.join(&file.name), &path).is_ok()) {
+                files::stage(&path, file.text.as_bytes(), file.mode, file.group)?.persist(&path)?;
+            }
+        }
+        for path in [&regions, folder.path()] {
+            fs::set_permissions(path, Permissions::from_mode(0o755))?;
+            files::sync_folder(path)?;
+        }
+        // Or a power loss could keep the link and lose what it leads to.
+        files::sync_folder(&self.path).map(|()| folder)
+    }
+
+    fn link(&self, name: &str, target: &Path) -> Result<(), StoreError> {
+        let (path, new) =
+            (self.path.join(name), self.path.join(format!("{}link", files::TEMPORARY_PREFIX)));
+        if path.is_dir() && !path.is_symlink() {
+            files::remove_if_present(&path)?;
+        }
+        symlink(target, &new)
+            .and_then(|()| fs::rename(&new, &path))
+            .map_err(StoreError::io("replace", &path))
+    }
+
+    fn versions(&self) -> impl Iterator<Item = PathBuf> + use<> {
+        let entries = fs::read_dir(&self.path).into_iter().flatten().flatten();
+        entries
+            .filter(|it| it.file_name().to_string_lossy().starts_with(VERSION_PREFIX))
+            .map(|it| it.path())
+    }
+
+    /// Refuses a directory that holds, under our names, a key or certificate that this node has not written.
+    pub fn claim(&self, record: &StoredState) -> Result<(), StoreError> {
+        let prefix = record.first_id().map(|id| format!("{VERSION_PREFIX}{id}-"));
+        let is_in_own_folder = |path: &PathBuf| {
+            fs::canonicalize(path).is_ok_and(|it| {
+                prefix.as_ref().is_some_and(|own| {
+                    files::folder_of(&it)
+                        .file_name()
+                        .unwrap_or_default()
+                        .to_string_lossy()
+                        .starts_with(own)
+                })
+            })
+        };
+        // Version 1 wrote the member key itself.
+        let own = [record.first_id(), record.leaf.as_ref().map(|it| it.key.id())];
+        for path in [KEY, CERT]
+            .map(|name| self.path.join(name))
+            .into_iter()
+            .filter(|it| !is_in_own_folder(it))
+        {
             let Some(text) = read_regular(&path, files::MAX_PEM) else { continue };
             let Ok(block) = pem::parse(&*text) else { continue };
             let key = PrivateKey::from_pem(&String::from_utf8_lossy(&text))
                 .map(|it| it.public())
                 .ok()
                 .or_else(|| presented_key(block.contents()).ok());
-            if key.is_none_or(|key| Some(key.id()) != own) {
+            if key.is_none_or(|key| !own.contains(&Some(key.id()))) {
                 return Err(StoreError::Foreign(path));
             }
         }
@@ -160,12 +242,10 @@ impl CertsDir {
     /// Removes meshjoin's files, and leaves any others.
     pub fn clear(&self) -> Result<(), StoreError> {
         let regions = self.path.join(REGIONS);
-        let top = [KEY, CERT, BUNDLE, CRL].map(|name| self.path.join(name));
-        top.iter()
-            .chain(&region_files(&regions))
-            .try_for_each(|path| files::remove_if_present(path))?;
-        let _ = fs::remove_dir(regions);
-        Ok(())
+        region_files(&regions).iter().try_for_each(|path| files::remove_if_present(path))?;
+        let _ = fs::remove_dir(&regions).or_else(|_| fs::remove_file(&regions));
+        let top = [KEY, CERT, BUNDLE, CRL, CURRENT].map(|name| self.path.join(name));
+        top.into_iter().chain(self.versions()).try_for_each(|path| files::remove_if_present(&path))
     }
 }
 
@@ -174,11 +254,23 @@ fn region_files(folder: &Path) -> Vec<PathBuf> {
     paths.filter(|path| path.extension().is_some_and(|it| it == "pem")).collect()
 }
 
-fn is_current(path: &Path, text: &str, mode: u32, group: Option<u32>) -> bool {
-    let has_access =
-        |it: fs::Metadata| it.mode() & 0o777 == mode && group.is_none_or(|gid| gid == it.gid());
-    fs::metadata(path).is_ok_and(has_access)
-        && read_regular(path, text.len() as u64).is_some_and(|held| *held == text.as_bytes())
+struct CertFile<'a> {
+    name: String,
+    text: &'a str,
+    mode: u32,
+    group: Option<u32>,
+}
+
+impl CertFile<'_> {
+    fn is_at(&self, folder: &Path) -> bool {
+        let path = folder.join(&self.name);
+        let has_access = |it: fs::Metadata| {
+            it.mode() & 0o777 == self.mode && self.group.is_none_or(|gid| gid == it.gid())
+        };
+        fs::metadata(&path).is_ok_and(has_access)
+            && read_regular(&path, self.text.len() as u64)
+                .is_some_and(|held| *held == self.text.as_bytes())
+    }
 }
 
 /// A pipe in a file's place would block for ever.

@@ -50,6 +50,7 @@ fn extends(new: &Statement, old: &Statement) -> bool {
     // A CRL that was signed by a clock that ran ahead is not valid yet.
     new == old
         || (new.revoked == old.revoked
+            && new.facts().keys == old.facts().keys
             && new.renew_below == old.renew_below
             && new.issued_at >= old.issued_at
             && keeps_anchors())

@@ -82,7 +82,9 @@ impl Delivery {
                     this.context.problems.fail(format!("{path} was removed while the node ran; start the node again, which says if more is needed"));
                     return None;
                 }
-                if let Err(error) = this.dir.put_back(&this.context.key, &stored.record) {
+                if let Err(error) =
+                    this.dir.put_back(this.context.state.get().key(), &stored.record)
+                {
                     this.context.problems.report(error);
                 }
                 Some(stored.record.leaf.is_some() && this.hook.is_surprised_by(&this.certs.stamp()))
@@ -114,12 +116,15 @@ impl Delivery {
         let state = self.context.state.get();
         let (record, pins) = (state.stored().clone(), state.pins());
         let saved = if record == stored.record { Ok(()) } else { self.dir.save(&record) };
+        let saved = saved.and_then(|()| {
+            if record.id == stored.record.id { Ok(()) } else { self.dir.save_key(state.key()) }
+        });
         if saved.is_ok() {
             stored.record = record.clone();
         }
         // The files are tried even if the record fails: a revocation must reach other programs.
 
-        let files = CertFiles::of(&record, &self.context.key, pins);
+        let files = CertFiles::of(&state);
         let coverage =
             if self.hook.is_set() { Coverage::of(&record, pins) } else { Coverage::default() };
 

@@ -6,7 +6,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use meshjoin_proto::{identity::PrivateKey, state::StoredState};
+use meshjoin_proto::{
+    identity::{PrivateKey, StoredKey},
+    state::{NewKey, StoredState},
+};
 
 use super::{StoreError, files};
 
@@ -97,6 +100,12 @@ impl StateDir {
     /// The node's key. A new node's is made here, and is on disk before anyone sees it.
     pub fn key(&self, record: &mut StoredState) -> Result<PrivateKey, StoreError> {
         let path = self.path.join(KEY);
+        // A crash may have come between the record and this file.
+        if let Some(NewKey { key: StoredKey(key), .. }) = &record.new_key {
+            let is_there = files::read_if_present(&path, files::MAX_PEM)?
+                .is_some_and(|it| *it == key.expose_pem().as_bytes());
+            return if is_there { Ok(()) } else { self.save_key(key) }.map(|()| key.clone());
+        }
         let key = match files::read_if_present(&path, files::MAX_PEM)? {
             Some(pem) => PrivateKey::from_pem(&String::from_utf8_lossy(&pem)),
             None if record.id.is_some() => return Err(StoreError::Missing(path)),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use meshjoin_proto::{
-    identity::{Identity, PrivateKey},
+    identity::Identity,
     trust::{Leaf, TrustError, verify_peer},
 };
 use parking_lot::Mutex;
@@ -21,20 +21,14 @@ use crate::{Clock, Context, StateHandle};
 /// Reads the node's present certificate and trust at every handshake.
 #[derive(Clone, Debug)]
 pub struct PeerTls {
-    key: PrivateKey,
     state: StateHandle,
     clock: Clock,
     loaded: Arc<Mutex<Option<Arc<CertifiedKey>>>>,
 }
 
 impl PeerTls {
-    pub fn new(Context { key, state, clock, .. }: &Context) -> Self {
-        Self {
-            key: key.clone(),
-            state: state.clone(),
-            clock: clock.clone(),
-            loaded: Arc::default(),
-        }
+    pub fn new(Context { state, clock, .. }: &Context) -> Self {
+        Self { state: state.clone(), clock: clock.clone(), loaded: Arc::default() }
     }
 
     pub fn client_config(&self) -> ClientConfig {
@@ -62,10 +56,11 @@ impl PeerTls {
     }
 
     fn current(&self) -> Option<Arc<CertifiedKey>> {
-        let der = self.state.get().leaf.as_ref()?.der.clone();
+        let state = self.state.get();
+        let (Leaf { der, .. }, key) = state.credential()?;
         let mut loaded = self.loaded.lock();
         if loaded.as_ref().is_none_or(|it| it.cert[0][..] != der[..]) {
-            *loaded = Some(tls::certified(&self.key, &[der]).into());
+            *loaded = Some(tls::certified(key, std::slice::from_ref(der)).into());
         }
         loaded.clone()
     }

@@ -46,7 +46,7 @@ struct Handles {
 impl Ledger {
     /// Takes over a database on which `startup::start` has been committed, with this `cache`.
     pub fn start(
-        database: Box<dyn Database>,
+        database: Box<dyn Database + Send>,
         cache: LedgerCache,
         config: Arc<ControllerConfig>,
         state: StateHandle,
@@ -94,10 +94,9 @@ impl Ledger {
             (self.config(), state.clone(), clock.clone(), clock_watch.clone());
         let work = move |txn: &mut Txn| {
             let at = Inputs { config: config.clone(), state: state.get(), now: clock.now() };
-            at.begin(txn, &mut watch.lock(), clock.uptime())?;
-            decision(txn, &at)
+            at.decide(txn, &mut watch.lock(), clock.uptime(), &mut decision)
         };
-        self.run(work).await
+        Ok(self.run(work).await??)
     }
 
     /// What a decision would be given now.

@@ -58,7 +58,7 @@ pub struct Writer {
 
 impl Writer {
     pub fn start(
-        database: Box<dyn Database>,
+        database: Box<dyn Database + Send>,
         observer: impl FnMut(&mut Committed<()>) + Send + 'static,
     ) -> std::io::Result<Self> {
         let (jobs, queue) = mpsc::channel(QUEUE);
@@ -135,7 +135,7 @@ impl Writer {
 }
 
 struct Worker {
-    database: Box<dyn Database>,
+    database: Box<dyn Database + Send>,
     /// `None` when it must be read again.
     cache: Option<LedgerCache>,
     observer: Observer,

@@ -1,6 +1,6 @@
 //! Trust, parents, letters and questions that one replica has and the others need.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{collections::HashSet, iter, sync::Arc, time::Duration};
 
 use meshjoin_agent::join::OwnRegion;
 use meshjoin_proto::{
@@ -71,7 +71,10 @@ impl Sharing {
             .map(|held| {
                 (
                     held.statement.region.clone(),
-                    held.statements().map(|it| it.signed().clone()).collect(),
+                    iter::once(&held.statement)
+                        .chain(held.in_transit())
+                        .map(|it| it.signed().clone())
+                        .collect(),
                 )
             })
             .collect();

@@ -13,7 +13,7 @@ use std::{
 use meshjoin_agent::link::MAX_MAIL_LEN;
 use meshjoin_proto::{
     identity::{Identity, Label, TrustMode},
-    state::StoredState,
+    state::NodeState,
     wire::Relation,
 };
 use serde_json::{Value, json};
@@ -21,7 +21,7 @@ use serde_json::{Value, json};
 use super::{
     neighbours::{NeighbourBroker, Remote},
     plan::Plan,
-    ports::Settled,
+    ports::{Settled, fresh_start},
     program::Version,
     region_plan::{anchors, own_anchors},
 };
@@ -41,10 +41,10 @@ pub(super) fn plan(
     ip: IpAddr,
     version: Version,
     settled: &Settled,
-    record: &StoredState,
+    record: &NodeState,
     known: &BTreeMap<Label, NeighbourBroker>,
 ) -> Option<(Plan, BTreeSet<BridgeAccount>)> {
-    let (bundle, leaf) = record.bundle.as_ref().zip(record.leaf.as_ref())?;
+    let (bundle, own @ (leaf, _)) = record.bundle.as_ref().zip(record.credential())?;
     let (home, mut plan) = (&bundle.home().statement, Plan::new(&leaf.identity.dns_name()));
     let own_user = |name: &str| {
         let password = settled.own_password();
@@ -54,12 +54,12 @@ pub(super) fn plan(
     let mut accounts = json!({ "idle": { "users": [own_user("idle")] } });
     let (mut bridged, mut remotes, mut callers) =
         (BTreeSet::new(), vec![], own_anchors(home, leaf));
-    for (name, introduction) in bundle.home().introductions() {
+    for (name, introduction) in home.introduced().filter(|(name, _)| !bundle.is_withdrawn(name)) {
         let theirs = bundle.get(name).map(|it| anchors(&it.statement)).unwrap_or_default();
         if introduction.relation != Relation::Parent && settled.bridge_port.is_some() {
-            let account = format!("in_{name}_{}", introduction.root);
+            let account = format!("in_{name}_{}", fresh_start(record, name, introduction.root));
             let guest = json!({
-                "user": guest(name), "password": settled.password_of(name, introduction.root),
+                "user": guest(name), "password": settled.password_of(record, name, introduction.root),
                 "allowed_connection_types": ["LEAFNODE"],
             });
             accounts[&account] = json!({ "users": [own_user(&account), guest] });
@@ -71,8 +71,8 @@ pub(super) fn plan(
             callers.extend(theirs.iter().filter(|_| home.trust == TrustMode::Direct).cloned());
         }
         let shown = match home.trust {
-            TrustMode::RegionalCa => record.leaf_from(name),
-            TrustMode::Direct => Some(leaf),
+            TrustMode::RegionalCa => record.credential_from(name),
+            TrustMode::Direct => Some(own),
         };
         if let (Some(NeighbourBroker::Nats(Some(remote))), Some(shown)) = (known.get(name), shown)
             && !theirs.is_empty()
@@ -82,7 +82,7 @@ pub(super) fn plan(
                 version,
                 json!({
                     "urls": urls(remote, &leaf.identity), "no_randomize": true, "account": account,
-                    "tls": plan.tls(&account, &shown.der, theirs),
+                    "tls": plan.tls(&account, shown, theirs),
                 }),
             ));
             accounts[&account] = json!({ "users": [own_user(&account)] });
@@ -100,9 +100,9 @@ pub(super) fn plan(
     if let Some(port) = settled.bridge_port {
         leafnodes["listen"] = SocketAddr::new(ip, port).to_string().into();
         leafnodes["no_advertise"] = true.into();
-        leafnodes["tls"] = verifying(plan.tls("regions", &leaf.der, callers));
+        leafnodes["tls"] = verifying(plan.tls("regions", own, callers));
     }
-    plan.config["tls"] = verifying(plan.tls("local", &leaf.der, own_anchors(home, leaf)));
+    plan.config["tls"] = verifying(plan.tls("local", own, own_anchors(home, leaf)));
     plan.config["listen"] = "127.0.0.1:-1".into();
     plan.config["max_payload"] = MAX_MAIL_LEN.into();
     // By default a leaf node that has vanished would hold its place for longer. Fewer pings would

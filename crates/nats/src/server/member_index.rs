@@ -6,6 +6,7 @@ use meshjoin_controller::ledger::Ledger;
 use meshjoin_proto::{
     identity::{Blob, KeyId, Label, PublicKey, Tier},
     ledger::{LedgerError, MemberRow, Standing},
+    trust::Serial,
 };
 use tokio::{
     sync::watch,
@@ -20,7 +21,9 @@ const PAUSE: Duration = Duration::from_millis(10);
 /// An agent that can log in.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Member {
-    pub key: PublicKey,
+    pub id: KeyId,
+    /// Of each leaf that it may be using.
+    pub keys: Vec<(Serial, PublicKey)>,
     /// In direct trust.
     pub pinned_leaves: Vec<Blob>,
 }
@@ -40,15 +43,19 @@ pub(super) fn has_inbox(row: &MemberRow) -> bool {
 impl MemberIndex {
     pub async fn read(ledger: &Ledger) -> Result<Self, LedgerError> {
         let (mut index, config, mut after) = (Self::default(), ledger.config(), String::new());
-        index.owners.insert(config.name().clone(), config.ca.key.id());
+        index.owners.extend(ledger.inputs().state.first_id().map(|id| (config.name().clone(), id)));
         loop {
             let rows = ledger.run(move |txn| txn.members_after(&after, PAGE)).await?;
             for row in rows.iter().filter(|row| has_inbox(row)) {
                 index.owners.insert(row.name.clone(), row.id);
-                if let Some(key) = row.leaves.iter().find_map(|leaf| leaf.key) {
-                    index
-                        .members
-                        .insert(row.name.clone(), Member { key, pinned_leaves: row.pins() });
+                let own = row.leaves.iter().filter(|leaf| leaf.holder.is_none());
+                let keys: Vec<_> =
+                    own.filter_map(|leaf| Some((leaf.terms.serial, leaf.key?))).collect();
+                if !keys.is_empty() {
+                    index.members.insert(
+                        row.name.clone(),
+                        Member { id: row.id, keys, pinned_leaves: row.pins() },
+                    );
                 }
             }
             match rows.last() {

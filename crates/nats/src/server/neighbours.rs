@@ -108,7 +108,7 @@ impl Neighbours {
         let record = context.state.get();
         let root = record.home()?.introductions.get(name)?.root;
         let certified = record.leaf.as_ref()?.addresses.clone();
-        Some(Invitation { password: self.settled.password_of(name, root).0, certified })
+        Some(Invitation { password: self.settled.password_of(&record, name, root).0, certified })
     }
 
     fn learn(&self, name: &Label, new: NeighbourBroker) {

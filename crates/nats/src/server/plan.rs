@@ -3,13 +3,14 @@
 use std::{collections::BTreeMap, path::Path};
 
 use meshjoin_agent::store::{StoreError, write_private};
-use meshjoin_proto::identity::Blob;
+use meshjoin_proto::{
+    identity::{Blob, PrivateKey},
+    trust::Leaf,
+};
 use pem::Pem;
 use serde_json::{Value, json};
 
 use super::process::CONFIG_FILE;
-
-pub(super) const KEY_FILE: &str = "key.pem";
 
 /// The configuration is JSON, which nats-server reads, so no name can ever become syntax in it.
 #[derive(Clone, Debug, PartialEq)]
@@ -17,6 +18,7 @@ pub(super) struct Plan {
     pub config: Value,
     /// By file name.
     pub certificates: BTreeMap<String, Vec<Blob>>,
+    pub keys: BTreeMap<String, PrivateKey>,
 }
 
 impl Plan {
@@ -24,19 +26,33 @@ impl Plan {
         // All that waits for a connection must be written within the deadline, or the server hangs
         // up. The usual 10 s are too few for one large message on a slow line.
         let config = json!({ "server_name": name, "logtime": false, "write_deadline": "5m" });
-        Self { config, certificates: BTreeMap::new() }
+        Self { config, certificates: BTreeMap::new(), keys: BTreeMap::new() }
     }
 
     /// Adds the files for one side of mutual TLS, and returns the block that names them.
-    pub fn tls(&mut self, name: &str, leaf: &Blob, anchors: Vec<Blob>) -> Value {
+    pub fn tls(
+        &mut self,
+        name: &str,
+        (leaf, key): (&Leaf, &PrivateKey),
+        anchors: Vec<Blob>,
+    ) -> Value {
+        let key_file = format!("{name}.key.pem");
+        self.keys.insert(key_file.clone(), key.clone());
         let (cert_file, ca_file) = (format!("{name}.cert.pem"), format!("{name}.ca.pem"));
-        self.certificates.insert(cert_file.clone(), vec![leaf.clone()]);
+        self.certificates.insert(cert_file.clone(), vec![leaf.der.clone()]);
         self.certificates.insert(ca_file.clone(), anchors);
-        json!({ "cert_file": cert_file, "key_file": KEY_FILE, "ca_file": ca_file, "timeout": 10 })
+        json!({ "cert_file": cert_file, "key_file": key_file, "ca_file": ca_file, "timeout": 10 })
     }
 
     /// It blocks.
     pub fn write(&self, folder: &Path, before: Option<&Self>) -> Result<(), StoreError> {
+        for (name, key) in self
+            .keys
+            .iter()
+            .filter(|(name, key)| before.is_none_or(|it| it.keys.get(*name) != Some(key)))
+        {
+            write_private(&folder.join(name), key.expose_pem().as_bytes())?;
+        }
         for (name, ders) in &self.certificates {
             if before.is_none_or(|it| it.certificates.get(name) != Some(ders)) {
                 let blocks: Vec<_> = ders.iter().map(|it| Pem::new("CERTIFICATE", &**it)).collect();

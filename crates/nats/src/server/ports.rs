@@ -12,6 +12,7 @@ use meshjoin_agent::{
 use meshjoin_proto::{
     byte_id,
     identity::{KeyId, Label},
+    state::NodeState,
 };
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -31,6 +32,10 @@ pub(super) struct Settled {
     /// On a global.
     pub bridge_port: Option<u16>,
     seed: Password,
+}
+
+pub(super) fn fresh_start(state: &NodeState, region: &Label, root: KeyId) -> KeyId {
+    state.held(region).map_or(root, |it| it.statement.fresh_start().id())
 }
 
 /// The two port settings.
@@ -60,9 +65,13 @@ impl Settled {
         Ok(write_versioned(&folder.join(FILE), FORMAT, self)?)
     }
 
-    /// For a region's login to the leaf-node port. A later region of that name has another root.
-    pub(crate) fn password_of(&self, region: &Label, root: KeyId) -> Password {
-        self.derive(&format!("region {region} {root}"))
+    /// It changes when either side has had a fresh start, so a copy of neither disk has it.
+    pub(crate) fn password_of(&self, state: &NodeState, region: &Label, root: KeyId) -> Password {
+        self.derive(&format!(
+            "region {region} {} {}",
+            fresh_start(state, region, root),
+            *state.key().expose_pem()
+        ))
     }
 
     /// For this controller's login to its own bridge server.

@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, net::SocketAddr};
 
 use data_encoding::HEXLOWER;
 use meshjoin_proto::{
-    identity::{Blob, Identity, Label, PublicKey},
+    identity::{Blob, Identity, Label, PrivateKey, PublicKey},
     trust::{Leaf, Statement},
 };
 use rcgen::PublicKeyData;
@@ -49,17 +49,22 @@ pub(super) fn anchors(statement: &Statement) -> Vec<Blob> {
 pub(super) fn plan(
     listen: SocketAddr,
     version: Version,
-    (home, leaf): (&Statement, &Leaf),
+    home: &Statement,
+    (leaf, key): (&Leaf, &PrivateKey),
+    own_keys: &[PublicKey],
     members: &BTreeMap<Label, Member>,
 ) -> Plan {
     let (controller, mut plan) = (&leaf.identity, Plan::new(&leaf.identity.dns_name()));
     let mut anchors = own_anchors(home, leaf);
     anchors.extend(members.values().flat_map(|it| it.pinned_leaves.clone()));
-    let mut tls = plan.tls("members", &leaf.der, anchors);
+    let mut tls = plan.tls("members", (leaf, key), anchors);
     tls["verify_and_map"] = true.into();
     // The server maps by name and reads no CRL. Without the pins, the unexpired certificate of a
     // forgotten member would log in as whoever has its name now.
-    tls["pinned_certs"] = members.values().map(|it| it.key).chain([leaf.key]).map(pin).collect();
+    let live =
+        members.values().flat_map(|it| &it.keys).filter(|(serial, _)| !home.lists_serial(*serial));
+    tls["pinned_certs"] =
+        live.map(|(_, key)| *key).chain(own_keys.iter().copied()).map(pin).collect();
 
     let config = &mut plan.config;
     config["listen"] = listen.to_string().into();
@@ -74,7 +79,7 @@ pub(super) fn plan(
     config["accounts"][SHARED] = shared_account(controller);
     for (name, member) in members {
         // By key, since a reload cuts a connection whose name has moved to another account.
-        config["accounts"][format!("member-{}", member.key.id())] = account(name, controller);
+        config["accounts"][format!("member-{}", member.id)] = account(name, controller);
     }
     plan
 }

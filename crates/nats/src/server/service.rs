@@ -12,7 +12,8 @@ use std::{
 use meshjoin_agent::{Context, mail::stall::QUIET_FOR, store::blocking};
 use meshjoin_controller::ledger::Ledger;
 use meshjoin_proto::{
-    identity::Role,
+    identity::{PublicKey, Role},
+    trust::{Leaf, Statement},
     wire::{BrokerOffer, MailError},
 };
 use tokio::{
@@ -63,6 +64,8 @@ pub(super) struct Service {
     queues: watch::Sender<Queues>,
     accounts: watch::Sender<BTreeSet<BridgeAccount>>,
     bridge_server: watch::Receiver<Option<SocketAddr>>,
+    /// Newest first, each with the region's fresh start at the time.
+    own_keys: parking_lot::Mutex<Vec<(PublicKey, PublicKey)>>,
 }
 
 impl Service {
@@ -115,6 +118,7 @@ impl Service {
                 queues: Default::default(),
                 accounts: Default::default(),
                 bridge_server: bridge.address.subscribe(),
+                own_keys: Default::default(),
             });
             let launched = service.launch(&mut region, &mut bridge).await;
             let Err(error) = unless_full(folder, launched).await else {
@@ -163,20 +167,35 @@ impl Service {
 
     fn region_plan(&self) -> Option<Arc<Plan>> {
         let (record, mut members) = (self.context.state.get(), self.index.borrow().members.clone());
-        let (home, leaf) = record.home().zip(record.leaf.as_ref())?;
+        let (home, (leaf, key)) = record.home().zip(record.credential())?;
         // A member gets in only once the inbox of its name is its own.
         let queues = self.queues.borrow();
         members.retain(|name, member| {
-            let key = member.key.id();
-            queues.get(&Queue::Inbox(name.clone())) == Some(&Some(key))
-                && !home.revoked.contains(&key)
+            queues.get(&Queue::Inbox(name.clone())) == Some(&Some(member.id))
+                && !home.has_revoked(member.id)
         });
         drop(queues);
         let crowded = region_plan::is_crowded(&members, &leaf.identity).then_some(
             "this region is near the most members that NATS can trust directly, beyond which nobody can connect; split it, or use the built-in broker",
         );
         self.context.problems.set("NATS members", crowded);
-        Some(Arc::new(region_plan::plan(self.listen, self.version, (home, leaf), &members)))
+        Some(Arc::new(region_plan::plan(
+            self.listen,
+            self.version,
+            home,
+            (leaf, key),
+            &self.own_keys(home, leaf),
+            &members,
+        )))
+    }
+
+    /// A reload cuts a connection whose key is no longer pinned, so the controller's last few stay.
+    fn own_keys(&self, home: &Statement, leaf: &Leaf) -> Vec<PublicKey> {
+        let mut keys = self.own_keys.lock();
+        keys.retain(|(fresh_start, key)| *fresh_start == home.fresh_start() && *key != leaf.key);
+        keys.truncate(2);
+        keys.insert(0, (home.fresh_start(), leaf.key));
+        keys.iter().map(|(_, key)| *key).collect()
     }
 
     fn bridge_plan(&self) -> Option<Arc<Plan>> {

@@ -54,7 +54,7 @@ impl MailStore {
     }
 
     pub fn is_revoked(&self, key: KeyId) -> bool {
-        self.ledger.view().authority.statement().revoked.contains(&key)
+        self.ledger.view().authority.statement().has_revoked(key)
     }
 
     /// The key that the inbox of this name belongs to.

@@ -7,10 +7,7 @@ use std::{
     time::Duration,
 };
 
-use meshjoin_agent::{
-    Context,
-    store::{blocking, write_private},
-};
+use meshjoin_agent::{Context, store::blocking};
 use meshjoin_proto::Backoff;
 use tokio::{
     sync::watch,
@@ -21,7 +18,7 @@ use super::{
     NatsError,
     control::Control,
     disk,
-    plan::{KEY_FILE, Plan},
+    plan::Plan,
     process::{Process, vacant},
     program::Program,
 };
@@ -66,10 +63,10 @@ impl Supervisor {
             let folder = self.folder.display();
             return Err(NatsError(format!("the disk of {folder} is full; free some space there")));
         }
-        let (key, folder, files) =
-            (self.context.key.expose_pem(), self.folder.clone(), plan.clone());
+        let (folder, files) = (self.folder.clone(), plan.clone());
         blocking(move || {
-            write_private(&folder.join(KEY_FILE), key.as_bytes())?;
+            // Version 1 kept a copy of the member key there.
+            let _ = std::fs::remove_file(folder.join("key.pem"));
             files.write(&folder, None)
         })
         .await?;

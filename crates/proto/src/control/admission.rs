@@ -1,25 +1,42 @@
 //! The parent's decision, made inside one ledger transaction.
 
 use super::{
-    ControllerConfig, Grant, Inputs, JoinRequest,
-    federation::{introduce, region_name_is_free},
-    issuing,
-    members::revoke_row,
+    Claim, Grant, Inputs, JoinRequest, catching_up, federation, issuing, members,
+    merging::{self, Witness},
+    recall::{self, Vouched},
     request::{Basis, Proved, Region},
     tokens,
 };
 use crate::{
-    identity::{Blob, Holder, Label, Text, Tier, Time},
-    ledger::{AuditEntry, AuditEvent, Decision, IssuedLeaf, LedgerError, MemberRow, Standing, Txn},
-    trust::{Bundle, Leaf, ParentMismatch, Terms},
-    wire::{Application, Refusal, Relation},
+    identity::{Label, Text, Tier},
+    ledger::{
+        AuditEntry, AuditEvent, Decision, Doubt, LedgerError, MemberRow, Notes, Standing, Txn,
+    },
+    trust::Statement,
+    wire::{Application, Refusal, Relation, Voucher},
 };
+
+/// Why a caller is not admitted.
+#[derive(Debug)]
+pub enum Objection {
+    Refused(Refusal),
+    /// It holds something that the ledger lacks. Read that, and decide again.
+    MustShow(Claim),
+    /// It runs a region, and has lost something of this statement of its own.
+    IsBehind(Statement),
+}
+
+impl From<Refusal> for Objection {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
+}
 
 macro_rules! unless_refused {
     ($decision:expr) => {
         match $decision? {
             Ok(value) => value,
-            Err(refusal) => return Ok(Err(refusal)),
+            Err(refusal) => return Ok(Err(refusal.into())),
         }
     };
 }
@@ -27,66 +44,131 @@ macro_rules! unless_refused {
 struct Admission<'a, 'b> {
     txn: &'a mut Txn<'b>,
     request: &'a JoinRequest,
-    config: &'a ControllerConfig,
-    bundle: Option<&'a Bundle>,
-    now: Time,
+    at: &'a Inputs,
 }
 
+type Entered = (MemberRow, Option<AuditEvent>);
+
 impl JoinRequest {
-    pub fn decide(
-        &self,
-        txn: &mut Txn,
-        Inputs { config, state, now }: &Inputs,
-    ) -> Decision<Grant, Refusal> {
-        Admission { txn, request: self, config, bundle: state.bundle.as_ref(), now: *now }.decide()
+    pub fn decide(&self, txn: &mut Txn, at: &Inputs) -> Decision<Grant, Objection> {
+        let mut admission = Admission { txn, request: self, at };
+        unless_refused!(admission.read_what_it_holds());
+        unless_refused!(admission.check_standing());
+        Ok(admission.admit()?.map_err(Objection::from))
     }
 }
 
-fn invalid<T>(fault: impl std::fmt::Display) -> Decision<T, Refusal> {
-    Ok(Err(Refusal::Invalid(Text::new(fault))))
+fn invalid<T, E: From<Refusal>>(fault: impl std::fmt::Display) -> Decision<T, E> {
+    Ok(Err(Refusal::Invalid(Text::new(fault)).into()))
 }
 
 impl Admission<'_, '_> {
-    fn decide(mut self) -> Decision<Grant, Refusal> {
-        let (request, authority) = (self.request, self.txn.authority()?);
-        let own = authority.statement();
-        if [Some(request.key.id()), request.root()]
-            .iter()
-            .flatten()
-            .any(|id| own.revoked.contains(id))
-        {
-            return Ok(Err(Refusal::Revoked));
-        }
-        if request
-            .region
+    /// The ledger must know all that the caller does, before it decides about that caller.
+    fn read_what_it_holds(&mut self) -> Decision<(), Objection> {
+        let (request, application, era) =
+            (self.request, &self.request.application, self.txn.authority()?.era());
+        let voucher = application
+            .voucher
             .as_ref()
-            .is_some_and(|it| it.statement.domain != own.domain || it.statement.trust != own.trust)
+            .and_then(Voucher::read)
+            .map(|it| it.position)
+            .filter(|it| it.era >= era);
+        let mut is_ahead = false;
+        for position in application.holds.into_iter().chain(voucher) {
+            is_ahead |= !self.txn.has_reached(position)?;
+        }
+        let is_unknown_ca = |it: &Voucher| {
+            self.txn
+                .authority()
+                .is_ok_and(|own| own.loss().is_some() && !own.believes(it.signer.id()))
+        };
+        if !is_ahead && !application.voucher.as_ref().is_some_and(is_unknown_ca) {
+            return Ok(Ok(()));
+        }
+        let row = self.own_row()?;
+        let Some(shown) = &request.shown else {
+            let is_vouched =
+                Vouched::check(request, &*self.txn.authority()?).is_some_and(|it| it.is_believed);
+            let is_proved =
+                row.is_some() || is_vouched || request.has_live_secret(self.txn, self.at)?;
+            let may_know = is_proved || application.voucher.is_some() || request.region.is_some();
+            let is_read = row.is_some_and(|it| it.notes.doubt.is_some() || !is_ahead);
+            let claim = if is_proved { Claim::Proved } else { Claim::Unproved };
+            return Ok(if may_know && !is_read && application.holds.is_some() {
+                Err(Objection::MustShow(claim))
+            } else {
+                Ok(())
+            });
+        };
+        let is_member = row.is_some_and(|it| it.standing == Standing::Approved);
+        merging::absorb(
+            self.txn,
+            self.at,
+            shown,
+            if is_member { Witness::Neighbour } else { Witness::Stranger },
+        )?;
+        let vouched = Vouched::check(request, &*self.txn.authority()?).filter(|it| it.is_believed);
+        if let Some(position) = vouched.map(|it| it.body.position)
+            && position.era >= self.txn.authority()?.era()
+            && !self.txn.has_reached(position)?
         {
-            return Ok(Err(Refusal::OtherKindOfMesh {
-                domain: own.domain.clone(),
-                trust: own.trust,
-            }));
+            catching_up::mend(self.txn, self.at, position, true)?;
+            merging::merge(self.txn, self.at, shown)?;
         }
-        let held = request
-            .region
-            .as_ref()
-            .filter(|it| !it.is_current)
-            .and_then(|it| self.bundle?.get(&it.statement.region));
-        if held.is_some_and(|held| Some(held.statement.root()) == request.root()) {
-            return invalid(ParentMismatch::SteppedBack);
+        Ok(Ok(()))
+    }
+
+    /// Whatever turns the caller away, whichever row it has.
+    fn check_standing(&mut self) -> Decision<(), Objection> {
+        let (request, authority, bundle) =
+            (self.request, self.txn.authority()?, self.at.state.bundle.as_ref());
+        if let Some(stop) = authority.stop() {
+            return Ok(Err(Refusal::from(LedgerError::from(stop)).into()));
         }
+        let Some(Region { statement, later, .. }) = &request.region else {
+            return Ok(if self.txn.is_barred(request.key.id())? {
+                Err(Refusal::Revoked.into())
+            } else {
+                Ok(())
+            });
+        };
+        let own = authority.body();
+        if own.revoked.contains(&statement.root())
+            || bundle.is_some_and(|it| it.is_withdrawn(&statement.region))
+        {
+            Ok(Err(Refusal::Revoked.into()))
+        } else if statement.domain != own.domain || statement.trust != own.trust {
+            Ok(
+                Err(Refusal::OtherKindOfMesh { domain: own.domain.clone(), trust: own.trust }
+                    .into()),
+            )
+        } else if let Some(later) = later {
+            Ok(Err(Objection::IsBehind(later.clone())))
+        } else if self.txn.is_barred(request.key.id())? {
+            // The region itself is not revoked, so it must not be told that it is.
+            invalid(
+                "its controller's key has been replaced; stop it, and run `meshjoin restore` there if it is the right one",
+            )
+        } else {
+            Ok(Ok(()))
+        }
+    }
+
+    fn admit(mut self) -> Decision<Grant, Refusal> {
+        let (request, application, config, now) =
+            (self.request, &self.request.application, &self.at.config, self.at.now);
         if matches!(request.basis, Basis::Secret(_))
-            && let Some(refusal) = issuing::cannot_issue(&authority, &self.config.ca, self.now)
+            && let Some(refusal) = issuing::cannot_issue(&*self.txn.authority()?, &config.ca, now)
         {
             return Ok(Err(refusal));
         }
-        let before = unless_refused!(self.existing_row());
-        if request.application.is_controller != request.region.is_some() {
+        let found = unless_refused!(self.existing_row());
+        if application.is_controller != request.region.is_some() {
             return invalid("it has not shown which region it runs");
         }
-        if !request.application.hello.is_satisfied() {
-            let version = &request.application.hello.version;
-            return match (&before, &request.basis) {
+        if !application.hello.is_satisfied() {
+            let version = &application.hello.version;
+            return match (&found, &request.basis) {
                 (None, Basis::Membership(_)) => Ok(Err(Refusal::UnknownMember)),
                 _ => invalid(format!(
                     "meshjoin {version} needs something that this controller's version lacks; upgrade the controller"
@@ -94,59 +176,114 @@ impl Admission<'_, '_> {
             };
         }
         let roams = request.region.is_none()
-            && (request.application.roams || before.as_ref().is_some_and(|row| row.roams));
-        if roams && self.bundle.is_some_and(|it| it.is_revoked_anywhere(request.key.id())) {
+            && (application.roams || found.as_ref().is_some_and(|row| row.roams));
+        if roams
+            && self
+                .at
+                .state
+                .bundle
+                .as_ref()
+                .is_some_and(|it| it.is_revoked_anywhere(request.key.id()))
+        {
             return Ok(Err(Refusal::Revoked));
         }
-        let (mut row, event) = match (&before, &request.basis) {
-            (Some(row), Basis::Secret(proved))
-                if row.standing == Standing::Pending && row.secret != Some(proved.id) =>
-            {
-                unless_refused!(self.newcomer(proved))
-            }
-            (Some(row), _) => unless_refused!(self.returning(row.clone())),
-            (None, Basis::Secret(proved)) => unless_refused!(self.newcomer(proved)),
-            (None, Basis::Membership(leaf)) => unless_refused!(self.lost_by_restore(leaf.as_ref())),
-        };
-
+        let vouched = found
+            .is_none()
+            .then(|| Vouched::check(request, &*self.txn.authority().ok()?))
+            .flatten();
+        if let Some(row) = &found {
+            catching_up::reported(self.txn, self.at, row.id)?;
+        }
+        let is_newcomer =
+            found.is_none() && vouched.is_none() && matches!(request.basis, Basis::Secret(_));
+        if self.txn.authority()?.catch_up().is_some_and(|it| !(is_newcomer && it.admits_newcomers))
+        {
+            return Ok(Err(Refusal::TryLater(catching_up::refusal())));
+        }
+        let before = found.map(|row| self.review(row)).transpose()?;
+        let (mut row, event) = unless_refused!(self.enter(before.clone(), vouched));
         row.roams = roams;
         let controller = request.region.as_ref().map(|it| &it.controller);
-        let mut grant = Grant::new(&self.config.ca, &row, controller, request.key);
+        let mut grant = Grant::new(
+            &config.ca,
+            &row,
+            controller,
+            request.key,
+            self.txn.authority()?.facts().recheck,
+        );
         match &request.basis {
             _ if row.standing == Standing::Pending => {}
-            Basis::Secret(_) => {
-                grant.add_leaf(&authority, &mut row, &self.config.ca, self.now, &self.txn.clock())
-            }
-            Basis::Membership(leaf) => {
-                grant.recall_leaf(&authority, &mut row, leaf.as_ref(), &self.config.ca, self.now)
-            }
+            Basis::Secret(_) => grant.issue_to(self.txn, self.at, &mut row, request.leaf_key)?,
+            Basis::Membership(leaf) => grant.pin_again(&mut row, leaf.as_ref(), &config.ca, now),
         }
         self.txn.put_member(before.as_ref(), &row)?;
         if let Some(event) = event {
-            let detail = row
-                .secret
-                .map_or(format!("{}", row.tier), |id| format!("{}, with token {id}", row.tier));
-            self.txn.audit(&AuditEntry::new(self.now, event, detail).about(&row))?;
+            let token = row.secret.map(|id| format!(", with token {id}")).unwrap_or_default();
+            let doubt = row.notes.doubt.map(|it| format!("; {it}")).unwrap_or_default();
+            self.txn.audit(
+                &AuditEntry::new(now, event, format!("{}{token}{doubt}", row.tier)).about(&row),
+            )?;
         }
         if row.standing == Standing::Pending {
             return Ok(Err(Refusal::Pending(row.name)));
         }
-        introduce(self.txn, &self.config.ca, &row, self.now)?;
+        if event.is_some() {
+            members::displace_lapsed(self.txn, self.at, &row)?;
+        }
+        federation::introduce(self.txn, &row, None, now)?;
         Ok(Ok(grant))
     }
 
-    /// The row of this key or, for another controller of a region, of that region.
+    fn review(&mut self, row: MemberRow) -> Result<MemberRow, LedgerError> {
+        let row = recall::review(self.txn, self.at, self.request, row)?;
+        federation::follow_controller_key(self.txn, self.at, self.request, row)
+    }
+
+    fn enter(
+        &mut self,
+        before: Option<MemberRow>,
+        vouched: Option<Vouched>,
+    ) -> Decision<Entered, Refusal> {
+        let request = self.request;
+        match (before, &request.basis) {
+            (Some(row), Basis::Secret(proved))
+                if row.standing == Standing::Pending
+                    && row.notes.doubt.is_none()
+                    && row.secret != Some(proved.id) =>
+            {
+                self.newcomer(proved)
+            }
+            (Some(row), _) => self.returning(row),
+            (None, basis) => match (
+                vouched.filter(|it| it.is_believed || matches!(basis, Basis::Membership(_))),
+                basis,
+            ) {
+                (Some(vouched), _) if self.txn.authority()?.loss().is_some() => {
+                    let row = unless_refused!(vouched.recall(self.txn, self.at, request));
+                    let event = if row.standing == Standing::Pending {
+                        AuditEvent::Pending
+                    } else {
+                        AuditEvent::Readmitted
+                    };
+                    Ok(self.returning(row)?.map(|(row, _)| (row, Some(event))))
+                }
+                (_, Basis::Secret(proved)) => self.newcomer(proved),
+                (_, Basis::Membership(_)) => self.unvouched_region(),
+            },
+        }
+    }
+
+    /// The row of this key or, for any controller of a region, of that region.
+    fn own_row(&mut self) -> Result<Option<MemberRow>, LedgerError> {
+        match (self.txn.member(self.request.key.id())?, self.request.root()) {
+            (None, Some(root)) => self.txn.region_with_root(root),
+            (row, _) => Ok(row),
+        }
+    }
+
     fn existing_row(&mut self) -> Decision<Option<MemberRow>, Refusal> {
         let request = self.request;
-        let row = match (self.txn.member(request.key.id())?, &request.region) {
-            (Some(row), _) => Some(row),
-            (None, Some(region)) if region.is_current => self
-                .txn
-                .holder_of(&region.statement.region)?
-                .filter(|row| row.root == request.root()),
-            (None, _) => None,
-        };
-        let Some(row) = row else { return Ok(Ok(None)) };
+        let Some(row) = self.own_row()? else { return Ok(Ok(None)) };
         let is_other_tier =
             matches!(&request.basis, Basis::Secret(proved) if proved.tier != row.tier);
         let is_other_region = row.root != request.root()
@@ -163,10 +300,7 @@ impl Admission<'_, '_> {
         }
     }
 
-    fn returning(
-        &mut self,
-        mut row: MemberRow,
-    ) -> Decision<(MemberRow, Option<AuditEvent>), Refusal> {
+    fn returning(&mut self, mut row: MemberRow) -> Decision<Entered, Refusal> {
         let Application { name, name_is_explicit, .. } = &self.request.application;
         if row.tier == Tier::Agent && *name_is_explicit && *name != row.name {
             return invalid(format!(
@@ -177,6 +311,20 @@ impl Admission<'_, '_> {
         if row.holds_name {
             return Ok(Ok((row, None)));
         }
+        // One that only waits for approval has no better claim than a member.
+        let is_waiting = |it: &MemberRow| {
+            it.standing == Standing::Pending
+                && it.notes.doubt.is_none()
+                && row.standing == Standing::Approved
+        };
+        if let Some(holder) = self.txn.holder_of(&row.name)?.filter(is_waiting) {
+            members::take_name_from(
+                self.txn,
+                self.at,
+                &holder,
+                "the member with its name has returned",
+            )?;
+        }
         let name = unless_refused!(self.claim_name(&row.name, *name_is_explicit));
         if name != row.name {
             // They are kept to be revoked, as if of another holder, and never given out again.
@@ -184,19 +332,19 @@ impl Admission<'_, '_> {
                 .iter_mut()
                 .for_each(|leaf| (leaf.holder, leaf.pinned) = (Some(row.id), None));
         }
+        row.notes.named_at = Some(self.at.now);
         Ok(Ok((
-            MemberRow { name, holds_name: true, last_seen: self.now, ..row },
+            MemberRow { name, holds_name: true, last_seen: self.at.now, ..row },
             Some(AuditEvent::Readmitted),
         )))
     }
 
-    fn newcomer(&mut self, proved: &Proved) -> Decision<(MemberRow, Option<AuditEvent>), Refusal> {
-        let request = self.request;
+    fn newcomer(&mut self, proved: &Proved) -> Decision<Entered, Refusal> {
+        let (request, Inputs { config, now, .. }) = (self.request, self.at);
         if (proved.tier == Tier::Agent) != request.region.is_none() {
             return invalid(format!("its role does not join on the {} tier", proved.tier));
         }
-
-        let limits = unless_refused!(tokens::limits(self.txn, self.config, proved.id, self.now));
+        let limits = unless_refused!(tokens::limits(self.txn, config, proved.id, *now));
         let (asked, is_explicit) = match &request.region {
             Some(region) => (&region.statement.region, true),
             None => (&request.application.name, request.application.name_is_explicit),
@@ -211,78 +359,60 @@ impl Admission<'_, '_> {
         if limits.is_some() {
             self.txn.spend_token(proved.id)?;
         }
-        let row = MemberRow { secret: Some(proved.id), ..self.new_row(name, proved.tier) };
-        Ok(Ok(match limits.is_some_and(|it| it.needs_approval) {
-            true => (MemberRow { standing: Standing::Pending, ..row }, Some(AuditEvent::Pending)),
-            false => (row, Some(AuditEvent::Joined)),
-        }))
-    }
-
-    /// A member that joined after the backup was taken shows what this region gave it.
-    fn lost_by_restore(
-        &mut self,
-        leaf: Option<&Blob>,
-    ) -> Decision<(MemberRow, Option<AuditEvent>), Refusal> {
-        let (request, authority) = (self.request, self.txn.authority()?);
-        let leaf = leaf.and_then(|der| Leaf::read(der.clone()).ok());
-        let leaf = leaf.filter(|leaf| leaf.key == request.key && authority.readmits(leaf));
-        let holder = leaf.as_ref().map(|leaf| (&leaf.identity.holder, &leaf.identity.name));
-        let (name, tier) = match (&request.region, holder) {
-            (None, Some((Holder::Agent, name))) => (name, Tier::Agent),
-            (Some(Region { statement, is_current: true, .. }), holder) => {
-                let introduced = authority
-                    .introduction(&statement.region)
-                    .filter(|it| it.root == statement.root());
-                // A leaf does not say whether its holder was a peer, so it proves only the lower tier.
-                let calls_us_parent = statement
-                    .introductions
-                    .get(&self.config.ca.identity.region)
-                    .is_some_and(|it| it.relation == Relation::Parent);
-                match (introduced.map(|it| it.relation), holder) {
-                    (Some(Relation::Peer), _) => (&statement.region, Tier::Global),
-                    (Some(_), _) => (&statement.region, Tier::Region),
-                    (None, Some((Holder::Region(of), _)))
-                        if *of == statement.region && calls_us_parent =>
-                    {
-                        (of, Tier::Region)
-                    }
-                    (None, _) => return Ok(Err(Refusal::UnknownMember)),
-                }
-            }
-            _ => return Ok(Err(Refusal::UnknownMember)),
+        let notes = Notes {
+            era: self.txn.authority()?.era(),
+            fresh_start: request.fresh_start(),
+            ..Notes::default()
         };
-        if let Some(leaf) = leaf.as_ref().filter(|_| tier == Tier::Agent)
-            && self.txn.barred_names()?.contains(name)
-        {
-            let leaves =
-                vec![IssuedLeaf { terms: Terms::of(leaf), holder: None, key: None, pinned: None }];
-            let row = MemberRow { holds_name: false, leaves, ..self.new_row(name.clone(), tier) };
-            self.txn.put_member(None, &row)?;
-            revoke_row(self.txn, &self.config.ca, &row, false, "by order of the global", self.now)?;
-            return Ok(Err(Refusal::Revoked));
-        }
-        let name = unless_refused!(self.claim_name(name, true));
-        let joined_at = leaf.as_ref().map_or(self.now, Leaf::issued_at);
-        Ok(Ok((MemberRow { joined_at, ..self.new_row(name, tier) }, Some(AuditEvent::Readmitted))))
+        let new = MemberRow::new(
+            request.key.id(),
+            name,
+            proved.tier,
+            request.root(),
+            request.address.clone(),
+            *now,
+        );
+        let row = MemberRow { secret: Some(proved.id), notes, ..new };
+        Ok(Ok(
+            match limits.is_some_and(|it| it.needs_approval)
+                || tokens::is_suspended(self.txn, config, proved.id)?
+            {
+                true => {
+                    (MemberRow { standing: Standing::Pending, ..row }, Some(AuditEvent::Pending))
+                }
+                false => (row, Some(AuditEvent::Joined)),
+            },
+        ))
     }
 
-    fn new_row(&self, name: Label, tier: Tier) -> MemberRow {
-        MemberRow::new(
-            self.request.key.id(),
-            name,
-            tier,
-            self.request.root(),
-            self.request.address.clone(),
-            self.now,
-        )
+    /// A region that only a CA which may be stolen has introduced.
+    fn unvouched_region(&mut self) -> Decision<Entered, Refusal> {
+        let (request, authority) = (self.request, self.txn.authority()?);
+        let shown = request
+            .shown
+            .as_ref()
+            .filter(|it| it.root() == authority.statement().root() && authority.loss().is_some());
+        let Some((own, shown)) = request.statement().zip(shown) else {
+            return Ok(Err(Refusal::UnknownMember));
+        };
+        let introduction = shown
+            .introductions
+            .get(&own.region)
+            .filter(|it| it.root == own.root() && it.relation != Relation::Parent);
+        let Some(introduction) = introduction else { return Ok(Err(Refusal::UnknownMember)) };
+        let name = unless_refused!(self.claim_name(&own.region, true));
+        let mut row = recall::lost_region(&name, *introduction, shown, self.at.now);
+        (row.id, row.address, row.standing) =
+            (request.key.id(), request.address.clone(), Standing::Pending);
+        (row.notes.doubt, row.notes.fresh_start) = (Some(Doubt::Unvouched), request.fresh_start());
+        Ok(Ok((row, Some(AuditEvent::Pending))))
     }
 
     /// The name if it is free or, for one that was not asked for explicitly, a variant that is.
     fn claim_name(&mut self, wanted: &Label, is_explicit: bool) -> Decision<Label, Refusal> {
         let id = self.request.key.id();
         if let Some(root) = self.request.root() {
-            let is_free =
-                region_name_is_free(self.txn, &self.config.ca, self.bundle, wanted, root)?;
+            let is_free = federation::region_name_is_free(self.txn, self.at, wanted, root)?;
             return Ok(is_free
                 .then(|| wanted.clone())
                 .ok_or_else(|| Refusal::RegionTaken(wanted.clone())));
@@ -295,7 +425,6 @@ impl Admission<'_, '_> {
             if !is_reserved(self.txn, &name)
                 && self.txn.holder_of(&name)?.is_none_or(|holder| holder.id == id)
             {
-                self.supersede(&name)?;
                 return Ok(Ok(name));
             }
         }
@@ -305,27 +434,6 @@ impl Admission<'_, '_> {
         } else {
             Refusal::NameTaken(wanted.clone())
         }))
-    }
-
-    /// Two keys must never have live certificates for one name, so a member that lost the name
-    /// through absence is revoked if its certificate still runs.
-    fn supersede(&mut self, name: &Label) -> Result<(), LedgerError> {
-        let (clock, now) = (self.txn.clock(), self.now);
-        let others =
-            self.txn.lapsed_from(name)?.into_iter().filter(|it| it.id != self.request.key.id());
-        for lapsed in others {
-            let leaves = lapsed.terms();
-            if leaves.iter().any(|it| it.not_after > now) {
-                let why = "its name was taken while it was away";
-                revoke_row(self.txn, &self.config.ca, &lapsed, true, why, now)?;
-            } else if leaves.iter().any(|it| it.not_after > clock.surely_past(now, it.lifetime())) {
-                // Only a clock that may have jumped says that they have expired.
-                let authority =
-                    self.txn.authority()?.revoke_leaves(&self.config.ca, &leaves, now)?;
-                self.txn.set_authority(authority)?;
-            }
-        }
-        Ok(())
     }
 }
 
@@ -359,7 +467,7 @@ mod tests {
         assert_eq!(web1.refusal(east), None);
         assert_eq!(Agent::new("web2", spent, &[]).refusal(east), Some(Refusal::TokenSpent));
         // As if the reply had been lost.
-        web1.state = NodeState::default();
+        web1.state = NodeState::new(Default::default(), web1.state.key().clone());
         assert_eq!(web1.refusal(east), None);
         east.now = after(60 * SECOND);
         assert_eq!(Agent::new("web3", late, &[]).refusal(east), Some(Refusal::TokenExpired));

@@ -28,14 +28,16 @@ pub enum OperatorError {
     /// The name changed hands while an order waited.
     #[error("the present {0} joined after the order was given, and is left alone")]
     JoinedSince(Label),
-    /// A restored ledger lacks the member that an order names.
-    #[error("{0} is not in its restored ledger, and is revoked if it returns")]
-    BarredIfItReturns(Label),
+    /// The name is this controller's own, or in a global's order that of any of its replicas.
+    #[error(
+        "{0} is a controller of that region, not an agent; to remove a replica, run this on another replica"
+    )]
+    IsController(Label),
     /// A revoked member cannot be approved.
     #[error("{0} is revoked, which is for good; `meshjoin forget {0}` frees the name")]
     RevokedForGood(Label),
     /// The region uses direct trust.
-    #[error("direct trust has no CA to rotate; to replace a node's key, reset it and join again")]
+    #[error("direct trust has no CA to rotate; to replace the controller's keys, add --now")]
     NoCa,
     /// The network tier was named.
     #[error("the network tier has no secret; use agent, region or global")]
@@ -91,6 +93,29 @@ pub enum OperatorError {
         "the backup would be over 4 GiB, which `restore` refuses; have the waiting messages read first"
     )]
     BackupTooLarge,
+    /// `ledger_key_file` holds the key that the ledger has now.
+    #[error(
+        "a copy of a replica's disk holds the ledger key too; put a new one from `meshjoin secret new` in ledger_key_file on every replica, without restarting them, and run this again"
+    )]
+    SameLedgerKey,
+    /// The region's backups are under another key file.
+    #[error(
+        "this region's backups are under another key file; use that one, replace it with --old-key-file FILE, or if it is lost pass --lost-key"
+    )]
+    OtherKeyFile,
+    /// `--old-key-file` is not the region's.
+    #[error(
+        "--old-key-file is not the key file of this region's last backup; name that one, or if it is lost pass --lost-key"
+    )]
+    NotOldKeyFile,
+    /// The key file holds a secret that the controller has too.
+    #[error(
+        "that key is also one of this controller's secrets, so a thief of its disk would have it; make another with `meshjoin secret new`"
+    )]
+    KeyFileReused,
+    /// The region has had 256.
+    #[error("this region has had 256 key files, which is the limit; go on with the last")]
+    TooManyKeyFiles,
     /// The node is an agent.
     #[error("only a controller has a region to keep; leave out --keep-region")]
     NoRegionToKeep,

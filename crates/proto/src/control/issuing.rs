@@ -1,30 +1,28 @@
 //! Leaves for members. Only the ledger's decision about a member makes the [`Grant`] that signs one.
 
-use std::sync::Arc;
-
-use super::Inputs;
+use super::{Inputs, rotation};
 use crate::{
-    identity::{
-        Blob, ClockHistory, Holder, Identity, Label, PublicKey, Text, Tier, Time, TrustMode,
-    },
+    identity::{Blob, Holder, Identity, Label, PublicKey, Text, Tier, Time, TrustMode},
     ledger::{AuditEntry, AuditEvent, Decision, IssuedLeaf, LedgerError, MemberRow, Standing, Txn},
-    trust::{Authority, CaConfig, Leaf, Terms, TrustError, profile::BACKDATE},
-    wire::Refusal,
+    trust::{Authority, CaConfig, Leaf, Signing, Terms, TrustError, profile::BACKDATE},
+    wire::{Issued, LeafRequest, Refusal, VoucherBody},
 };
 
 /// Kept even when they look expired, in case it is the clock that is wrong.
 const ALWAYS_KEPT: usize = 2;
 const MAX_LIVE_LEAVES: usize = 64;
 /// Beyond this, those that only look expired go too.
-const MAX_KEPT: usize = 2 * MAX_LIVE_LEAVES;
+const MAX_KEPT: usize = 4 * MAX_LIVE_LEAVES;
 /// The right of one key to hold certificates under one identity.
 #[derive(Clone)]
 pub struct Grant {
     member: Box<MemberRow>,
     identity: Identity,
     key: PublicKey,
-    /// The leaf to sign, once its serial is in the ledger.
-    leaf: Option<(Terms, Arc<Authority>)>,
+    /// The region's `recheck` when the ledger decided.
+    recheck: u64,
+    /// What to sign, once its serial is in the ledger.
+    signing: Option<Box<Signing>>,
 }
 
 /// Why nothing can be signed at this moment.
@@ -47,6 +45,7 @@ impl Grant {
         row: &MemberRow,
         controller: Option<&Label>,
         key: PublicKey,
+        recheck: u64,
     ) -> Self {
         let (holder, name) = match controller {
             Some(controller) => (Holder::Region(row.name.clone()), controller.clone()),
@@ -57,7 +56,8 @@ impl Grant {
             member: Box::new(MemberRow { leaves: Vec::new(), ..row.clone() }),
             identity,
             key,
-            leaf: None,
+            recheck,
+            signing: None,
         }
     }
 
@@ -69,60 +69,80 @@ impl Grant {
         &self.identity
     }
 
+    pub(crate) fn recheck(&self) -> u64 {
+        self.recheck
+    }
+
     pub fn key(&self) -> PublicKey {
         self.key
     }
 
-    /// Puts the next leaf's terms in the row. Asking again at once gets the same terms, which
-    /// bounds the serials that a revocation must list.
-    pub(super) fn add_leaf(
+    /// Puts the terms of a leaf for `leaf_key` in the row, and gives an agent its next voucher.
+    pub(super) fn issue_to(
         &mut self,
-        authority: &Arc<Authority>,
+        txn: &mut Txn,
+        at: &Inputs,
         row: &mut MemberRow,
-        ca_config: &CaConfig,
-        now: Time,
-        clock: &ClockHistory,
-    ) {
-        let Some(new) = authority.terms(ca_config, now) else { return };
-        let holder = Some(self.key.id()).filter(|id| *id != row.id);
-        let last = row.leaves.iter().rfind(|leaf| leaf.holder == holder).map(|leaf| leaf.terms);
-        let terms = last.filter(|last| last.ca == new.ca && last.is_fresh(now)).unwrap_or(new);
-        if terms == new {
-            forget_expired(row, now, clock);
-            if live_leaves(row, now) >= MAX_LIVE_LEAVES {
-                return;
-            }
-            row.leaves.push(IssuedLeaf { key: Some(self.key), terms, holder, pinned: None });
-        }
-        self.leaf = Some((terms, authority.clone()));
+        leaf_key: Option<PublicKey>,
+    ) -> Result<(), LedgerError> {
+        let (position, authority) = (txn.advance(at.now)?, txn.authority()?);
+        let leaf = leaf_key.and_then(|key| Some((key, self.add_leaf(&authority, row, key, at)?)));
+        let voucher = (row.tier == Tier::Agent).then(|| VoucherBody {
+            member: row.id,
+            name: row.name.clone(),
+            secret: row.secret,
+            joined_at: row.joined_at,
+            named_at: row.named_at(),
+            issued_at: at.now,
+            position,
+        });
+        self.signing = Some(authority.signing(leaf, voucher).into());
+        Ok(())
     }
 
-    /// Records the leaf that a returning member holds, if the ledger has lost it in a restore.
-    pub(super) fn recall_leaf(
+    /// Asking again at once with the same key gets the same terms. So does any key once the member
+    /// has many leaves, which bounds the serials that a revocation must list.
+    fn add_leaf(
         &self,
         authority: &Authority,
+        row: &mut MemberRow,
+        key: PublicKey,
+        at: &Inputs,
+    ) -> Option<Terms> {
+        let (new, holder) = (
+            authority.terms(&at.config.ca, at.now)?,
+            Some(self.key.id()).filter(|id| *id != row.id),
+        );
+        forget_expired(row, at.now, authority.horizon());
+        let is_live = |it: &IssuedLeaf| {
+            it.terms.ca == new.ca
+                && it.terms.not_after > at.now
+                && !authority.statement().lists_serial(it.terms.serial)
+        };
+        let is_full = row.leaves.iter().filter(|it| is_live(it)).count() >= MAX_LIVE_LEAVES;
+        match row.leaves.iter_mut().rfind(|it| it.holder == holder).filter(|it| is_live(it)) {
+            Some(last) if is_full || (last.key == Some(key) && last.terms.is_fresh(at.now)) => {
+                last.key = Some(key);
+                Some(last.terms)
+            }
+            _ if is_full => None,
+            _ => {
+                row.leaves.push(IssuedLeaf { key: Some(key), terms: new, holder, pinned: None });
+                Some(new)
+            }
+        }
+    }
+
+    /// In direct trust, pins the leaf that a returning member uses, if the ledger has lost that.
+    pub(super) fn pin_again(
+        &self,
         row: &mut MemberRow,
         der: Option<&Blob>,
         ca_config: &CaConfig,
         now: Time,
     ) {
-        let Some(der) = der else { return };
-        if ca_config.trust == TrustMode::Direct {
+        if let Some(der) = der.filter(|_| ca_config.trust == TrustMode::Direct) {
             let _ = self.pin_leaf(row, der, ca_config, now);
-        } else if authority.was_restored()
-            && let Ok(leaf) = Leaf::read(der.clone())
-            && !row.leaves.iter().any(|it| it.terms.serial == leaf.serial)
-            && leaf.key == self.key
-            && live_leaves(row, now) < MAX_LIVE_LEAVES
-            && authority.readmits(&leaf)
-        {
-            let holder = Some(self.key.id()).filter(|id| *id != row.id);
-            row.leaves.push(IssuedLeaf {
-                key: Some(self.key),
-                terms: Terms::of(&leaf),
-                holder,
-                pinned: None,
-            });
         }
     }
 
@@ -140,7 +160,7 @@ impl Grant {
         let leaf = Leaf::read(der.clone())?;
         if row.tier != Tier::Agent
             || leaf.identity != self.identity
-            || leaf.key != self.key
+            || leaf.key == self.key
             || !leaf.is_self_signed()
         {
             return Err(TrustError::Profile("it is not this member's own leaf"));
@@ -151,7 +171,7 @@ impl Grant {
         }
         row.leaves.drain(..row.leaves.len().saturating_sub(1));
         row.leaves.push(IssuedLeaf {
-            key: Some(self.key),
+            key: Some(leaf.key),
             terms: Terms::of(&leaf),
             holder: None,
             pinned: Some(leaf.der),
@@ -159,37 +179,39 @@ impl Grant {
         Ok(())
     }
 
-    /// Commits the next leaf of a linked member or, in direct trust, pins the one that it `offered`.
+    /// Commits the next leaf of a linked member or, in direct trust, pins the one that it offers.
     pub fn renew(
         &self,
         txn: &mut Txn,
         at: &Inputs,
-        offered: Option<&Blob>,
+        request: &CheckedLeafRequest,
     ) -> Decision<Renewal, Refusal> {
-        let (mut grant, authority, ca, now) =
-            (self.clone(), txn.authority()?, &at.config.ca, at.now);
-        let Some(before) =
-            txn.member(grant.member.id)?.filter(|row| row.standing == Standing::Approved)
-        else {
-            return Ok(Err(Refusal::Revoked));
+        let (mut grant, ca, now) = (self.clone(), &at.config.ca, at.now);
+        let Some(before) = txn.member(grant.member.id)? else {
+            return Ok(Err(Refusal::UnknownMember));
         };
-        if !before.holds_name || before.name != grant.member.name {
-            return Ok(Err(Refusal::NameTaken(grant.member.name.clone())));
+        match before.standing {
+            Standing::Revoked => return Ok(Err(Refusal::Revoked)),
+            Standing::Pending => return Ok(Err(Refusal::Pending(before.name))),
+            Standing::Approved if !before.holds_name || before.name != grant.member.name => {
+                return Ok(Err(Refusal::NameTaken(grant.member.name.clone())));
+            }
+            Standing::Approved => {}
         }
-        if let Some(refusal) = cannot_issue(&authority, ca, now) {
+        if let Some(refusal) = cannot_issue(&*txn.authority()?, ca, now) {
             return Ok(Err(refusal));
         }
         let mut row = before.clone();
-        let outcome = match (ca.trust, offered) {
-            (TrustMode::RegionalCa, None) => {
-                grant.add_leaf(&authority, &mut row, ca, now, &txn.clock());
-                Ok(())
+        let leaf_key = match (ca.trust, &request.0) {
+            (TrustMode::RegionalCa, LeafRequest::Sign(it)) => Ok(Some(it.key)),
+            (TrustMode::Direct, LeafRequest::Pin(der)) => {
+                grant.pin_leaf(&mut row, der, ca, now).map(|()| None)
             }
-            (TrustMode::Direct, Some(der)) => grant.pin_leaf(&mut row, der, ca, now),
             _ => Err(TrustError::Profile("it is of the other trust mode")),
         };
-        if let Err(fault) = outcome {
-            return Ok(Err(Refusal::Invalid(Text::new(fault))));
+        match leaf_key {
+            Ok(leaf_key) => grant.issue_to(txn, at, &mut row, leaf_key)?,
+            Err(fault) => return Ok(Err(Refusal::Invalid(Text::new(fault)))),
         }
         if row != before {
             row.last_seen = now;
@@ -199,43 +221,56 @@ impl Grant {
                 txn.audit(&AuditEntry::new(now, AuditEvent::Renewed, detail).about(&row))?;
             }
         }
-        Ok(Ok(Renewal { grant, pinned: offered.cloned() }))
+        rotation::renewed(txn, at, row.id)?;
+        Ok(Ok(Renewal { grant, needs_leaf: ca.trust == TrustMode::RegionalCa }))
     }
 
-    /// Signs the leaf, if one was granted, and lets go of the CA that signed it.
-    pub(super) fn issue(&mut self) -> Result<Option<Blob>, Refusal> {
-        let sign = |(terms, authority): (Terms, Arc<Authority>)| {
-            authority.sign_leaf(&self.identity, self.key, &[], &terms)
-        };
-        Ok(self.leaf.take().map(sign).transpose().map_err(LedgerError::from)?)
+    /// Checks the proof of a leaf's key, which is not for the ledger's time.
+    pub fn check(&self, request: LeafRequest) -> Result<CheckedLeafRequest, Refusal> {
+        match request {
+            LeafRequest::Sign(key) if key.proved_for(self.key.id()).is_none() => {
+                Err(Refusal::Invalid(Text::new("it has not proved a new key for its leaf")))
+            }
+            request => Ok(CheckedLeafRequest(request)),
+        }
+    }
+
+    /// Signs what was granted, and lets go of the CA that signed it.
+    pub(super) fn issue(&mut self) -> Result<Issued, Refusal> {
+        let issued = self.signing.take().map(|it| it.sign(&self.identity)).transpose();
+        Ok(issued.map_err(LedgerError::from)?.unwrap_or_default())
     }
 }
 
 /// A leaf whose serial is in the ledger, so that a revocation always finds it.
 pub struct Renewal {
     grant: Grant,
-    pinned: Option<Blob>,
+    needs_leaf: bool,
+}
+
+/// Only [`Grant::check`] makes one.
+#[derive(Clone, Debug, PartialEq)]
+pub struct CheckedLeafRequest(LeafRequest);
+
+impl CheckedLeafRequest {
+    pub fn is_pin(&self) -> bool {
+        matches!(self.0, LeafRequest::Pin(_))
+    }
 }
 
 impl Renewal {
     /// Call it once the transaction is committed, outside the ledger's time.
-    pub fn sign(mut self) -> Result<Blob, Refusal> {
-        self.grant
-            .issue()?
-            .or(self.pinned)
+    pub fn sign(mut self) -> Result<Issued, Refusal> {
+        Some(self.grant.issue()?)
+            .filter(|it| it.leaf.is_some() || !self.needs_leaf)
             .ok_or_else(|| Refusal::TryLater(Text::new("it has too many live certificates")))
     }
 }
 
-fn live_leaves(row: &MemberRow, now: Time) -> usize {
-    row.leaves.iter().filter(|leaf| leaf.terms.not_after > now).count()
-}
-
-fn forget_expired(row: &mut MemberRow, now: Time, clock: &ClockHistory) {
+fn forget_expired(row: &mut MemberRow, now: Time, horizon: Time) {
     let mut later = row.leaves.len();
     row.leaves.retain(|IssuedLeaf { terms, .. }| {
         later -= 1;
-        let past = if later < MAX_KEPT { clock.surely_past(now, terms.lifetime()) } else { now };
-        later < ALWAYS_KEPT || terms.not_after + BACKDATE.min(terms.lifetime()) > past
+        later < ALWAYS_KEPT || terms.not_after >= if later < MAX_KEPT { horizon } else { now }
     });
 }

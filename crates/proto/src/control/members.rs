@@ -1,45 +1,77 @@
-//! Approving and revoking members, and rotating the CA.
+//! Approving, holding and revoking members.
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Inputs, OperatorError, federation::introduce, tokens};
+use super::{Inputs, OperatorError, catching_up, federation::introduce, rotation, tokens};
 use crate::{
-    identity::{KeyId, Label, Text, Tier, Time, TrustMode},
-    ledger::{AuditEntry, AuditEvent, Decision, IssuedLeaf, LedgerError, MemberRow, Standing, Txn},
-    trust::CaConfig,
+    identity::{KeyId, Label, Role, Text, Tier},
+    ledger::{
+        AuditEntry, AuditEvent, ControllerRow, Decision, Doubt, IssuedLeaf, LedgerError, MemberRow,
+        Notes, Standing, Txn,
+    },
+    trust::Authority,
     wire::{Member, MemberState, Revocation},
 };
 
 /// Whom to revoke.
 #[derive(Clone, Debug)]
 pub enum Selector {
-    /// An agent, by name or id. One that took over the name within `spare_newer_than` is left alone.
-    Agent {
+    /// An agent by name or id, or a replica by name.
+    Agent(Label),
+    /// By order of the global, which reaches agents only. One that took over the name within `age` is left alone.
+    Ordered {
         name: Label,
-        spare_newer_than: Option<Duration>,
+        age: Option<Duration>,
     },
     Region(Label),
 }
 
-/// What came of `ca rotate`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Rotation {
-    /// The number of the new CA.
-    pub ca: usize,
-    /// When it starts to sign for members.
-    pub signs_from: Time,
+/// What goes with a revocation.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Ending {
+    /// As `forget`: another node may take the name. The member was not stolen, so its secret is kept.
+    pub free_name: bool,
+    /// As `--keep-secret`: the secret that it joined with is not suspended.
+    pub keep_secret: bool,
 }
 
 /// Bars a member's key, and for a region its whole lineage.
 pub(super) fn revoke_row(
     txn: &mut Txn,
-    ca_config: &CaConfig,
+    at: &Inputs,
     before: &MemberRow,
     free_name: bool,
     why: &str,
-    now: Time,
+) -> Result<(), LedgerError> {
+    let authority = txn.authority_mut(at.now)?;
+    // Even if it is revoked already, the name may have been another's in lost history.
+    authority.drop_cas_with_unlisted_leaves(&at.config.ca, at.now)?;
+    match before.root {
+        Some(root) => {
+            authority.revoke_for_good(root);
+            if free_name && before.holds_name {
+                authority.introduce(&before.name, None, None, at.now);
+            }
+        }
+        None => {
+            if before.standing != Standing::Revoked || (free_name && before.holds_name) {
+                authority.revoke_key(before.id, free_name, at.now);
+            }
+            txn.bar_key(before.id, Some(&before.name).filter(|_| before.holds_name), at.now)?;
+        }
+    }
+    end_row(txn, at, before, free_name, why)
+}
+
+/// What a revocation does to the member's row and leaves.
+pub(super) fn end_row(
+    txn: &mut Txn,
+    at: &Inputs,
+    before: &MemberRow,
+    free_name: bool,
+    why: &str,
 ) -> Result<(), LedgerError> {
     let row = MemberRow {
         standing: Standing::Revoked,
@@ -49,108 +81,235 @@ pub(super) fn revoke_row(
     if row == *before {
         return Ok(());
     }
-    let (mut authority, leaves) = (txn.authority()?, row.terms());
-    if before.standing != Standing::Revoked {
-        let keys: Vec<_> =
-            [Some(row.id), row.root].into_iter().flatten().map(|key| (key, &leaves[..])).collect();
-        txn.set_authority(authority.revoke(ca_config, &keys, now)?)?;
-        authority = txn.authority()?;
-    }
+    txn.authority_mut(at.now)?.revoke_leaves(&at.config.ca, &row.terms(), at.now)?;
     if row.root.is_some() {
         txn.remove_orders_for(&row.name)?;
-        if free_name {
-            txn.set_authority(authority.introduce(ca_config, &row.name, None, now)?)?;
-        }
     }
     txn.put_member(Some(before), &row)?;
+    catching_up::reported(txn, at, row.id)?;
+    rotation::renewed(txn, at, row.id)?;
     let event = if free_name { AuditEvent::Forgotten } else { AuditEvent::Revoked };
-    txn.audit(&AuditEntry::new(now, event, why).about(&row))
+    txn.audit(&AuditEntry::new(at.now, event, why).about(&row))
 }
 
+pub(super) fn is_from_before_loss(authority: &Authority, row: &MemberRow) -> bool {
+    authority.loss().is_some_and(|loss| row.notes.era < loss.era)
+}
+
+/// Takes the certificates of a member that has no link, and has it wait for `approve`.
+pub(super) fn hold(
+    txn: &mut Txn,
+    at: &Inputs,
+    before: &MemberRow,
+    why: Doubt,
+) -> Result<MemberRow, LedgerError> {
+    let row = MemberRow {
+        standing: Standing::Pending,
+        notes: Notes { doubt: Some(why), ..before.notes.clone() },
+        ..before.clone()
+    };
+    let authority = txn.authority_mut(at.now)?;
+    if !matches!(why, Doubt::LongAway | Doubt::ClosedSecret) {
+        authority.drop_cas_with_unlisted_leaves(&at.config.ca, at.now)?;
+    }
+    authority.revoke_leaves(&at.config.ca, &row.terms(), at.now)?;
+    if row.root.is_some() && row.holds_name {
+        authority.introduce(&row.name, None, None, at.now);
+    }
+    txn.put_member(Some(before), &row)?;
+    catching_up::reported(txn, at, row.id)?;
+    txn.audit(&AuditEntry::new(at.now, AuditEvent::Pending, why).about(&row)).map(|()| row)
+}
+
+/// The same for one that may have a link.
+pub(super) fn doubt(
+    txn: &mut Txn,
+    at: &Inputs,
+    before: &MemberRow,
+    why: Doubt,
+) -> Result<(), LedgerError> {
+    if before.standing == Standing::Approved {
+        txn.authority_mut(at.now)?.recheck_members();
+        hold(txn, at, before, why)?;
+    }
+    Ok(())
+}
+
+/// Frees a member's name and revokes its certificates. Its key stays good.
+pub(super) fn take_name_from(
+    txn: &mut Txn,
+    at: &Inputs,
+    holder: &MemberRow,
+    why: &str,
+) -> Result<(), LedgerError> {
+    if holder.standing == Standing::Approved {
+        let authority = txn.authority_mut(at.now)?;
+        authority.revoke_leaves(&at.config.ca, &holder.terms(), at.now)?;
+        authority.recheck_members();
+    }
+    txn.put_member(Some(holder), &MemberRow { holds_name: false, ..holder.clone() })?;
+    txn.audit(&AuditEntry::new(at.now, AuditEvent::Forgotten, why).about(holder))
+}
+
+/// Two keys must never have live certificates for one name. So once `row` is approved, those that
+/// lost its name through absence lose theirs.
+pub(super) fn displace_lapsed(
+    txn: &mut Txn,
+    at: &Inputs,
+    row: &MemberRow,
+) -> Result<(), LedgerError> {
+    let was_lost = row.notes.recalled_by.is_some();
+    for lapsed in
+        txn.lapsed_from(&row.name)?.into_iter().filter(|it| it.id != row.id && it.root.is_none())
+    {
+        let leaves = lapsed.terms();
+        // A key that has roamed is in use elsewhere.
+        if !lapsed.roams && !was_lost && leaves.iter().any(|it| it.not_after > at.now) {
+            revoke_row(txn, at, &lapsed, true, "its name was taken while it was away")?;
+        } else {
+            let authority = txn.authority_mut(at.now)?;
+            if !was_lost {
+                authority.drop_cas_with_unlisted_leaves(&at.config.ca, at.now)?;
+            }
+            let horizon = authority.horizon();
+            let live: Vec<_> = leaves.into_iter().filter(|it| it.not_after >= horizon).collect();
+            authority.revoke_leaves(&at.config.ca, &live, at.now)?;
+        }
+    }
+    Ok(())
+}
+
+/// Another controller of this region is revoked through a row, like any other key.
+fn row_for_replica(
+    txn: &mut Txn,
+    at: &Inputs,
+    replica: ControllerRow,
+) -> Result<MemberRow, LedgerError> {
+    let leaves = replica
+        .leaves
+        .iter()
+        .map(|&terms| IssuedLeaf { terms, holder: None, key: None, pinned: None })
+        .collect();
+    let new = MemberRow::new(
+        replica.key.unwrap_or(replica.id),
+        replica.name,
+        Tier::Agent,
+        None,
+        Text::default(),
+        at.now,
+    );
+    let row = MemberRow { holds_name: false, leaves, ..new };
+    let authority = txn.authority_mut(at.now)?;
+    [replica.id, row.id].into_iter().for_each(|key| authority.revoke_for_good(key));
+    txn.put_controller(&row.name, None)?;
+    txn.put_member(None, &row).map(|()| row)
+}
+
+/// `None` if the ledger has lost history, and with it perhaps the name's holder.
 fn select(
     txn: &mut Txn,
-    ca_config: &CaConfig,
+    at: &Inputs,
     selector: &Selector,
-    now: Time,
-) -> Decision<MemberRow, OperatorError> {
-    let (Selector::Agent { name, .. } | Selector::Region(name)) = selector;
-    if let (Some(replica), Selector::Agent { spare_newer_than: None, .. }) =
-        (txn.controller(name).cloned(), selector)
-        && replica.id != ca_config.key.id()
-    {
-        // Another controller of this region is revoked through a row, like any other key.
-        let leaves = replica
-            .leaves
-            .iter()
-            .map(|&terms| IssuedLeaf { terms, holder: None, key: None, pinned: None })
-            .collect();
-        let row = MemberRow {
-            holds_name: false,
-            leaves,
-            ..MemberRow::new(replica.id, replica.name, Tier::Agent, None, Default::default(), now)
-        };
-        txn.put_controller(name, None)?;
-        return txn.put_member(None, &row).map(|()| Ok(row));
+) -> Decision<Option<MemberRow>, OperatorError> {
+    let (Selector::Agent(name) | Selector::Ordered { name, .. } | Selector::Region(name)) =
+        selector;
+    match (txn.controller(name).cloned(), selector) {
+        (Some(replica), Selector::Agent(_)) if Some(replica.id) != at.state.first_id() => {
+            return row_for_replica(txn, at, replica).map(|row| Ok(Some(row)));
+        }
+        (Some(_), _) => return Ok(Err(OperatorError::IsController(name.clone()))),
+        (None, _) => {}
     }
     let by_id = name.as_str().parse::<KeyId>().ok().map(|id| txn.member(id)).transpose()?.flatten();
     let row = match by_id.or(txn.holder_of(name)?) {
         Some(row) => Some(row),
         None => txn.lapsed_from(name)?.pop(),
     };
+    let wants_region = matches!(selector, Selector::Region(_));
     Ok(match (row, selector) {
-        (Some(row), Selector::Agent { .. }) if row.tier != Tier::Agent => {
+        (Some(row), _) if row.tier != Tier::Agent && !wants_region => {
             Err(OperatorError::IsRegion(name.clone()))
         }
-        (Some(row), Selector::Agent { spare_newer_than: Some(age), .. })
-            if row.joined_at <= now
-                && txn.clock().elapsed(now, row.joined_at) <= *age
+        (Some(row), _) if row.tier == Tier::Agent && wants_region => {
+            Err(OperatorError::IsAgent(name.clone()))
+        }
+        (Some(row), Selector::Ordered { age: Some(age), .. })
+            if row.joined_at <= at.now
+                && txn.clock().elapsed(at.now, row.joined_at) <= *age
                 && txn.has_changed_hands(name)? =>
         {
             Err(OperatorError::JoinedSince(name.clone()))
         }
-        (Some(row), Selector::Region(_)) if row.tier == Tier::Agent => {
-            Err(OperatorError::IsAgent(name.clone()))
-        }
-        (Some(row), _) => Ok(row),
-        // A restored global can know a region from its own statement before that has returned.
-        (None, Selector::Region(_)) if let Some(it) = txn.authority()?.introduction(name) => {
-            let row = MemberRow::new(
-                it.root,
-                name.clone(),
-                Tier::Region,
-                Some(it.root),
-                Default::default(),
-                now,
-            );
-            txn.put_member(None, &row)?;
-            Ok(row)
+        (Some(row), _) => Ok(Some(row)),
+        (None, _)
+            if txn.authority()?.loss().is_some()
+                && (!wants_region || at.config.role == Role::Global) =>
+        {
+            Ok(None)
         }
         (None, Selector::Region(_)) => Err(OperatorError::NoRegion(name.clone())),
-        (None, Selector::Agent { spare_newer_than: Some(_), .. })
-            if txn.authority()?.was_restored() =>
-        {
-            txn.bar_name(name)?;
-            Err(OperatorError::BarredIfItReturns(name.clone()))
-        }
-        (None, Selector::Agent { .. }) => Err(OperatorError::NoMember(name.clone())),
+        (None, _) => Err(OperatorError::NoMember(name.clone())),
     })
 }
 
-/// With `free_name`, another node may take the name. `why` is for the audit log.
+/// `why` is for the audit log.
 pub fn revoke(
     txn: &mut Txn,
     at: &Inputs,
     selector: &Selector,
-    free_name: bool,
+    ending: Ending,
     why: &str,
 ) -> Decision<Revocation, OperatorError> {
-    let row = match select(txn, &at.config.ca, selector, at.now)? {
+    let row = match select(txn, at, selector)? {
         Ok(row) => row,
         Err(error) => return Ok(Err(error)),
     };
-    revoke_row(txn, &at.config.ca, &row, free_name, why, at.now)?;
-    let limits = row.secret.map(|id| tokens::limits(txn, &at.config, id, at.now)).transpose()?;
-    Ok(Ok(Revocation { id: row.id, secret_is_live: limits.is_some_and(|it| it.is_ok()) }))
+    let tiers: &[Tier] = match (&row, selector) {
+        (Some(row), _) => {
+            revoke_row(txn, at, row, ending.free_name, why)?;
+            std::slice::from_ref(&row.tier)
+        }
+        (None, Selector::Agent(name) | Selector::Ordered { name, .. }) => {
+            revoke_lost(txn, at, name, why).map(|()| &[Tier::Agent])?
+        }
+        (None, Selector::Region(name)) => {
+            revoke_lost(txn, at, name, why).map(|()| &[Tier::Region, Tier::Global])?
+        }
+    };
+    // Where the ledger does not know which secret it was, it was most likely the standing one.
+    let standing = tiers.iter().filter_map(|tier| tokens::standing_id(txn, &at.config, *tier));
+    let secrets: Vec<_> =
+        row.as_ref().and_then(|it| it.secret).map_or_else(|| standing.collect(), |id| vec![id]);
+    let mut done =
+        Revocation { id: row.map(|it| it.id), secret_is_live: false, secret_is_suspended: false };
+    for id in secrets {
+        if !ending.free_name && !ending.keep_secret {
+            tokens::suspend(txn, at, id, "a member that joined with it was revoked")?;
+        }
+        if let Ok(limits) = tokens::limits(txn, &at.config, id, at.now)? {
+            let waits = limits.is_some_and(|it| it.needs_approval)
+                || tokens::is_suspended(txn, &at.config, id)?;
+            (done.secret_is_live, done.secret_is_suspended) =
+                (done.secret_is_live || !waits, done.secret_is_suspended || waits);
+        }
+    }
+    Ok(Ok(done))
+}
+
+/// Revokes whoever had the name, or has it as an id, in history that the ledger has lost.
+fn revoke_lost(txn: &mut Txn, at: &Inputs, name: &Label, why: &str) -> Result<(), LedgerError> {
+    let authority = txn.authority_mut(at.now)?;
+    authority.drop_cas_with_unlisted_leaves(&at.config.ca, at.now)?;
+    if let Ok(key) = name.as_str().parse() {
+        authority.revoke_key(key, false, at.now);
+        txn.bar_key(key, None, at.now)?;
+    } else {
+        let entry = authority.revoke_name(name, at.now);
+        txn.bar_name(&entry)?;
+    }
+    let entry =
+        AuditEntry::new(at.now, AuditEvent::Revoked, format!("{why}, while the ledger lacks it"));
+    txn.audit(&AuditEntry { name: Some(name.clone()), ..entry })
 }
 
 /// Returns the id of the key that is now a member, and whether it was waiting.
@@ -161,28 +320,23 @@ pub fn approve(txn: &mut Txn, at: &Inputs, name: &Label) -> Decision<(KeyId, boo
     if before.standing == Standing::Revoked {
         return Ok(Err(OperatorError::RevokedForGood(name.clone())));
     }
-    let row = MemberRow { standing: Standing::Approved, ..before.clone() };
-    if row != before {
+    let notes = Notes {
+        era: txn.authority()?.era(),
+        was_approved: true,
+        doubt: None,
+        ..before.notes.clone()
+    };
+    let (row, was_pending) = (
+        MemberRow { standing: Standing::Approved, notes, ..before.clone() },
+        before.standing == Standing::Pending,
+    );
+    if was_pending {
         txn.put_member(Some(&before), &row)?;
-        introduce(txn, &at.config.ca, &row, at.now)?;
+        displace_lapsed(txn, at, &row)?;
+        introduce(txn, &row, None, at.now)?;
         txn.audit(&AuditEntry::new(at.now, AuditEvent::Approved, row.tier).about(&row))?;
     }
-    Ok(Ok((row.id, row != before)))
-}
-
-pub fn rotate_ca(txn: &mut Txn, at: &Inputs, at_once: bool) -> Decision<Rotation, OperatorError> {
-    if at.config.ca.trust == TrustMode::Direct {
-        return Ok(Err(OperatorError::NoCa));
-    }
-    let authority = txn.authority()?.rotate(&at.config.ca, at_once, at.now)?;
-    let rotation = Rotation {
-        ca: authority.newest_ca(),
-        signs_from: authority.newest_issues_from().unwrap_or(at.now),
-    };
-    txn.set_authority(authority)?;
-    let detail = format!("CA {}, by the operator, signs from {}", rotation.ca, rotation.signs_from);
-    txn.audit(&AuditEntry::new(at.now, AuditEvent::CaRotated, detail))?;
-    Ok(Ok(rotation))
+    Ok(Ok((row.id, was_pending)))
 }
 
 /// The last `limit` entries, oldest first, of one name or of all.

@@ -1,14 +1,18 @@
 //! A controller's decisions. Most are functions of one ledger transaction and [`Inputs`].
 
 mod admission;
+pub mod catching_up;
 mod error;
 pub mod federation;
 mod issuing;
 pub mod members;
+pub mod merging;
 pub mod orders;
+mod recall;
 mod reception;
 pub mod recovery;
 mod request;
+pub mod rotation;
 pub mod startup;
 pub mod tokens;
 pub mod upkeep;
@@ -18,14 +22,15 @@ use std::{collections::BTreeMap, net::SocketAddr, sync::Arc, time::Duration};
 use crate::{
     gate::{Keyring, Seal},
     identity::{ClockWatch, HostPort, Label, Role, Text, Tier, Time},
-    ledger::{LedgerCache, LedgerError, Txn},
+    ledger::{Decision, LedgerCache, LedgerError, Txn},
     state::NodeState,
-    trust::{Authority, CaConfig},
+    trust::{Authority, CaConfig, Stop},
     wire::{DiscoveryNode, Refusal},
 };
 
+pub use admission::Objection;
 pub use error::OperatorError;
-pub use issuing::{Grant, Renewal};
+pub use issuing::{CheckedLeafRequest, Grant, Renewal};
 pub use reception::{Caller, Reception, ReceptionStep};
 pub use request::{Claim, JoinRequest};
 
@@ -62,20 +67,37 @@ pub struct Inputs {
 }
 
 impl Inputs {
-    /// Goes before each decision in a running controller.
-    pub fn begin(
+    /// Makes a decision in a running controller. A [`Stop`] that comes to light on the way is to be committed too.
+    pub fn decide<T>(
         &self,
         txn: &mut Txn,
         watch: &mut ClockWatch,
         uptime: Duration,
-    ) -> Result<(), LedgerError> {
-        self.check_not_revoked(&*txn.authority()?)?;
-        txn.note_time(watch, self.now, uptime)
+        decision: impl FnOnce(&mut Txn, &Self) -> Result<T, LedgerError>,
+    ) -> Decision<T, Stop> {
+        if txn.authority()?.stop().is_none() {
+            self.check_leads(&*txn.authority()?)?;
+            txn.note_time(watch, self.now, uptime)?;
+            merging::heed_own_record(txn, self)?;
+        }
+        match txn.authority()?.stop() {
+            Some(stop) => Ok(Err(stop)),
+            None => decision(txn, self).map(Ok),
+        }
     }
 
-    fn check_not_revoked(&self, authority: &Authority) -> Result<(), LedgerError> {
-        let is_revoked = authority.statement().revoked.contains(&self.config.ca.key.id());
-        if is_revoked { Err(LedgerError::ReplicaRevoked) } else { Ok(()) }
+    fn check_leads(&self, authority: &Authority) -> Result<(), LedgerError> {
+        match authority.stop() {
+            Some(stop) => Err(stop.into()),
+            None if self
+                .state
+                .first_id()
+                .is_some_and(|id| authority.body().revoked.contains(&id)) =>
+            {
+                Err(LedgerError::ReplicaRevoked)
+            }
+            None => Ok(()),
+        }
     }
 }
 

@@ -7,6 +7,7 @@ use super::{
     members::{self, Selector},
 };
 use crate::{
+    control::members::Ending,
     identity::{ClockHistory, FullName, Label, Role, Text, Tier, Time},
     ledger::{AuditEntry, AuditEvent, Decision, LedgerError, Order, Standing, Txn},
     wire::{Answer, Question, Revocation},
@@ -37,18 +38,31 @@ pub fn give(
     txn: &mut Txn,
     at: &Inputs,
     agent: &FullName,
-    free_name: bool,
+    Ending { free_name, keep_secret }: Ending,
 ) -> Decision<Order, OperatorError> {
     if let Err(error) = check_is_child(txn, at, &agent.region)? {
         return Ok(Err(error));
     }
-    txn.audit(&AuditEntry::new(at.now, AuditEvent::Ordered, format!("revoke {agent}")))?;
-    txn.add_order(&agent.region, &agent.node, free_name, at.now).map(Ok)
+    txn.audit(&AuditEntry::new(
+        at.now,
+        AuditEvent::Ordered,
+        format!("{} {agent}", verb(free_name)),
+    ))?;
+    txn.add_order(&agent.region, &agent.node, free_name, keep_secret, at.now).map(Ok)
+}
+
+fn verb(free_name: bool) -> &'static str {
+    if free_name { "forget" } else { "revoke" }
 }
 
 /// What to ask for an order that is given just now.
 pub fn question(order: &Order) -> Question {
-    Question::Revoke { name: order.name.clone(), free_name: order.free_name, age_ms: None }
+    Question::Revoke {
+        name: order.name.clone(),
+        free_name: order.free_name,
+        age_ms: None,
+        keep_secret: order.keep_secret,
+    }
 }
 
 /// What waited for a region that has just come back or, with `None`, what is overdue.
@@ -66,7 +80,12 @@ pub fn waiting(
 /// What to ask for an order that has waited.
 pub fn late_question(order: &Order, clock: &ClockHistory, now: Time) -> Question {
     let age_ms = Some(clock.elapsed(now, order.at).as_millis() as u64);
-    Question::Revoke { name: order.name.clone(), free_name: order.free_name, age_ms }
+    Question::Revoke {
+        name: order.name.clone(),
+        free_name: order.free_name,
+        age_ms,
+        keep_secret: order.keep_secret,
+    }
 }
 
 /// Drops an order that has got a lasting answer. Returns whether it was still open: one can be
@@ -81,7 +100,8 @@ pub fn close(
     if was_open {
         let outcome =
             outcome.as_ref().map_or_else(|why| format!("not done: {why}"), |_| "done".into());
-        let detail = format!("revoke {}.{}: {outcome}", order.name, order.region);
+        let detail =
+            format!("{} {}.{}: {outcome}", verb(order.free_name), order.name, order.region);
         txn.audit(&AuditEntry::new(at.now, AuditEvent::Ordered, detail))?;
     }
     Ok(was_open)
@@ -101,12 +121,11 @@ pub fn obey(
     txn: &mut Txn,
     at: &Inputs,
     name: &Label,
-    free_name: bool,
+    ending: Ending,
     age_ms: Option<u64>,
 ) -> Result<Answer, LedgerError> {
-    let selector =
-        Selector::Agent { name: name.clone(), spare_newer_than: age_ms.map(Duration::from_millis) };
-    let revoked = members::revoke(txn, at, &selector, free_name, "by order of the global")?;
+    let selector = Selector::Ordered { name: name.clone(), age: age_ms.map(Duration::from_millis) };
+    let revoked = members::revoke(txn, at, &selector, ending, "by order of the global")?;
     Ok(revoked.map_or_else(|why| Answer::Refused(Text::new(why)), Answer::Revoked))
 }
 
@@ -118,14 +137,15 @@ mod tests {
     #[test]
     fn an_order_that_waited_spares_whoever_took_the_name_since() {
         let (mut east, ..) = linked();
+        let forget = Ending { free_name: true, keep_secret: true };
         let (name, mut successor) = (label("web1"), Agent::new("web1", east.secret(), &[]));
         assert!(matches!(
-            east.decide(|txn, at| obey(txn, at, &name, true, None)),
+            east.decide(|txn, at| obey(txn, at, &name, forget, None)),
             Answer::Revoked(_)
         ));
         successor.join(&mut east).unwrap();
         assert!(matches!(
-            east.decide(|txn, at| obey(txn, at, &name, true, Some(60_000))),
+            east.decide(|txn, at| obey(txn, at, &name, forget, Some(60_000))),
             Answer::Refused(_)
         ));
         assert_eq!(successor.refusal(&mut east), None);

@@ -7,7 +7,10 @@ use crate::{
     gate::{Proof, Purpose},
     identity::{Text, Tier, TrustMode},
     link::{Downlink, LinkView, MIN_HEARTBEAT, TrustSync},
-    wire::{Application, BrokerOffer, Hello, Peer, Refusal, Request, Response, Verdict, Welcome},
+    wire::{
+        Application, BrokerOffer, Hello, Peer, Refusal, Request, Response, Succession, Verdict,
+        Welcome,
+    },
 };
 
 /// Requests of a later version that one connection may try.
@@ -31,6 +34,9 @@ pub enum ReceptionStep {
     },
     /// It has proved a secret, or says that it is a member. The ledger decides.
     Decide(Box<(Caller, JoinRequest)>),
+    /// It refuses this controller for a later state of the region. Heed the restore if it names one.
+    /// Otherwise ask it to show its statement, as from an unproved caller. Then close.
+    Overtaken(Option<Succession>),
 }
 
 /// Whoever awaits a verdict.
@@ -55,9 +61,7 @@ impl Reception {
             ReceptionStep::Dismiss { reply: Some(Response::Denied), reason: "wrong_secret" };
         match request {
             Request::Succession if !mem::replace(&mut self.has_lineage, true) => {
-                ReceptionStep::Reply(Response::Succession(
-                    ledger.authority.statement().lineage.clone(),
-                ))
+                ReceptionStep::Reply(Response::Succession(ledger.authority.statement().ancestry()))
             }
             Request::NetworkQuery if !mem::replace(&mut self.has_queried, true) => {
                 ReceptionStep::Reply(Response::Node(ledger.describe(config, Tier::Network)))
@@ -79,6 +83,10 @@ impl Reception {
             Request::Resume { application, leaf } => {
                 self.caller(application, Basis::Membership(leaf), None)
             }
+            Request::Later(_) if ledger.authority.stop().is_some() => {
+                ReceptionStep::Reply(Response::Denied)
+            }
+            Request::Later(restore) => ReceptionStep::Overtaken(restore),
             Request::Unknown(_) if self.unknown < MAX_UNKNOWN => {
                 self.unknown += 1;
                 ReceptionStep::Reply(Response::Unsupported)
@@ -94,8 +102,21 @@ impl Reception {
         proof: Option<Proof>,
     ) -> ReceptionStep {
         let (chain, address) = (mem::take(&mut self.peer.chain), Text::new(self.address));
-        let request =
-            JoinRequest { key: self.peer.key, chain, address, application, basis, region: None };
+        let leaf_key = application
+            .leaf_key
+            .as_ref()
+            .filter(|_| proof.is_some())
+            .and_then(|it| it.proved_for(self.peer.key.id()));
+        let request = JoinRequest {
+            key: self.peer.key,
+            chain,
+            address,
+            application,
+            basis,
+            region: None,
+            leaf_key,
+            shown: None,
+        };
         ReceptionStep::Decide(Box::new((Caller { exporter: self.peer.exporter, proof }, request)))
     }
 }
@@ -120,13 +141,15 @@ impl Caller {
             .min(config.heartbeat);
         // In direct trust an agent is told only of its own controller.
         let is_confined = config.ca.trust == TrustMode::Direct && !application.is_controller;
-        let shared = bundle.regions().take(if is_confined { 1 } else { usize::MAX });
-        let verdict = grant.issue().map(|leaf| Welcome {
+        let shared = bundle.shared().take(if is_confined { 1 } else { usize::MAX });
+        let verdict = grant.issue().map(|issued| Welcome {
             hello: Hello::own(),
             name: grant.identity().name.clone(),
-            leaf,
+            issued,
             statement: self.has_secret().then(|| bundle.home().statement.signed().clone()),
-            holds: shared.map(|it| (it.statement.region.clone(), it.fingerprint())).collect(),
+            holds: shared
+                .map(|it| (it.statement.region.clone(), it.statement.fingerprint()))
+                .collect(),
             advertised: config.advertised.clone(),
             clock: view.now.time,
             heartbeat_ms: heartbeat.as_millis().try_into().unwrap_or(u32::MAX),
@@ -135,7 +158,13 @@ impl Caller {
         });
         Some((
             self.tell(verdict),
-            Downlink::new(grant, TrustSync::for_parent(bundle, is_confined), heartbeat, view),
+            Downlink::new(
+                grant,
+                request.signer(),
+                TrustSync::for_parent(bundle, is_confined, !application.is_controller),
+                heartbeat,
+                view,
+            ),
         ))
     }
 

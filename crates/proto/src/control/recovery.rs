@@ -1,46 +1,236 @@
 //! Taking a backup, and restoring one.
 
-use super::Inputs;
+use super::{OperatorError, catching_up, startup, tokens};
 use crate::{
-    identity::Time,
-    ledger::{AuditEntry, AuditEvent, Backup, LedgerError, Txn},
-    state::StoredState,
+    identity::{KeyId, PrivateKey, PublicKey, SecretKey, Time},
+    ledger::{AuditEntry, AuditEvent, Awaited, Backup, Decision, LedgerError, Txn},
+    state::{NodeState, Parent, StoredState},
+    trust::{
+        Authority, Statement, TrustError,
+        recovery_key::{self, KnownKey},
+    },
+    wire::RecoveryKey,
 };
 
-/// Also returns the newest CA in it. The node's own statement is the ledger's or older.
-pub fn take_backup(txn: &mut Txn, at: &Inputs) -> Result<(Backup, usize), LedgerError> {
-    let (key, record) = (at.config.ca.key.clone(), StoredState::clone(&at.state));
-    Ok((
-        Backup { taken_at: at.now, key, record, ledger: txn.dump()? },
-        txn.authority()?.newest_ca(),
-    ))
+/// What `backup` may do about a key file that is not the region's.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub enum KeyChange {
+    /// Refuse it.
+    #[default]
+    None,
+    /// Replace this one at once.
+    From(SecretKey),
+    /// Replace the region's on the CA's word alone, which counts after 30 days.
+    Lost,
 }
 
-/// Lets `status` say when a backup that has been stored is out of date.
+/// A backup that is asked for.
+pub struct BackupRequest {
+    pub secret: SecretKey,
+    pub change: KeyChange,
+    /// What the controller holds besides the ledger's own secrets.
+    pub other_secrets: Vec<SecretKey>,
+    /// `None` if the controller is not running.
+    pub online: Option<Vec<KeyId>>,
+}
+
+/// What a backup does to the region's recovery key, once it is stored.
+#[derive(Clone, Debug)]
+pub struct Registration {
+    key: Option<RecoveryKey>,
+    follows: Option<PublicKey>,
+}
+
+impl Registration {
+    /// When a key that replaces a lost one starts to count.
+    pub fn counts_from(&self) -> Option<Time> {
+        self.key
+            .as_ref()
+            .filter(|it| self.follows.is_some() && it.handover.is_none())
+            .map(|it| it.registered_at + recovery_key::CLAIM_DELAY)
+    }
+}
+
+/// A new recovery key is only in the backup until [`note_backup`], so that a backup which is never
+/// stored ends no earlier one.
+pub fn take_backup(
+    txn: &mut Txn,
+    state: &NodeState,
+    request: &BackupRequest,
+    now: Time,
+) -> Decision<(Backup, Registration), OperatorError> {
+    let BackupRequest { secret, change, other_secrets, online } = request;
+    let (authority, name) = (txn.authority()?, state.name.clone().ok_or_else(no_region)?);
+    if let Some(stop) = authority.stop() {
+        return Err(stop.into());
+    }
+    startup::upgrade(txn, &authority.last_config(name), state.key(), now)?;
+    let (authority, tokens) = (txn.authority()?, txn.cache().tokens.clone());
+    if tokens.iter().map(|it| &it.key).chain(other_secrets).any(|it| it.same_as(secret)) {
+        return Ok(Err(OperatorError::KeyFileReused));
+    }
+    let (of, recovery) = (authority.statement().identity(), &authority.facts().recovery);
+    let (key, last) =
+        (recovery_key::derive(secret, of.root)?, recovery.keys.last().map(|it| it.key));
+    let in_force = KnownKey::first_heard(recovery).in_force(now);
+    let old = match change {
+        KeyChange::From(old) => Some(recovery_key::derive(old, of.root)?),
+        _ => None,
+    };
+    // The key in force takes back a claim by handing over to itself.
+    let old = old.or(Some(key.clone()).filter(|it| Some(it.public()) == in_force));
+    let registers = match old.as_ref().map(PrivateKey::public) {
+        old if last == Some(key.public()) && (old != in_force || last == in_force) => None,
+        Some(old) if Some(old) != in_force && Some(old) != last => {
+            return Ok(Err(OperatorError::NotOldKeyFile));
+        }
+        None if last.is_some() && !matches!(change, KeyChange::Lost) => {
+            return Ok(Err(OperatorError::OtherKeyFile));
+        }
+        _ if recovery.keys.len() >= recovery_key::MAX_KEYS => {
+            return Ok(Err(OperatorError::TooManyKeyFiles));
+        }
+        _ => Some(recovery_key::register(of, &key, old.as_ref(), now)?),
+    };
+    let mut record =
+        StoredState { leaf: None, leaf_key: None, new_key: None, ..StoredState::clone(state) };
+    record.parents = record
+        .parents
+        .iter()
+        .map(|it| Parent { has_revoked_us: it.has_revoked_us, ..it.for_another_controller() })
+        .collect();
+    let registration = Registration { key: registers.clone(), follows: last };
+    Ok(Ok((
+        Backup {
+            taken_at: now,
+            key: None,
+            registers,
+            online: online.clone(),
+            record,
+            ledger: txn.dump()?,
+        },
+        registration,
+    )))
+}
+
+/// Publishes the key of a backup that has been stored.
 pub fn note_backup(
     txn: &mut Txn,
-    at: &Inputs,
-    newest_ca: usize,
-    taken_at: Time,
-) -> Result<(), LedgerError> {
-    txn.set_authority((*txn.authority()?).clone().backed_up(newest_ca, taken_at))?;
-    txn.audit(&AuditEntry::new(at.now, AuditEvent::BackedUp, format!("up to CA {newest_ca}")))
+    registration: &Registration,
+    now: Time,
+) -> Decision<(), OperatorError> {
+    let last = txn.authority()?.facts().recovery.keys.last().map(|it| it.key);
+    let detail = match &registration.key {
+        Some(key) if last == registration.follows => {
+            txn.authority_mut(now)?.register_recovery_key(key.clone())?;
+            format!("under the new recovery key {}", key.key.id())
+        }
+        key if last == key.as_ref().map(|it| it.key).or(registration.follows) => {
+            "under the region's recovery key".into()
+        }
+        // Another backup has changed the key meanwhile.
+        _ => return Ok(Err(OperatorError::OtherKeyFile)),
+    };
+    txn.audit(&AuditEntry::new(now, AuditEvent::BackedUp, detail)).map(Ok)
 }
 
-/// Fills an empty ledger.
-pub fn restore(txn: &mut Txn, backup: &Backup, now: Time) -> Result<(), LedgerError> {
-    if txn.cache().authority.is_some() {
-        return Err(LedgerError::AlreadyFounded);
+fn no_region() -> LedgerError {
+    LedgerError::Damaged("it holds no region".into())
+}
+
+/// How to restore.
+pub struct Restore<'a> {
+    pub backup: &'a Backup,
+    pub secret: &'a SecretKey,
+    pub is_stolen: bool,
+    /// The record of the stopped controller that is there already, if it is of this region.
+    pub present: Option<&'a Statement>,
+
+    pub now: Time,
+}
+
+impl Restore<'_> {
+    /// Fills an empty ledger, or one whose controller no longer leads or may have been copied.
+    /// Returns the record for a new state directory, with its key.
+    pub fn run(&self, txn: &mut Txn) -> Result<(StoredState, PrivateKey), LedgerError> {
+        let Self { backup, is_stolen, now, .. } = *self;
+
+        let (saved, present) =
+            (backup.record.home().ok_or_else(no_region)?, txn.cache().authority.clone());
+        let is_behind =
+            |it: &Authority| self.present.is_some_and(|own| own.rank() > it.statement().rank());
+        if present.as_ref().is_some_and(|it| {
+            it.statement().root() != saved.root()
+                || !(is_stolen || it.stop().is_some() || is_behind(it))
+        }) {
+            return Err(LedgerError::AlreadyFounded);
+        }
+        let highest = present
+            .iter()
+            .map(|it| it.highest_number())
+            .chain(self.present.map(|it| it.rank().number))
+            .max();
+        if !now.is_plausible() {
+            return Err(TrustError::ClockNotSet(now).into());
+        }
+        // A ledger that has all that the backup has keeps its mail and its log.
+        if present.is_none()
+            || is_stolen
+            || backup.key.is_some()
+            || !txn.has_reached(saved.facts().position)?
+        {
+            txn.load(&backup.ledger)?;
+        }
+        let ca = &txn.authority()?.last_config(backup.record.name.clone().ok_or_else(no_region)?);
+        let key = PrivateKey::generate().map_err(TrustError::from)?;
+        startup::upgrade(txn, ca, backup.key.as_ref().map_or(&key, |it| &it.0), now)?;
+        catching_up::note_loss(txn, present.map_or(0, |it| it.era()), true, now)?;
+        let authority = txn.authority_mut(now)?;
+        authority.believe_from(
+            saved.cas().map(|(number, _)| number).min().unwrap_or(saved.rank().number),
+        );
+        if let Some(new) =
+            backup.registers.as_ref().filter(|new| !authority.facts().recovery.keys.contains(new))
+        {
+            authority.register_recovery_key(new.clone())?;
+        }
+        if backup.key.is_none() {
+            authority.recover(
+                ca,
+                &recovery_key::derive(self.secret, saved.root())?,
+                is_stolen,
+                highest.unwrap_or(0),
+                now,
+            )?;
+        } else if is_stolen {
+            // Version 1 had no recovery key, so this is all that its backup can do.
+            authority.rotate(ca, true, now)?;
+            authority.drop_disowned_cas();
+        }
+        if is_stolen {
+            tokens::replace_all(txn, now)?;
+        }
+        catching_up::begin(txn, backup.online.clone(), true, now)?;
+        txn.await_members(Awaited::Renewal, [])?;
+        // Each replica enters itself again when it starts.
+        for name in txn.cache().controllers.iter().map(|it| it.name.clone()).collect::<Vec<_>>() {
+            txn.put_controller(&name, None)?;
+        }
+        let detail = format!(
+            "from the backup of {}{}",
+            backup.taken_at,
+            if is_stolen { ", after a theft" } else { "" }
+        );
+        txn.audit(&AuditEntry::new(now, AuditEvent::Restored, detail))?;
+        txn.settle()?;
+        let mut record = StoredState {
+            leaf: None,
+            certs_dir: None,
+            was_restored: true,
+            ..backup.record.clone()
+        };
+        record.replace_key(key.clone(), txn.authority()?.statement().fresh_start().id());
+        Ok((record, key))
     }
-    txn.load(&backup.ledger)?;
-    // Their uses since the backup are unknown.
-    txn.edit_tokens(|tokens| tokens.retain(|token| token.limits.is_none()))?;
-    let authority = (*txn.authority()?).clone();
-    let newest_ca = authority.newest_ca();
-    txn.set_authority(authority.restored().backed_up(newest_ca, backup.taken_at))?;
-    txn.audit(&AuditEntry::new(
-        now,
-        AuditEvent::Restored,
-        format!("from the backup of {}", backup.taken_at),
-    ))
 }

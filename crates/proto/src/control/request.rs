@@ -4,9 +4,8 @@ use super::{Inputs, tokens};
 use crate::{
     gate::Proof,
     identity::{Blob, KeyId, Label, PublicKey, SecretId, Text, Tier},
-    ledger::{Decision, Txn},
-    state::NodeState,
-    trust::{Authority, Leaf, ParentChain, Statement},
+    ledger::{Decision, LedgerError, Standing, Txn},
+    trust::{Held, ParentChain, Statement},
     wire::{Application, Credentials, Refusal},
 };
 
@@ -14,7 +13,7 @@ use crate::{
 #[derive(Clone)]
 pub(super) enum Basis {
     Secret(Proved),
-    /// Its key, and the last leaf that it had from here.
+    /// Its key, and in direct trust the leaf that it uses.
     Membership(Option<Blob>),
 }
 
@@ -37,17 +36,20 @@ impl Basis {
 pub(super) struct Region {
     pub statement: Statement,
     pub controller: Label,
-    /// Whether that leaf is from the newest CA that this node knows of the region, or a successor.
-    pub is_current: bool,
+    pub signer: PublicKey,
+    /// What this node holds of that region, if the caller has lost some of it.
+    pub later: Option<Statement>,
 }
 
-/// Why a controller may send its statement, the one large frame that is read before admission.
+/// Why a caller may send a statement, the only large frame that is read before admission.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Claim {
     /// A live secret, or a member's key. It may take as long as its path needs.
     Proved,
     /// It is revoked, or the ledger cannot say. It keeps a stranger's time.
     Doubtful,
+    /// Only that statement can show that it is a member. Few such are read at once.
+    Unproved,
 }
 
 impl Claim {
@@ -71,6 +73,10 @@ pub struct JoinRequest {
     pub(super) application: Application,
     pub(super) basis: Basis,
     pub(super) region: Option<Region>,
+    /// The key in its [`LeafKey`](crate::wire::LeafKey), if that is proved.
+    pub(super) leaf_key: Option<PublicKey>,
+    /// What it holds of this region, once it was asked for that.
+    pub(super) shown: Option<Statement>,
 }
 
 impl JoinRequest {
@@ -89,14 +95,27 @@ impl JoinRequest {
 
     /// Whether its certificates show a controller that is known here. This checks signatures, so
     /// it is apart from [`Self::vet`], which runs in the ledger's time.
-    pub fn has_known_certificates(&self, authority: &Authority, state: &NodeState) -> bool {
+    pub fn has_known_certificates(&self, at: &Inputs) -> bool {
         let is_of_known_region = |chain: ParentChain| {
-            let held = state.held(&chain.leaf.identity.region);
-            held.is_some() && chain.check(None, held, None).is_ok()
+            let held = at.state.held(&chain.leaf.identity.region);
+            held.is_some() && chain.check(None, held, None, at.now).is_ok()
         };
-        let is_readmitted = |leaf: Leaf| leaf.key == self.key && authority.readmits(&leaf);
         ParentChain::read(&self.chain).is_ok_and(is_of_known_region)
-            || matches!(&self.basis, Basis::Membership(Some(der)) if Leaf::read(der.clone()).is_ok_and(is_readmitted))
+    }
+
+    /// The CA of a controller's certificate.
+    pub(super) fn signer(&self) -> Option<PublicKey> {
+        self.region.as_ref().map(|it| it.signer)
+    }
+
+    /// A region's fresh start, if it has had one.
+    pub(super) fn fresh_start(&self) -> Option<KeyId> {
+        self.statement().map(|it| it.fresh_start().id()).filter(|it| Some(*it) != self.root())
+    }
+
+    pub(super) fn has_live_secret(&self, txn: &mut Txn, at: &Inputs) -> Result<bool, LedgerError> {
+        let Basis::Secret(proved) = &self.basis else { return Ok(false) };
+        Ok(tokens::limits(txn, &at.config, proved.id, at.now)?.is_ok())
     }
 
     /// What speaks for a controller that is about to send its credentials.
@@ -113,10 +132,13 @@ impl JoinRequest {
             Basis::Secret(proved) => tokens::limits(txn, &at.config, proved.id, at.now)?.map(drop),
             Basis::Membership(_) => Err(Refusal::UnknownMember),
         };
-        Ok(if txn.authority()?.statement().revoked.contains(&self.key.id()) {
+        Ok(if txn.member(self.key.id())?.is_some_and(|it| it.standing == Standing::Revoked) {
             Ok(Claim::Doubtful)
         } else if has_known_certificates || txn.member(self.key.id())?.is_some() {
             Ok(Claim::Proved)
+        } else if matches!(self.basis, Basis::Membership(_)) && self.application.holds.is_some() {
+            // It has a new key under a new CA, or this ledger has lost it.
+            Ok(Claim::Unproved)
         } else {
             by_secret.map(|()| Claim::Proved)
         })
@@ -126,16 +148,49 @@ impl JoinRequest {
     pub fn with_credentials(
         mut self,
         Credentials { statement }: Credentials,
-        state: &NodeState,
+        at: &Inputs,
     ) -> Result<Self, Refusal> {
-        let held = state.held(&statement.body.region);
+        let root = statement.body.lineage.first().map(|it| it.key.id());
+        let held = at
+            .state
+            .bundle
+            .as_ref()
+            .zip(root)
+            .and_then(|(bundle, root)| bundle.last_known(&statement.body.region, root));
         let statement = Statement::verify(statement, held.map_or(&[], |it| &it.statement.lineage))
             .map_err(invalid)?;
         let chain = ParentChain::read(&self.chain).map_err(invalid)?;
         chain.check_statement(&statement).map_err(invalid)?;
-        let is_current =
-            held.is_none() || chain.check(None, held, Some(&statement.lineage)).is_ok();
-        self.region = Some(Region { statement, controller: chain.leaf.identity.name, is_current });
+        // Whoever has an old CA's key can show the region's newest statement, which is no secret.
+        let is_behind = |held: &&Held| {
+            chain.check(None, Some(held), Some(&statement.ancestry()), at.now).is_err()
+                || held.statement.has_news_for(&statement)
+        };
+        let later = held.filter(is_behind).map(|it| it.statement.clone());
+        if later.is_none() && !statement.is_since_fresh_start(chain.signer()) {
+            return Err(Refusal::TryLater(Text::new(
+                "its certificate is older than its statement",
+            )));
+        }
+        self.region = Some(Region {
+            statement,
+            signer: chain.signer(),
+            controller: chain.leaf.identity.name,
+            later,
+        });
+        Ok(self)
+    }
+
+    /// Adds what the caller holds of this region. Checking that takes a while too.
+    pub fn with_shown(
+        mut self,
+        Credentials { statement }: Credentials,
+        at: &Inputs,
+    ) -> Result<Self, Refusal> {
+        self.shown = Some(
+            Statement::verify(statement, at.state.home().map_or(&[], |it| &it.lineage))
+                .map_err(invalid)?,
+        );
         Ok(self)
     }
 }

@@ -4,11 +4,13 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ControllerConfig, Inputs, LedgerView, OperatorError};
+use super::{ControllerConfig, Inputs, LedgerView, OperatorError, members};
 use crate::{
     gate::Seal,
     identity::{Label, Secret, SecretId, SecretKey, Tier, Time},
-    ledger::{AuditEntry, AuditEvent, Decision, LedgerError, Limits, TokenRow, Txn},
+    ledger::{
+        AuditEntry, AuditEvent, Decision, Doubt, LedgerError, Limits, MemberRow, TokenRow, Txn,
+    },
     trust::Authority,
     wire::Refusal,
 };
@@ -50,10 +52,12 @@ pub struct TokenInfo {
     pub name: Option<Label>,
     /// Whether whoever joins with it waits for `approve`.
     pub approval: bool,
+    /// Whether that is because a holder of it was revoked or stolen. Only a new secret ends that.
+    pub suspended: bool,
 }
 
 impl TokenInfo {
-    fn unlimited(id: SecretId, tier: Tier, kind: &str) -> Self {
+    fn unlimited(id: SecretId, tier: Tier, kind: &str, suspended: bool) -> Self {
         Self {
             id,
             tier,
@@ -62,7 +66,8 @@ impl TokenInfo {
             expires_at: None,
             uses_left: None,
             name: None,
-            approval: false,
+            approval: suspended,
+            suspended,
         }
     }
 }
@@ -118,6 +123,24 @@ pub fn standing(
     Ok(with_pin(key.clone(), &ledger.authority))
 }
 
+/// The tiers whose standing secret is suspended, and whether that comes from the settings.
+pub fn suspended<'a>(
+    ledger: &'a LedgerView,
+    config: &'a ControllerConfig,
+) -> impl Iterator<Item = (Tier, bool)> {
+    let is_suspended = |tier: &Tier| {
+        standing(ledger, config, *tier)
+            .is_ok_and(|it| ledger.authority.is_suspended(&it.key, *tier))
+    };
+    config
+        .role
+        .admits()
+        .iter()
+        .copied()
+        .filter(is_suspended)
+        .map(|tier| (tier, config.secrets.iter().any(|it| it.tier() == tier)))
+}
+
 pub fn create(
     txn: &mut Txn,
     at: &Inputs,
@@ -149,10 +172,15 @@ pub fn create(
 }
 
 pub fn list(txn: &mut Txn, at: &Inputs) -> Result<Vec<TokenInfo>, LedgerError> {
-    let used = txn.all_token_uses()?;
+    let (used, authority) = (txn.all_token_uses()?, txn.authority()?);
     let describe = |token: &TokenRow| {
         let Some(limits) = token.limits.clone() else {
-            return TokenInfo::unlimited(token.id, token.tier, "standing");
+            return TokenInfo::unlimited(
+                token.id,
+                token.tier,
+                "standing",
+                authority.is_suspended(&token.key, token.tier),
+            );
         };
         let uses_left =
             u64::from(limits.uses).saturating_sub(used.get(&token.id).copied().unwrap_or(0));
@@ -162,14 +190,17 @@ pub fn list(txn: &mut Txn, at: &Inputs) -> Result<Vec<TokenInfo>, LedgerError> {
             uses_left: Some(uses_left),
             name: limits.name,
             approval: limits.needs_approval,
-            ..TokenInfo::unlimited(token.id, token.tier, "limited")
+            ..TokenInfo::unlimited(token.id, token.tier, "limited", false)
         }
     };
-    let configured = at
-        .config
-        .secrets
-        .iter()
-        .map(|seal| TokenInfo::unlimited(seal.id(), seal.tier(), "settings"));
+    let configured = at.config.secrets.iter().map(|seal| {
+        TokenInfo::unlimited(
+            seal.id(),
+            seal.tier(),
+            "settings",
+            authority.is_suspended(seal.key(), seal.tier()),
+        )
+    });
     Ok(configured.chain(txn.cache().tokens.iter().map(describe)).collect())
 }
 
@@ -182,6 +213,8 @@ pub fn revoke(txn: &mut Txn, at: &Inputs, id: SecretId) -> Decision<(), Operator
         Some(TokenRow { limits: None, tier, .. }) => Ok(Err(OperatorError::StandingSecret(tier))),
         Some(_) => {
             txn.edit_tokens(|tokens| tokens.retain(|it| it.id != id))?;
+            // So that members witness a position which a ledger with that token has not reached.
+            txn.authority_mut(at.now)?.touch();
             txn.audit(&AuditEntry::new(at.now, AuditEvent::TokenRevoked, format!("token {id}")))
                 .map(Ok)
         }
@@ -194,15 +227,139 @@ pub fn rotate(txn: &mut Txn, at: &Inputs, tier: Tier) -> Decision<Secret, Operat
         Ok(Some(_)) => return Ok(Err(OperatorError::SecretFromSettings(tier))),
         Ok(None) => {}
     }
-    let token = TokenRow::generate(tier, None, at.now);
-    txn.edit_tokens(|tokens| {
-        tokens.retain(|it| it.tier != tier || it.limits.is_some());
-        tokens.push(token.clone());
-    })?;
+    let token = replace(txn, tier, at.now)?;
     txn.audit(&AuditEntry::new(
         at.now,
         AuditEvent::TokenRotated,
         format!("{tier}, now token {}", token.id),
     ))?;
     Ok(Ok(with_pin(token.key, &*txn.authority()?)))
+}
+
+/// Makes a new standing secret for the tier.
+pub(super) fn replace(txn: &mut Txn, tier: Tier, now: Time) -> Result<TokenRow, LedgerError> {
+    let token = TokenRow::generate(tier, None, now);
+    txn.edit_tokens(|tokens| {
+        tokens.retain(|it| it.tier != tier || it.limits.is_some());
+        tokens.push(token.clone());
+    })?;
+    let authority = txn.authority_mut(now)?;
+    authority.set_standing_secret(tier, authority.tag(&token.key, tier), now);
+    Ok(token)
+}
+
+/// Ends every secret that the ledger holds, and suspends those from the settings.
+pub(super) fn replace_all(txn: &mut Txn, now: Time) -> Result<(), LedgerError> {
+    txn.edit_tokens(|tokens| tokens.retain(|it| it.limits.is_none()))?;
+    for tier in Tier::WITH_SECRET {
+        txn.authority_mut(now)?.suspend_secret(tier, now);
+        if txn.cache().tokens.iter().any(|it| it.tier == tier) {
+            replace(txn, tier, now)?;
+        }
+    }
+    Ok(())
+}
+
+/// The tier's standing secret, from the settings or else from the ledger.
+pub(super) fn standing_seal(txn: &Txn, config: &ControllerConfig, tier: Tier) -> Option<Seal> {
+    let stored = || {
+        txn.cache()
+            .tokens
+            .iter()
+            .find(|it| it.tier == tier && it.limits.is_none())
+            .map(|it| Seal::new(it.key.clone(), tier))
+    };
+    config.secrets.iter().find(|it| it.tier() == tier).cloned().or_else(stored)
+}
+
+pub(super) fn standing_id(txn: &Txn, config: &ControllerConfig, tier: Tier) -> Option<SecretId> {
+    standing_seal(txn, config, tier).map(|it| it.id())
+}
+
+fn standing_with_id(txn: &Txn, config: &ControllerConfig, id: SecretId) -> Option<Seal> {
+    Tier::WITH_SECRET
+        .into_iter()
+        .filter_map(|tier| standing_seal(txn, config, tier))
+        .find(|it| it.id() == id)
+}
+
+pub(super) fn is_suspended(
+    txn: &Txn,
+    config: &ControllerConfig,
+    id: SecretId,
+) -> Result<bool, LedgerError> {
+    let authority = txn.authority()?;
+    let is_any_closed = authority.facts().secrets.iter().any(|it| it.closed_at.is_some());
+    Ok(is_any_closed
+        && standing_with_id(txn, config, id)
+            .is_some_and(|it| authority.is_suspended(it.key(), it.tier())))
+}
+
+/// Has whoever joins with this secret from now on wait for `approve`.
+pub(super) fn suspend(
+    txn: &mut Txn,
+    at: &Inputs,
+    id: SecretId,
+    why: &str,
+) -> Result<(), LedgerError> {
+    let is_news = match standing_with_id(txn, &at.config, id) {
+        Some(seal) => {
+            !is_suspended(txn, &at.config, id)?
+                && txn.authority_mut(at.now)?.suspend_secret(seal.tier(), at.now)
+        }
+        None if limits(txn, &at.config, id, at.now)?
+            .is_ok_and(|it| it.is_some_and(|it| !it.needs_approval)) =>
+        {
+            let limits = |tokens: &mut Vec<TokenRow>| {
+                tokens
+                    .iter_mut()
+                    .filter(|it| it.id == id)
+                    .flat_map(|it| &mut it.limits)
+                    .for_each(|it| it.needs_approval = true)
+            };
+            txn.edit_tokens(limits).map(|()| true)?
+        }
+        None => false,
+    };
+    if is_news {
+        txn.audit(&AuditEntry::new(
+            at.now,
+            AuditEvent::TokenSuspended,
+            format!("token {id}: {why}"),
+        ))
+    } else {
+        Ok(())
+    }
+}
+
+/// The tier's standing secret turns out to have been closed at that time, in lost history.
+pub(super) fn close_revived(
+    txn: &mut Txn,
+    at: &Inputs,
+    tier: Tier,
+    closed_at: Time,
+    is_ended: bool,
+) -> Result<(), LedgerError> {
+    let (id, era) = (standing_id(txn, &at.config, tier), txn.authority()?.era());
+    let joined_since = |row: &MemberRow| {
+        row.secret == id
+            && !row.notes.was_approved
+            && row.notes.recalled_by.is_none()
+            && (row.notes.era >= era || row.joined_at >= closed_at)
+    };
+    for row in txn.approved_members()?.into_iter().filter(joined_since) {
+        members::doubt(txn, at, &row, Doubt::ClosedSecret)?;
+    }
+    let (event, detail) = match is_ended && at.config.secrets.iter().all(|it| it.tier() != tier) {
+        true => (
+            AuditEvent::TokenRotated,
+            format!("{tier}, now token {}", replace(txn, tier, at.now)?.id),
+        ),
+        false => (AuditEvent::TokenSuspended, tier.to_string()),
+    };
+    txn.audit(&AuditEntry::new(
+        at.now,
+        event,
+        format!("{detail}, as in history that the ledger had lost"),
+    ))
 }

@@ -6,10 +6,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{ControllerConfig, Inputs, LedgerView, members::revoke_row};
+use super::{
+    ControllerConfig, Inputs, LedgerView, catching_up, federation, members::revoke_row, rotation,
+};
 use crate::{
     identity::{ClockStep, KeyId, Role},
-    ledger::{AuditEntry, AuditEvent, LedgerError, MemberRow, Txn},
+    ledger::{AuditEntry, AuditEvent, LedgerCache, LedgerError, MemberRow, Txn},
     state::StateChange,
     trust::{Authority, Bundle, TrustError},
     wire::Replica,
@@ -25,7 +27,7 @@ const EXPIRED_TOKEN_KEPT: Duration = Duration::from_secs(30 * 24 * 3600);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Chore {
-    /// Run [`follow_revocations`], and if that works tell [`Upkeep::followed`].
+    /// Run [`follow_revocations`].
     FollowRevocations,
     /// Run [`roll_over`] if [`is_rollover_due`], then [`own_leaf`].
     KeepTrustCurrent,
@@ -36,6 +38,12 @@ pub enum Chore {
     StoreClock,
     Prune,
     FreeAbsentNames,
+    /// Run [`announce`].
+    Announce,
+    /// Run [`catching_up::end`].
+    EndCatchUp,
+    /// Run [`rotation::finish`].
+    DropDisownedCas,
 }
 
 /// The schedule.
@@ -47,6 +55,9 @@ pub struct Upkeep {
     /// Who is online is in doubt for a while after an outage, or when a replica comes or goes.
     steady_since: Instant,
     replicas: Arc<Vec<Replica>>,
+    has_announced: bool,
+    /// Since when the ledger has been waiting for reports in an era, and for renewals under a CA.
+    waits: [Option<(u64, Instant)>; 2],
 }
 
 impl Upkeep {
@@ -61,17 +72,29 @@ impl Upkeep {
         ];
         due.extend((config.role == Role::Global).then_some((DeliverOrders, now)));
         due.extend(config.forget_after.map(|_| (FreeAbsentNames, now)));
-        Self { started: now, due, followed: None, steady_since: now, replicas: Arc::default() }
+        Self {
+            started: now,
+            due,
+            followed: None,
+            steady_since: now,
+            replicas: Arc::default(),
+            has_announced: false,
+            waits: [None; 2],
+        }
     }
 
     /// Call it when the node's state changes, and at the deadline that it returns.
     pub fn poll(
         &mut self,
         at: &Inputs,
+        ledger: &LedgerView,
         ledger_works: bool,
         clock: ClockStep,
         now: Instant,
     ) -> (Vec<Chore>, Instant) {
+        if ledger.authority.stop().is_some() {
+            return (Vec::new(), now + SECOND);
+        }
         if std::mem::replace(&mut self.replicas, at.state.replicas().clone()) != self.replicas
             || !ledger_works
         {
@@ -80,19 +103,26 @@ impl Upkeep {
         let absence = at.config.forget_after.unwrap_or_default();
         let mut chores =
             Vec::from_iter((revision(at) != self.followed).then_some(Chore::FollowRevocations));
+        chores.extend(self.overdue(at, ledger, now));
+        chores.extend(
+            (ledger_works
+                && (!self.has_announced
+                    || needs_backup(&ledger.cache) != ledger.authority.facts().needs_backup))
+                .then_some(Chore::Announce),
+        );
         for (chore, due) in &mut self.due {
             if *due > now && !(*chore == Chore::StoreClock && clock == ClockStep::Back) {
                 continue;
             }
             *due = now
                 + match chore {
-                    Chore::FollowRevocations | Chore::KeepTrustCurrent => TICK,
                     Chore::Review => SECOND,
                     Chore::RefreshAddresses | Chore::DeliverOrders => 10 * SECOND,
                     // Sooner at first, so that a controller that keeps crashing loses half of each run at most.
                     Chore::StoreClock => (now - self.started).clamp(SECOND, 600 * SECOND),
                     Chore::Prune => 60 * SECOND,
                     Chore::FreeAbsentNames => (absence / 8).clamp(TICK, RETURN_GRACE),
+                    _ => TICK,
                 };
             if *chore != Chore::FreeAbsentNames {
                 chores.push(*chore);
@@ -104,9 +134,44 @@ impl Upkeep {
         (chores, self.due.iter().map(|(_, due)| *due).min().unwrap_or(now + TICK))
     }
 
-    /// `at` is what [`Self::poll`] was given.
-    pub fn followed(&mut self, at: &Inputs) {
-        self.followed = revision(at);
+    /// These go by this process's own time, which no clock can shorten.
+    fn overdue(
+        &mut self,
+        at: &Inputs,
+        LedgerView { authority, .. }: &LedgerView,
+        now: Instant,
+    ) -> Vec<Chore> {
+        let kinds = [
+            (
+                authority.catch_up().map(|_| authority.era()),
+                catching_up::HEARTBEATS,
+                Chore::EndCatchUp,
+            ),
+            (
+                authority.has_disowned_cas().then(|| authority.body().renew_below),
+                rotation::HEARTBEATS - 1,
+                Chore::DropDisownedCas,
+            ),
+        ];
+        let mut chores = Vec::new();
+        for (wait, (reason, heartbeats, chore)) in self.waits.iter_mut().zip(kinds) {
+            *wait = reason.map(|reason| {
+                wait.filter(|(before, _)| *before == reason).unwrap_or((reason, now))
+            });
+            chores.extend(
+                wait.filter(|(_, since)| now >= *since + at.config.heartbeat * heartbeats)
+                    .map(|_| chore),
+            );
+        }
+        chores
+    }
+
+    /// Tell it of each chore that has worked. `at` is what [`Self::poll`] was given.
+    pub fn done(&mut self, chore: Chore, at: &Inputs) {
+        self.has_announced |= chore == Chore::Announce;
+        if chore == Chore::FollowRevocations {
+            self.followed = revision(at);
+        }
     }
 }
 
@@ -116,49 +181,51 @@ fn revision(at: &Inputs) -> Option<u64> {
 
 /// An error says that the clock is not set.
 pub fn is_rollover_due(ledger: &LedgerView, at: &Inputs) -> Result<bool, TrustError> {
-    Ok(ledger.authority.maintain(&at.config.ca, at.now, &ledger.cache.clock)?.is_some())
+    Authority::clone(&ledger.authority).maintain(&at.config.ca, at.now, &ledger.cache.clock)
+}
+
+fn needs_backup(cache: &LedgerCache) -> bool {
+    cache.members > 0
+        && cache.authority.as_ref().is_some_and(|it| it.facts().recovery.keys.is_empty())
+}
+
+/// Publishes a statement of this run, so that every node can show that the run took place.
+pub fn announce(txn: &mut Txn, at: &Inputs) -> Result<(), LedgerError> {
+    let needs_backup = needs_backup(txn.cache());
+    txn.authority_mut(at.now).map(|it| it.set_needs_backup(needs_backup))
 }
 
 /// Adds and drops CAs, or in direct trust the controller's leaves, as far as that is due.
 pub fn roll_over(txn: &mut Txn, at: &Inputs) -> Result<(), LedgerError> {
-    let before = txn.authority()?;
-    let Some(after) = before.maintain(&at.config.ca, at.now, &txn.clock())? else { return Ok(()) };
-    let number = after.newest_ca();
-    if number > before.newest_ca() {
-        tracing::info!("published CA {number}");
-        txn.audit(&AuditEntry::new(
-            at.now,
-            AuditEvent::CaRotated,
-            format!("CA {number}, on schedule"),
-        ))?;
+    let (before, clock) = (txn.authority()?.newest_ca(), txn.clock());
+    let authority = txn.authority_mut(at.now)?;
+    authority.maintain(&at.config.ca, at.now, &clock)?;
+    let number = authority.newest_ca();
+    if number == before {
+        return Ok(());
     }
-    txn.set_authority(after)
+    tracing::info!("published CA {number}");
+    txn.audit(&AuditEntry::new(at.now, AuditEvent::CaRotated, format!("CA {number}, on schedule")))
 }
 
 /// The controller's next leaf for other programs, if one is due.
 pub fn own_leaf(authority: &Authority, at: &Inputs) -> Result<Option<StateChange>, TrustError> {
-    at.check_not_revoked(authority).map_err(|_| TrustError::Revoked)?;
-    let leaf = authority.own_leaf(&at.config.ca, at.state.leaf.as_ref(), at.now)?;
-    Ok((at.state.leaf.as_ref() != Some(&leaf)).then_some(StateChange::OwnLeaf(leaf)))
+    at.check_leads(authority).map_err(|_| TrustError::Revoked)?;
+    let current = at.state.leaf.as_ref().filter(|_| at.state.leaf_key.is_some());
+    Ok(authority.next_own_leaf(&at.config.ca, current, at.now)?.map(StateChange::OwnLeaf))
 }
 
-/// Revokes here too the roaming agents that another region has revoked.
+/// Does here too what other regions have done: about roaming agents, shared secrets and moves.
 pub fn follow_revocations(txn: &mut Txn, at: &Inputs) -> Result<(), LedgerError> {
     let is_revoked =
         |id: &KeyId| at.state.bundle.as_ref().is_some_and(|it| it.is_revoked_anywhere(*id));
     for id in txn.roaming_members()?.into_iter().filter(is_revoked) {
         if let Some(row) = txn.member(id)? {
-            revoke_row(
-                txn,
-                &at.config.ca,
-                &row,
-                false,
-                "by a region that it roamed to or from",
-                at.now,
-            )?;
+            revoke_row(txn, at, &row, false, "by a region that it roamed to or from")?;
         }
     }
-    Ok(())
+    federation::follow_suspensions(txn, at)?;
+    federation::let_go_of_moved(txn, at)
 }
 
 pub fn prune(txn: &mut Txn, at: &Inputs) -> Result<(), LedgerError> {
@@ -195,11 +262,18 @@ mod tests {
 
     #[test]
     fn no_name_is_freed_until_members_have_had_time_to_return_from_a_start_or_an_outage() {
-        let at = East::new().inputs();
+        let east = East::new();
+        let (at, ledger) = (east.inputs(), east.ledger());
         let mut upkeep = Upkeep::new(&at.config, start().instant);
         let mut frees = |seconds, ledger_works| {
             upkeep
-                .poll(&at, ledger_works, ClockStep::Steady, after(seconds * SECOND).instant)
+                .poll(
+                    &at,
+                    &ledger,
+                    ledger_works,
+                    ClockStep::Steady,
+                    after(seconds * SECOND).instant,
+                )
                 .0
                 .first()
                 == Some(&Chore::FreeAbsentNames)
@@ -218,16 +292,18 @@ mod tests {
 
     #[test]
     fn revocations_are_followed_until_that_has_worked_and_a_step_back_is_stored_at_once() {
-        let at = East::new().inputs();
+        let east = East::new();
+        let (at, ledger) = (east.inputs(), east.ledger());
         let mut upkeep = Upkeep::new(&at.config, start().instant);
-        upkeep.poll(&at, true, ClockStep::Steady, start().instant);
+        upkeep.poll(&at, &ledger, true, ClockStep::Steady, start().instant);
         assert_eq!(
-            upkeep.poll(&at, true, ClockStep::Steady, start().instant).0,
-            [Chore::FollowRevocations]
+            upkeep.poll(&at, &ledger, true, ClockStep::Steady, start().instant).0,
+            [Chore::FollowRevocations, Chore::Announce]
         );
-        upkeep.followed(&at);
+        upkeep.done(Chore::FollowRevocations, &at);
+        upkeep.done(Chore::Announce, &at);
         assert_eq!(
-            upkeep.poll(&at, true, ClockStep::Back, start().instant),
+            upkeep.poll(&at, &ledger, true, ClockStep::Back, start().instant),
             (vec![Chore::StoreClock], after(TICK).instant)
         );
     }

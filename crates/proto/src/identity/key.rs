@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use sha2::{Digest, Sha256};
 use zeroize::Zeroizing;
 
-use super::Blob;
+use super::{Blob, own_signatures};
 use crate::byte_id;
 
 byte_id! {
@@ -19,6 +19,10 @@ byte_id! {
 /// What precedes the point in the DER SubjectPublicKeyInfo of every P-256 key.
 const SPKI_PREFIX: &[u8] = b"\x30\x59\x30\x13\x06\x07\x2a\x86\x48\xce\x3d\x02\x01\
                              \x06\x08\x2a\x86\x48\xce\x3d\x03\x01\x07\x03\x42\x00";
+
+/// What precedes the scalar in the PKCS#8 form of a P-256 key that leaves out its public half.
+const PKCS8_PREFIX: &[u8] = b"\x30\x41\x02\x01\x00\x30\x13\x06\x07\x2a\x86\x48\xce\x3d\x02\x01\
+    \x06\x08\x2a\x86\x48\xce\x3d\x03\x01\x07\x04\x27\x30\x25\x02\x01\x01\x04\x20";
 
 #[derive(Debug, thiserror::Error)]
 pub enum KeyError {
@@ -56,7 +60,7 @@ impl PublicKey {
     #[must_use]
     pub fn signed(&self, message: &[u8], signature: &[u8]) -> bool {
         let key = UnparsedPublicKey::new(&ECDSA_P256_SHA256_ASN1, &self.0);
-        key.verify(message, signature).is_ok()
+        own_signatures::contains(self, message, signature) || key.verify(message, signature).is_ok()
     }
 }
 
@@ -110,7 +114,9 @@ impl Signer for InMemory {
     }
 
     fn sign(&self, message: &[u8]) -> Result<Blob, KeyError> {
-        Ok(self.pair.sign(message)?.into())
+        let signature = self.pair.sign(message)?;
+        own_signatures::note(&self.public, message, &signature);
+        Ok(signature.into())
     }
 
     fn expose_pem(&self) -> Zeroizing<String> {
@@ -138,6 +144,12 @@ impl PrivateKey {
     pub fn from_pem(pem: &str) -> Result<Self, KeyError> {
         let pair = KeyPair::from_pkcs8_pem_and_sign_algo(pem, &PKCS_ECDSA_P256_SHA256);
         Self::from_pair(pair.map_err(|_| KeyError::NotP256)?)
+    }
+
+    /// The key with this secret scalar, which fails for one in four thousand million.
+    pub(crate) fn from_scalar(scalar: &[u8; 32]) -> Result<Self, KeyError> {
+        let der = Zeroizing::new([PKCS8_PREFIX, scalar].concat());
+        Self::from_pair(KeyPair::try_from(&der[..]).map_err(|_| KeyError::NotP256)?)
     }
 
     fn from_pair(pair: KeyPair) -> Result<Self, KeyError> {
@@ -183,6 +195,16 @@ impl fmt::Debug for PrivateKey {
         write!(f, "PrivateKey({})", self.id())
     }
 }
+
+impl PartialEq for PrivateKey {
+    fn eq(&self, other: &Self) -> bool {
+        self.public == other.public
+    }
+}
+
+/// A key that is written out with whatever holds it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StoredKey(#[serde(with = "key_as_pem")] pub PrivateKey);
 
 /// `PrivateKey` has no serde of its own, so that writing one out is always deliberate.
 pub(crate) mod key_as_pem {

@@ -6,6 +6,7 @@ mod clock_history;
 mod holder;
 mod key;
 mod name;
+pub mod own_signatures;
 mod role;
 mod secret;
 mod text;
@@ -17,7 +18,7 @@ pub use bytes::Blob;
 pub use clock_history::{ClockHistory, ClockStep, ClockWatch};
 pub use holder::{ExpectedIdentity, Holder, Identity};
 pub(crate) use key::key_as_pem;
-pub use key::{KeyError, KeyId, PrivateKey, PublicKey, Signer};
+pub use key::{KeyError, KeyId, PrivateKey, PublicKey, Signer, StoredKey};
 pub use name::{Domain, FullName, Label, NameError, Target};
 
 pub use role::{Role, Tier, TrustMode, UnknownWord};

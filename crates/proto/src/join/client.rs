@@ -7,18 +7,24 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{JoinError, expectation::Expectation};
+use super::{
+    JoinError,
+    expectation::{Expectation, check_identity},
+};
 use crate::{
     chance,
     discovery::{Candidate, Query, Sighting},
     gate::{Purpose, Seal},
     identity::{
-        Blob, Domain, Holder, HostPort, Identity, KeyId, Label, PrivateKey, Role, Secret, SecretId,
-        Text, TrustMode,
+        Domain, Holder, HostPort, Identity, KeyId, Label, Now, PrivateKey, PublicKey, Role, Secret,
+        Text, Time, TrustMode,
     },
-    state::{Joined, NodeState, StateChange},
-    trust::{Leaf, ParentChain, ParentMismatch, Statement, TrustError},
-    wire::{Application, Credentials, Hello, OutOfTurn, Peer, Request, Response, Verdict, Welcome},
+    state::{Granted, Joined, NodeState, StateChange},
+    trust::{Credential, Issuer, ParentChain, ParentMismatch, Statement, TrustError},
+    wire::{
+        Ancestry, Application, Credentials, Hello, Issued, LeafKey, OutOfTurn, Peer, Refusal,
+        Request, Response, Succession, Verdict, Welcome,
+    },
 };
 
 /// What a node is told about joining.
@@ -46,7 +52,6 @@ pub struct JoinSettings {
 /// One process's side of all its joins.
 pub struct JoinClient {
     pub settings: JoinSettings,
-    pub key: PrivateKey,
     pub(super) seal: Option<Seal>,
     instance: u64,
 }
@@ -79,9 +84,22 @@ pub struct DialRoute {
 }
 
 /// How far the check of a controller has got.
+#[expect(
+    clippy::large_enum_variant,
+    reason = "a connection has one at a time, and only until its verdict"
+)]
 pub enum Check {
     Ask(Request, Box<PendingCheck>),
     Passed(Box<VerifiedParent>),
+    /// It is refused for being behind this node. Send the request, and if it answers
+    /// [`Response::Show`] the statement, so that it stops.
+    Behind(Box<Behind>),
+}
+
+pub struct Behind {
+    pub error: JoinError,
+    pub request: Request,
+    pub statement: Credentials,
 }
 
 /// A check that awaits an answer.
@@ -105,24 +123,33 @@ pub struct VerifiedParent {
     pub(super) sighting: Option<Sighting>,
     route: DialRoute,
     exporter: [u8; 32],
+    /// The restore that it comes of, if the node has no statement of that yet.
+    restore: Option<Succession>,
 }
 
 /// A request that awaits its verdict.
-pub struct JoinAttempt(VerifiedParent);
+pub struct JoinAttempt {
+    parent: VerifiedParent,
+    key: KeyId,
+    leaf_key: Option<PrivateKey>,
+}
 
 /// An admission that has passed the joiner's checks.
 pub struct Accepted {
     pub route: DialRoute,
     pub welcome: Welcome,
     pub(crate) parent_key: KeyId,
+    pub(crate) signer: PublicKey,
+    /// The key that this node was admitted with.
+    pub(crate) key: KeyId,
     pub(crate) joined: Joined,
 }
 
 impl JoinClient {
-    pub fn new(settings: JoinSettings, key: PrivateKey) -> Self {
+    pub fn new(settings: JoinSettings) -> Self {
         let seal =
             settings.secret.as_ref().map(|it| Seal::new(it.key.clone(), settings.role.joins_on()));
-        Self { settings, key, seal, instance: chance::pick() }
+        Self { settings, seal, instance: chance::pick() }
     }
 
     pub fn seal(&self) -> Option<&Seal> {
@@ -136,13 +163,14 @@ impl JoinClient {
         candidate: &Candidate,
         intent: Intent,
         state: &NodeState,
-        now: Instant,
+        now: Now,
     ) -> Result<Check, JoinError> {
         let address = candidate.address.clone();
         let chain = ParentChain::read(&peer.chain).map_err(untrusted(&address))?;
-        let expectation = self.expectation(state, &chain, &address, &intent)?;
-        let Expectation { pin, known, uses_secret } = &expectation;
-        let needs_succession = chain.needs_succession(*pin, known.as_ref());
+        let expectation = self.expectation(state, &chain, &address, &intent, now.time)?;
+        let Expectation { pin, known, uses_secret, withdrawn } = &expectation;
+        let needs_succession = chain.needs_ancestry(*pin, known.as_ref())
+            || (!withdrawn.is_empty() && !chain.is_from_root());
         let wants_sighting = *uses_secret && intent.wants_sighting && candidate.sighting.is_none();
         let parent = VerifiedParent {
             address,
@@ -152,6 +180,7 @@ impl JoinClient {
             sighting: candidate.sighting.clone(),
             route: intent.route,
             exporter: peer.exporter,
+            restore: None,
         };
         if needs_succession {
             let awaits = Awaited::Succession {
@@ -161,12 +190,50 @@ impl JoinClient {
             };
             return Ok(Check::Ask(Request::Succession, PendingCheck { parent, awaits }.into()));
         }
-        expectation.check(&parent.chain, None, candidate)?;
-        Ok(self.passed(parent, wants_sighting, now))
+        self.conclude(parent, &expectation, None, (candidate, wants_sighting), now)
     }
 
-    fn passed(&self, parent: VerifiedParent, wants_sighting: bool, now: Instant) -> Check {
-        if wants_sighting { self.query(parent, now) } else { Check::Passed(parent.into()) }
+    fn conclude(
+        &self,
+        mut parent: VerifiedParent,
+        expectation: &Expectation,
+        ancestry: Option<&Ancestry>,
+        (candidate, wants_sighting): (&Candidate, bool),
+        now: Now,
+    ) -> Result<Check, JoinError> {
+        let Expectation { pin, known, withdrawn, .. } = expectation;
+        let root =
+            ancestry.and_then(|it| it.lineage.first()).map_or(parent.chain.signer(), |it| it.key);
+        if withdrawn.contains(&root.id()) {
+            return Err(untrusted(&parent.address)(ParentMismatch::Revoked));
+        }
+        parent.restore = match (parent.chain.check(*pin, known.as_ref(), ancestry, now.time), known)
+        {
+            (Ok(restore), _) => restore,
+            (
+                Err(
+                    mismatch @ (ParentMismatch::SteppedBack
+                    | ParentMismatch::Invalid(TrustError::NotRecoveryKey)),
+                ),
+                Some(held),
+            ) => {
+                let (request, statement) = (
+                    Request::Later(held.outranked_by.clone()),
+                    Credentials { statement: held.statement.signed().clone() },
+                );
+                return Ok(Check::Behind(
+                    Behind { error: untrusted(&parent.address)(mismatch), request, statement }
+                        .into(),
+                ));
+            }
+            (Err(mismatch), _) => return Err(untrusted(&parent.address)(mismatch)),
+        };
+        check_identity(&parent.chain, candidate)?;
+        Ok(if wants_sighting {
+            self.query(parent, now.instant)
+        } else {
+            Check::Passed(parent.into())
+        })
     }
 
     /// Has the controller prove the secret with a short answer, which a verdict need not be.
@@ -180,21 +247,24 @@ impl JoinClient {
         &self,
         pending: PendingCheck,
         response: Response,
-        now: Instant,
+        now: Now,
     ) -> Result<Check, JoinError> {
         let PendingCheck { mut parent, awaits } = pending;
         match (awaits, response) {
             (
                 Awaited::Succession { expectation, candidate, wants_sighting },
-                Response::Succession(lineage),
-            ) => {
-                expectation.check(&parent.chain, Some(&lineage), &candidate)?;
-                Ok(self.passed(parent, wants_sighting, now))
-            }
+                Response::Succession(ancestry),
+            ) => self.conclude(
+                parent,
+                &expectation,
+                Some(&ancestry),
+                (&candidate, wants_sighting),
+                now,
+            ),
             (Awaited::Succession { .. }, _) => Err(out_of_turn(&parent.address)),
             (Awaited::Query(query), response) => {
                 let answer = query
-                    .answer(response, &parent.address, now)
+                    .answer(response, &parent.address, now.instant)
                     .map_err(|_| out_of_turn(&parent.address))?;
                 parent
                     .sighting
@@ -214,7 +284,12 @@ impl JoinClient {
         if !parent.is_proved {
             return Err(untrusted(&parent.address)(ParentMismatch::NoProof));
         }
-        let settings = &self.settings;
+        let (settings, key, known) =
+            (&self.settings, state.key().id(), state.parent(parent.region()));
+        let failed = |fault: TrustError| untrusted(&parent.address)(fault.into());
+        let needs_leaf = parent.uses_secret && parent.chain.trust() == TrustMode::RegionalCa;
+        let leaf_key =
+            needs_leaf.then(PrivateKey::generate).transpose().map_err(|it| failed(it.into()))?;
         let application = Application {
             hello: Hello::own(),
             name: state
@@ -228,6 +303,15 @@ impl JoinClient {
             heartbeat_ms: settings.heartbeat.as_millis().try_into().unwrap_or(u32::MAX),
             is_controller: settings.role.is_controller(),
             roams: settings.roams,
+            holds: state.last_known(parent.region()).map(|it| it.statement.facts().position),
+            voucher: known.and_then(|it| it.voucher.clone()),
+            leaf_key: leaf_key
+                .as_ref()
+                .map(|it| LeafKey::prove(it, key))
+                .transpose()
+                .map_err(failed)?,
+            was_dismissed: known.is_some_and(|it| it.has_revoked_us),
+            replaces: state.new_key.as_ref().map(|it| it.former),
         };
         let request = match self.seal().filter(|_| parent.uses_secret) {
             Some(seal) => {
@@ -235,12 +319,15 @@ impl JoinClient {
             }
             None => Request::Resume {
                 application,
-                leaf: state.leaf_from(parent.region()).map(|it| it.der.clone()),
+                leaf: state
+                    .leaf_from(parent.region())
+                    .filter(|it| it.issuer == Issuer::Itself)
+                    .map(|it| it.der.clone()),
             },
         };
         let own = state.home().filter(|_| settings.role.is_controller());
         Ok((
-            JoinAttempt(parent),
+            JoinAttempt { parent, key, leaf_key },
             request,
             own.map(|it| Credentials { statement: it.signed().clone() }),
         ))
@@ -251,8 +338,10 @@ impl JoinClient {
         attempt: JoinAttempt,
         response: Response,
         state: &NodeState,
+        now: Time,
     ) -> Result<Accepted, JoinError> {
-        let VerifiedParent { address, chain, uses_secret, route, exporter, .. } = attempt.0;
+        let JoinAttempt { parent, key, leaf_key } = attempt;
+        let VerifiedParent { address, chain, uses_secret, route, exporter, .. } = parent;
         let (seal, no_proof) =
             (self.seal().filter(|_| uses_secret), || untrusted(&address)(ParentMismatch::NoProof));
         let verdict: Verdict = match (response, seal) {
@@ -262,6 +351,9 @@ impl JoinClient {
             (Response::Denied, Some(_)) => return Err(self.wrong_secret(&address)),
             (Response::Verdict(verdict), None) => verdict,
             (Response::Verdict(_), Some(_)) => return Err(no_proof()),
+            (Response::Later(_), _) => Err(Refusal::TryLater(Text::new(
+                "it holds a later state of this region, which this controller takes in first",
+            ))),
             _ => return Err(out_of_turn(&address)),
         };
         let mut welcome =
@@ -269,16 +361,24 @@ impl JoinClient {
         if !welcome.hello.is_satisfied() {
             return Err(untrusted(&address)(ParentMismatch::NeedsUpgrade(welcome.hello.version)));
         }
-        let grant = seal.map(|seal| self.check_grant(seal, &chain, &welcome, state));
+        let grant = seal.map(|seal| self.check_grant(seal, &chain, &welcome, leaf_key, state));
         let joined = Joined {
             role: self.settings.role,
             name: welcome.name.clone(),
             grant: grant.transpose().map_err(untrusted(&address))?,
-            parent: chain.leaf.identity,
+            parent: chain.leaf.identity.clone(),
+            at: now,
             advertised: std::mem::take(&mut welcome.advertised),
             address,
         };
-        Ok(Accepted { route, welcome, parent_key: chain.leaf.key.id(), joined })
+        Ok(Accepted {
+            route,
+            welcome,
+            parent_key: chain.leaf.key.id(),
+            signer: chain.signer(),
+            key,
+            joined,
+        })
     }
 
     fn check_grant(
@@ -286,8 +386,9 @@ impl JoinClient {
         seal: &Seal,
         chain: &ParentChain,
         welcome: &Welcome,
+        leaf_key: Option<PrivateKey>,
         state: &NodeState,
-    ) -> Result<(SecretId, Statement, Option<Leaf>), ParentMismatch> {
+    ) -> Result<Granted, ParentMismatch> {
         let signed = welcome.statement.clone().ok_or(TrustError::Statement("there is none"))?;
         let statement = Statement::verify(signed, &[])?;
         chain.check_statement(&statement)?;
@@ -295,12 +396,12 @@ impl JoinClient {
             return Err(TrustError::Profile("it is for another name").into());
         }
         let identity = self.identity_under(&chain.leaf.identity, &welcome.name, state);
-        let leaf = welcome
-            .leaf
-            .clone()
-            .map(|der| self.check_leaf(der, &identity, &statement))
+        let Issued { leaf, voucher } = welcome.issued.clone();
+        let credential = leaf
+            .zip(leaf_key)
+            .map(|(der, key)| Credential::check(der, key, &identity, &statement))
             .transpose()?;
-        Ok((seal.id(), statement, leaf))
+        Ok(Granted { secret: seal.id(), statement, credential, voucher })
     }
 
     /// What this node is called as a member of `parent`.
@@ -315,22 +416,6 @@ impl JoinClient {
         Identity { holder, name: name.clone(), ..parent.clone() }
     }
 
-    pub(crate) fn check_leaf(
-        &self,
-        der: Blob,
-        identity: &Identity,
-        issuer: &Statement,
-    ) -> Result<Leaf, TrustError> {
-        let leaf = Leaf::read(der)?;
-        if leaf.identity != *identity || leaf.key != self.key.public() {
-            return Err(TrustError::Profile("it is for another name or key"));
-        }
-        issuer
-            .has_signed(&leaf)
-            .then_some(leaf)
-            .ok_or_else(|| TrustError::UnknownIssuer(issuer.region.clone()))
-    }
-
     fn wrong_secret(&self, address: &HostPort) -> JoinError {
         JoinError::WrongSecret { address: address.clone(), tier: self.settings.role.joins_on() }
     }
@@ -343,6 +428,22 @@ impl VerifiedParent {
 
     pub fn region(&self) -> &Label {
         &self.chain.leaf.identity.region
+    }
+
+    /// Apply it before the request, whatever comes of that: a restore ends every earlier controller.
+    pub fn news(&self) -> Option<StateChange> {
+        self.restore
+            .clone()
+            .map(|restore| StateChange::Outranked { region: self.region().clone(), restore })
+    }
+}
+
+impl JoinAttempt {
+    /// What to send if the parent answers [`Response::Show`].
+    pub fn held(&self, state: &NodeState) -> Option<Credentials> {
+        state
+            .last_known(self.parent.region())
+            .map(|it| Credentials { statement: it.statement.signed().clone() })
     }
 }
 
@@ -368,10 +469,7 @@ fn out_of_turn(address: &HostPort) -> JoinError {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{
-        control::{ReceptionStep, members},
-        testing::*,
-    };
+    use crate::{control::ReceptionStep, testing::*};
 
     #[test]
     fn a_parent_without_a_pin_gets_no_join_before_it_has_proved_the_secret() {
@@ -394,9 +492,7 @@ mod tests {
         else {
             panic!()
         };
-        let Ok(Check::Passed(proved)) =
-            web1.client.continue_check(*pending, reply, start().instant)
-        else {
+        let Ok(Check::Passed(proved)) = web1.client.continue_check(*pending, reply, start()) else {
             panic!()
         };
         assert_eq!(request(proved), Ok(()));
@@ -406,7 +502,7 @@ mod tests {
     fn a_pin_holds_through_rollovers_and_for_no_other_region() {
         let mut east = East::new();
         let web1 = Agent::new("web1", east.secret(), &[]);
-        east.decide(|txn, at| members::rotate_ca(txn, at, true)).unwrap();
+        east.rotate_now();
         assert!(web1.check(&east, "east").is_ok());
 
         let mut other = East::new();
@@ -415,7 +511,7 @@ mod tests {
                 web1.check(&other, "other"),
                 Err(JoinError::Untrusted { mismatch: ParentMismatch::Pin, .. })
             ));
-            other.decide(|txn, at| members::rotate_ca(txn, at, true)).unwrap();
+            other.rotate_now();
         }
     }
 
@@ -426,7 +522,8 @@ mod tests {
             web1.client.request(*web1.check(&east, "east").unwrap(), &web1.state).unwrap();
         let (Response::Verdict(Ok(mut welcome)), _) = east.answer(&web1, request) else { panic!() };
         welcome.hello.needs = vec![u32::MAX];
-        let verdict = web1.client.verdict(attempt, Response::Verdict(Ok(welcome)), &web1.state);
+        let verdict =
+            web1.client.verdict(attempt, Response::Verdict(Ok(welcome)), &web1.state, start().time);
         assert!(matches!(
             verdict,
             Err(JoinError::Untrusted { mismatch: ParentMismatch::NeedsUpgrade(_), .. })

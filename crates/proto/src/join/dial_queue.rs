@@ -18,6 +18,9 @@ const FIRST_RETRY: Duration = Duration::from_millis(250);
 /// A clone must not keep the real node busy.
 const CLONE_RETRY: Duration = Duration::from_secs(30);
 const PENDING_RETRY: Duration = Duration::from_secs(1);
+/// Whoever has said that this node is revoked is asked again after so many heartbeats. The other
+/// addresses go on being tried, since that may have been a thief.
+const REVOKED_RETRY: u32 = 12;
 /// A dial that has taken this long is worth telling the user about.
 pub(super) const SLOW: Duration = Duration::from_millis(1500);
 const MAX_FAILURES_SHOWN: usize = 3;
@@ -58,17 +61,19 @@ impl Attempts {
 pub(super) struct DialQueue {
     candidates: BTreeMap<(Arc<str>, String), Candidate>,
     attempts: HashMap<HostPort, Attempts>,
+    heartbeat: Duration,
     longest_retry: Duration,
     /// Varies the order of equal candidates between nodes, so that they spread.
     shuffle: u64,
 }
 
 impl DialQueue {
-    pub fn new(longest_retry: Duration) -> Self {
+    pub fn new(heartbeat: Duration) -> Self {
         Self {
             candidates: BTreeMap::new(),
             attempts: HashMap::new(),
-            longest_retry,
+            heartbeat,
+            longest_retry: (2 * heartbeat).clamp(Duration::from_secs(1), Duration::from_secs(8)),
             shuffle: chance::pick(),
         }
     }
@@ -204,6 +209,7 @@ impl DialQueue {
         attempts.due = now
             + match failure.refusal() {
                 Some(Refusal::Duplicate) => CLONE_RETRY + delay,
+                Some(Refusal::Revoked) => self.heartbeat * REVOKED_RETRY,
                 Some(Refusal::Pending(_)) => delay.min(PENDING_RETRY),
                 _ if matches!(failure, JoinError::Itself { .. }) => 60 * self.longest_retry,
                 _ => delay,

@@ -1,32 +1,19 @@
 //! Which keys and names a would-be parent's certificates must have.
 
-use super::{Intent, JoinClient, JoinError, Mesh, client::untrusted};
+use super::{Intent, JoinClient, JoinError, Mesh};
 use crate::{
     discovery::Candidate,
-    identity::{HostPort, KeyId, Role},
+    identity::{HostPort, KeyId, Role, Time},
     state::NodeState,
-    trust::{Held, ParentChain, ParentMismatch},
-    wire::Succession,
+    trust::{Bundle, Held, ParentChain, ParentMismatch},
 };
 
 pub(super) struct Expectation {
     pub pin: Option<KeyId>,
     pub known: Option<Held>,
     pub uses_secret: bool,
-}
-
-impl Expectation {
-    pub fn check(
-        &self,
-        chain: &ParentChain,
-        succession: Option<&[Succession]>,
-        candidate: &Candidate,
-    ) -> Result<(), JoinError> {
-        chain
-            .check(self.pin, self.known.as_ref(), succession)
-            .map_err(untrusted(&candidate.address))?;
-        check_identity(chain, candidate)
-    }
+    /// The roots that this global has withdrawn, which must not take it in as a newcomer.
+    pub withdrawn: Vec<KeyId>,
 }
 
 pub(super) fn check_identity(chain: &ParentChain, candidate: &Candidate) -> Result<(), JoinError> {
@@ -47,14 +34,15 @@ impl JoinClient {
         chain: &ParentChain,
         address: &HostPort,
         intent: &Intent,
+        now: Time,
     ) -> Result<Expectation, JoinError> {
         let (role, region, key) =
             (self.settings.role, &chain.leaf.identity.region, chain.leaf.key.id());
-        let known = state.held(region).cloned();
+        let known = state.last_known(region).cloned();
         let is_own_region =
             role.is_controller() && known.as_ref().map(|it| &it.statement) == state.home();
-        if key == self.key.id()
-            || (is_own_region && chain.check(None, known.as_ref(), None).is_ok())
+        if key == state.key().id()
+            || (is_own_region && chain.check(None, known.as_ref(), None, now).is_ok())
         {
             return Err(JoinError::Itself { address: address.clone() });
         }
@@ -62,7 +50,10 @@ impl JoinClient {
         if is_own_region {
             return untrusted(ParentMismatch::SecondClaimant(region.clone()));
         }
-        if state.bundle.as_ref().is_some_and(|bundle| bundle.home().has_revoked(key)) {
+        let is_withdrawn = |bundle: &Bundle| bundle.is_withdrawn(region) && role == Role::Global;
+        if state.home().is_some_and(|home| home.has_revoked(key))
+            || state.bundle.as_ref().is_some_and(is_withdrawn)
+        {
             return untrusted(ParentMismatch::Revoked);
         }
         if let Some(parent) = state.parent(region) {
@@ -70,10 +61,14 @@ impl JoinClient {
             return Ok(Expectation {
                 pin,
                 known,
-                uses_secret: intent.must_rejoin && self.seal.is_some(),
+                uses_secret: intent.must_rejoin && self.seal.is_some() && !parent.has_revoked_us,
+                withdrawn: Vec::new(),
             });
         }
-        let may_leave = role == Role::Global || (intent.may_roam && known.is_some());
+        let may_leave = role == Role::Global
+            || (intent.may_roam
+                && known.is_some()
+                && state.parents.iter().all(|it| !it.has_revoked_us));
         if let Some(parent) = state.parents.first().filter(|_| !may_leave || self.seal.is_none()) {
             let ours = Mesh { region: Some(parent.region.clone()), key: parent.root };
             return Err(JoinError::OtherMesh {
@@ -84,7 +79,9 @@ impl JoinClient {
         self.check_settings(chain, address)?;
         // What the bundle knows of a region is newer than any pin.
         let pin = self.settings.secret.as_ref().and_then(|it| it.pin).filter(|_| known.is_none());
-        Ok(Expectation { pin, known, uses_secret: true })
+        let own = state.home().filter(|_| role == Role::Global);
+        let withdrawn = own.iter().flat_map(|it| &it.revoked).copied().collect();
+        Ok(Expectation { pin, known, uses_secret: true, withdrawn })
     }
 
     fn check_settings(&self, chain: &ParentChain, address: &HostPort) -> Result<(), JoinError> {

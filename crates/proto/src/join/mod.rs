@@ -10,8 +10,8 @@ mod search;
 mod stray;
 
 pub use client::{
-    Accepted, Check, DialRoute, Intent, JoinAttempt, JoinClient, JoinSettings, PendingCheck,
-    VerifiedParent,
+    Accepted, Behind, Check, DialRoute, Intent, JoinAttempt, JoinClient, JoinSettings,
+    PendingCheck, VerifiedParent,
 };
 pub use dial_error::{DialError, Progress};
 pub use error::{JoinError, JoinErrorKind, Mesh};

@@ -48,6 +48,7 @@ pub struct Search<C> {
     /// The parent that may have admitted this node already, and the tries that it has left.
     asked: Option<(HostPort, u32)>,
     must_rejoin: bool,
+
     /// Which region answered at an address. A global leaves alone those that it is linked with.
     regions: HashMap<HostPort, Label>,
 }
@@ -85,9 +86,7 @@ pub enum SearchAction<C> {
 impl<C> Search<C> {
     pub fn new(client: Arc<JoinClient>, now: Instant) -> Self {
         let settings = &client.settings;
-        let mut queue = DialQueue::new(
-            (2 * settings.heartbeat).clamp(Duration::from_secs(1), Duration::from_secs(8)),
-        );
+        let mut queue = DialQueue::new(settings.heartbeat);
         // Their source repeats them, but perhaps only after the first dial.
         for address in &settings.parents {
             let (key, item) = (address.to_string(), address.clone().into());
@@ -102,6 +101,7 @@ impl<C> Search<C> {
             is_probing: false,
             asked: None,
             must_rejoin: false,
+
             regions: HashMap::new(),
         }
     }
@@ -128,6 +128,7 @@ impl<C> Search<C> {
             }
         };
         let actions = self.run(&mut race, view);
+
         let deadline = race.deadline();
         self.phase = Phase::Racing(race);
         (actions, deadline)
@@ -184,6 +185,7 @@ impl<C> Search<C> {
             };
             return;
         };
+
         self.must_rejoin =
             failure.refusal() == Some(&Refusal::UnknownMember) && self.client.seal.is_some();
         if self.must_rejoin && !uses_secret {
@@ -208,12 +210,9 @@ impl<C> Search<C> {
         self.client.settings.role == Role::Global
     }
 
-    /// A revoked node has nobody to look for. A replica may get a parent from the others.
+    /// A replica may get a parent from the others, and a restored controller from lost history.
     fn has_goal(&self, state: &NodeState) -> bool {
-        match &state.parents[..] {
-            [] => self.client.seal.is_some(),
-            parents => self.is_global() || !parents.iter().any(|it| it.has_revoked_us),
-        }
+        !state.parents.is_empty() || self.client.seal.is_some()
     }
 
     fn wake(&mut self, now: Instant) {
@@ -305,8 +304,8 @@ mod tests {
     }
 
     #[test]
-    fn a_lost_link_is_redialled_after_a_pause_unless_the_node_is_revoked() {
-        let (east, mut web1, ..) = linked();
+    fn a_lost_link_is_redialled_after_a_pause() {
+        let (east, web1, ..) = linked();
         let search = &mut Search::new(web1.client.clone(), start().instant);
         for round in [Duration::ZERO, 100 * SECOND] {
             assert_eq!(poll(search, &web1, round), ["dial east:32005"]);
@@ -317,7 +316,23 @@ mod tests {
             search.link_ended(0, after(round + 50 * SECOND).instant);
             assert_eq!(poll(search, &web1, round + 50 * SECOND), [""; 0]);
         }
+    }
+
+    #[test]
+    fn whoever_says_that_the_node_is_revoked_is_asked_again_after_twelve_heartbeats() {
+        let (east, mut web1, ..) = linked();
+        let search = &mut Search::new(web1.client.clone(), start().instant);
+        poll(search, &web1, Duration::ZERO);
+        pass(search, &web1, &east, "east", Duration::ZERO);
+        assert_eq!(poll(search, &web1, Duration::ZERO), ["join east:32005"]);
+        let address = "east".parse().unwrap();
+        search.answered(
+            Err(JoinError::Refused { address, refusal: Refusal::Revoked }),
+            start().instant,
+        );
         web1.state.apply(StateChange::RevokedBy(label("east")));
-        assert_eq!(poll(search, &web1, 1000 * SECOND), [""; 0]);
+        let heartbeat = web1.client.settings.heartbeat;
+        assert_eq!(poll(search, &web1, 11 * heartbeat), [""; 0]);
+        assert_eq!(poll(search, &web1, 12 * heartbeat + SECOND), ["dial east:32005"]);
     }
 }

@@ -5,7 +5,6 @@ use crate::{
     discovery::Sighting,
     identity::Role,
     state::{NodeState, Parent},
-    trust::lineage,
 };
 
 impl JoinClient {
@@ -28,8 +27,7 @@ impl JoinClient {
     pub fn find_stray_pin(&self, state: &NodeState) -> Option<JoinError> {
         let (parent, pin) =
             (self.parent_with_other_secret(state)?, self.settings.secret.as_ref()?.pin?);
-        let lineage = &state.held(&parent.region)?.statement.lineage;
-        (!lineage::contains(lineage, pin))
+        (!state.held(&parent.region)?.statement.has_had_ca(pin))
             .then(|| other_mesh(parent, Mesh { region: None, key: pin }))
     }
 }

@@ -47,7 +47,11 @@ word_enum! {
         BackedUp = "backed-up",
         /// The controller came from a backup.
         Restored = "restored",
-        /// A sender is near its storage limit.
+        /// The controller has found that its ledger had lost history, or that it no longer leads.
+HistoryLost = "history-lost",
+/// Joins with a secret now wait for approval.
+TokenSuspended = "token-suspended",
+/// A sender is near its storage limit.
         StorageWarning = "storage-warning",
         /// A sender is over it.
         StorageExceeded = "storage-exceeded",

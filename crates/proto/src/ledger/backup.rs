@@ -7,12 +7,13 @@ use zeroize::Zeroizing;
 
 use super::{Dump, sealing};
 use crate::{
-    identity::{PrivateKey, SecretKey, Time, key_as_pem},
+    identity::{KeyId, SecretKey, StoredKey, Time},
     state::StoredState,
+    wire::RecoveryKey,
 };
 
 const MAGIC: &[u8] = b"meshjoin backup\n";
-const VERSION: u8 = 1;
+const VERSION: u8 = 2;
 const LABEL: &str = "meshjoin/1 backup";
 
 /// Why a backup does not open.
@@ -34,8 +35,15 @@ pub enum BackupError {
 #[derive(Serialize, Deserialize)]
 pub struct Backup {
     pub taken_at: Time,
-    #[serde(with = "key_as_pem")]
-    pub key: PrivateKey,
+    /// Only version 1 has the controller's key. A restore makes a new one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key: Option<StoredKey>,
+    /// The recovery key that this backup registers, unless the ledger in it has that already.
+    #[serde(default)]
+    pub registers: Option<RecoveryKey>,
+    /// The members that were linked.
+    #[serde(default)]
+    pub online: Option<Vec<KeyId>>,
     pub record: StoredState,
     pub ledger: Dump,
 }
@@ -54,7 +62,7 @@ impl Backup {
 
     pub fn open(file: &[u8], secret: &SecretKey) -> Result<Self, BackupError> {
         match file.strip_prefix(MAGIC) {
-            Some([VERSION, ..]) => {}
+            Some([1..=VERSION, ..]) => {}
             Some([version, ..]) if *version > VERSION => return Err(BackupError::Newer),
             _ => return Err(BackupError::NotABackup),
         }

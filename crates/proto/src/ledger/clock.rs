@@ -21,6 +21,9 @@ impl Txn<'_> {
     ) -> Result<(), LedgerError> {
         let step = watch.read(Arc::make_mut(&mut self.cache.clock), now, uptime);
         self.effects.cache_changed |= step != ClockStep::Steady;
+        if step != ClockStep::Steady {
+            self.end_run();
+        }
         // What gets this date would pass for old without it. Otherwise a full disk stops no read.
         if step == ClockStep::Back { self.store_clock() } else { Ok(()) }
     }

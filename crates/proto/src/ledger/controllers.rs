@@ -13,7 +13,11 @@ use crate::{
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ControllerRow {
     pub name: Label,
+    /// Its first key.
     pub id: KeyId,
+    /// Its present key, if that is another.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key: Option<KeyId>,
     pub role: Role,
     /// Where members can reach it, the likeliest first.
     pub addresses: Vec<HostPort>,

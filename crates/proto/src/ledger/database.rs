@@ -6,14 +6,14 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{AuditEvent, LedgerError, Standing};
 use crate::{
-    identity::{Blob, FullName, KeyId, Label, SecretId, Text, Tier, Time},
+    identity::{Blob, FullName, KeyId, Label, SecretId, SecretKey, Text, Tier, Time},
     wire::MessageId,
 };
 
 /// A database with transactions that exclude each other. Calls block.
 ///
 /// The SQL is what SQLite and PostgreSQL have in common, with `?1` for parameters.
-pub trait Database: Send {
+pub trait Database {
     /// Starts a transaction. Returns whether another controller has changed what
     /// [`Self::announce`] covers since this one's last.
     fn begin(&mut self) -> Result<bool, LedgerError>;
@@ -55,6 +55,11 @@ pub trait Database: Send {
 
     fn reveal(&self, _name: &str, stored: Blob) -> Result<Blob, LedgerError> {
         Ok(stored)
+    }
+
+    /// Makes [`Self::conceal`] use this key, unless the transaction fails. Returns whether that is a change.
+    fn change_key(&mut self, _key: &SecretKey) -> Result<bool, LedgerError> {
+        Ok(false)
     }
 
     /// How many more bytes may be stored before the reserve that keeps joins working.

@@ -2,7 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{LedgerError, Row, Txn, database::to_json};
+use super::{
+    LedgerError, Row, Txn,
+    database::{from_json, to_json},
+};
 use crate::{
     identity::{Blob, KeyId, Label, PublicKey, SecretId, Text, Tier, Time},
     params,
@@ -18,14 +21,57 @@ word_enum! {
 pub struct IssuedLeaf {
     #[serde(flatten)]
     pub terms: Terms,
-    /// Its key, if that is not the row's: another controller of the same region.
+    /// Whose it is, if not the row's: another controller of the same region.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub holder: Option<KeyId>,
-    /// The whole key, for servers that pin by a longer hash than an id.
+    /// The key in it, for servers that go by keys.
     pub key: Option<PublicKey>,
     /// In direct trust, the leaf itself.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pinned: Option<Blob>,
+}
+
+/// Why a former member waits for `approve`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
+pub enum Doubt {
+    #[error("only a CA that may be stolen vouches for it")]
+    Unvouched,
+    #[error("a CA that may be stolen has revoked it")]
+    Ended,
+    #[error("it was told that it is revoked, and the ledger has lost why")]
+    Dismissed,
+    #[error("it was away for so long that a revocation of it may have aged out")]
+    LongAway,
+    #[error("its name was revoked while the ledger had lost it")]
+    NameRevoked,
+    #[error("the secret that it joined with had been ended or suspended")]
+    ClosedSecret,
+}
+
+/// What a row keeps for the day that history is lost.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Notes {
+    /// The era in which it last proved a secret or was approved. No earlier loss casts doubt on it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub era: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub was_approved: bool,
+    /// When it got its name, if not at its join.
+    #[serde(skip_serializing_if = "is_default")]
+    pub named_at: Option<Time>,
+    /// The CA on whose word the ledger took it back.
+    #[serde(skip_serializing_if = "is_default")]
+    pub recalled_by: Option<KeyId>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub doubt: Option<Doubt>,
+    /// For a region: its fresh start when its keys were last noted, if that is not its root.
+    #[serde(skip_serializing_if = "is_default")]
+    pub fresh_start: Option<KeyId>,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -49,6 +95,7 @@ pub struct MemberRow {
     pub leaves: Vec<IssuedLeaf>,
     /// It has said that it may join other regions, so their revocations of its key count here.
     pub roams: bool,
+    pub notes: Notes,
 }
 
 impl MemberRow {
@@ -75,6 +122,7 @@ impl MemberRow {
             last_seen: now,
             leaves,
             roams: false,
+            notes: Notes::default(),
         }
     }
 
@@ -92,11 +140,20 @@ impl MemberRow {
             joined_at: row.get("joined_at")?,
             last_seen: row.get("last_seen")?,
             roams: row.get("roams")?,
+            notes: row
+                .get::<Option<Blob>>("notes")?
+                .map(|it| from_json(&it))
+                .transpose()?
+                .unwrap_or_default(),
         })
     }
 
     fn counts(&self) -> bool {
         self.holds_name && self.standing == Standing::Approved
+    }
+
+    pub fn named_at(&self) -> Time {
+        self.notes.named_at.unwrap_or(self.joined_at)
     }
 
     pub fn terms(&self) -> Vec<Terms> {
@@ -150,6 +207,26 @@ impl Txn<'_> {
         )? > 0)
     }
 
+    /// It reads every row, which only the aftermath of a loss needs.
+    pub(crate) fn approved_members(&mut self) -> Result<Vec<MemberRow>, LedgerError> {
+        self.select("SELECT * FROM members WHERE standing = 'approved'", &[], MemberRow::read)
+    }
+
+    /// Gives a region's row the key that its controller has now.
+    pub(crate) fn change_member_id(&mut self, old: KeyId, new: KeyId) -> Result<(), LedgerError> {
+        self.effects.members_changed = true;
+        self.execute("UPDATE members SET id = ?2 WHERE id = ?1", params![old, new])
+    }
+
+    pub(crate) fn region_with_root(
+        &mut self,
+        root: KeyId,
+    ) -> Result<Option<MemberRow>, LedgerError> {
+        Ok(self
+            .select("SELECT * FROM members WHERE root = ?1", params![root], MemberRow::read)?
+            .pop())
+    }
+
     pub fn roaming_members(&mut self) -> Result<Vec<KeyId>, LedgerError> {
         self.select(
             "SELECT id FROM members WHERE roams = 1 AND standing <> 'revoked'",
@@ -174,11 +251,11 @@ impl Txn<'_> {
             Some(before) if before == row => return Ok(()),
             Some(_) => {
                 "UPDATE members SET name = ?2, claim = ?3, tier = ?4, root = ?5, standing = ?6, secret = ?7, \
-                 address = ?8, joined_at = ?9, last_seen = ?10, leaves = ?11, roams = ?12 WHERE id = ?1"
+                 address = ?8, joined_at = ?9, last_seen = ?10, leaves = ?11, roams = ?12, notes = ?13 WHERE id = ?1"
             }
             None => {
-                "INSERT INTO members (id, name, claim, tier, root, standing, secret, address, joined_at, last_seen, leaves, roams) \
-                 VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12)"
+                "INSERT INTO members (id, name, claim, tier, root, standing, secret, address, joined_at, last_seen, leaves, roams, notes) \
+                 VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13)"
             }
         };
         let claim = row.holds_name.then_some(&row.name);
@@ -195,6 +272,7 @@ impl Txn<'_> {
             row.last_seen,
             to_json(&row.leaves),
             row.roams,
+            (!is_default(&row.notes)).then(|| to_json(&row.notes)),
         ];
         self.execute(sql, values)?;
         self.effects.members_changed = true;

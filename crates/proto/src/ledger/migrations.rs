@@ -11,6 +11,8 @@ pub const VERSION: u64 = MIGRATIONS.len() as u64;
 
 struct Migration {
     tables: &'static [Table],
+    /// Columns at the end of earlier tables, by the names of those.
+    columns: &'static [Table],
     /// What else both databases get.
     common: &'static str,
     /// What only replicas need. None of it goes into a backup.
@@ -87,6 +89,7 @@ const MIGRATIONS: &[Migration] = &[
                 at: Integer "NOT NULL",
             }
         },
+        columns: &[],
         common: "
             CREATE INDEX lapsed_members ON members (name) WHERE claim IS NULL;
             CREATE INDEX roaming_members ON members (id) WHERE roams = 1;
@@ -102,12 +105,50 @@ const MIGRATIONS: &[Migration] = &[
                 question BYTEA NOT NULL, answer BYTEA, asked_at TIMESTAMPTZ NOT NULL DEFAULT now());"#,
         rewrite: |_| Ok(()),
     },
-    // From here on a stored statement may have entries, which version 1 would take for damage.
-    Migration { tables: &[], common: "", postgres: "", rewrite: drop_addresses_with_port_0 },
+    // The authority is brought up to date at the start, since that takes the settings and a signature.
+    Migration {
+        // An ending without a key has the era before which it bars its name.
+        tables: tables! {
+            endings {
+                id: Bytes "PRIMARY KEY",
+                name: Text "",
+                at: Integer "NOT NULL",
+                era: Integer "",
+            }
+            runs {
+                id: Integer "PRIMARY KEY",
+                reached: Integer "NOT NULL",
+                at: Integer "NOT NULL",
+            }
+            awaited {
+                id: Bytes "NOT NULL",
+                purpose: Text "NOT NULL",
+            }
+        },
+        columns: tables! {
+            members {
+                notes: Bytes "",
+            }
+            orders {
+                keep_secret: Integer "",
+            }
+        },
+        common: "
+            CREATE INDEX endings_by_name ON endings (name);
+            CREATE INDEX members_by_root ON members (root) WHERE root IS NOT NULL;
+            CREATE UNIQUE INDEX awaited_members ON awaited (purpose, id);",
+        postgres: "",
+        rewrite: drop_addresses_with_port_0,
+    },
 ];
 
-pub(super) fn all_tables() -> impl Iterator<Item = &'static Table> {
-    MIGRATIONS.iter().flat_map(|it| it.tables)
+/// Each with all the columns that it has today.
+pub(super) fn all_tables() -> impl Iterator<Item = (&'static str, Vec<&'static str>)> {
+    let parts = || MIGRATIONS.iter().flat_map(|it| it.tables.iter().chain(it.columns));
+    MIGRATIONS.iter().flat_map(|it| it.tables).map(move |table| {
+        let columns = parts().filter(|it| it.name == table.name).flat_map(|it| it.columns);
+        (table.name, columns.map(|(name, ..)| *name).collect())
+    })
 }
 
 fn drop_addresses_with_port_0(txn: &mut Txn) -> Result<(), LedgerError> {
@@ -148,6 +189,10 @@ impl Txn<'_> {
                 .tables
                 .iter()
                 .try_for_each(|table| self.database.alter(&table.create(dialect)))?;
+            migration
+                .columns
+                .iter()
+                .try_for_each(|added| self.database.alter(&added.extend(dialect)))?;
             self.database.alter(migration.common)?;
             if dialect == Dialect::Postgres {
                 self.database.alter(migration.postgres)?;

@@ -3,16 +3,19 @@
 //! The queries are written once, above the [`Database`] trait that a driver fills.
 
 mod audit;
+mod awaited;
 mod backup;
 mod clock;
 mod controllers;
 mod database;
 mod dump;
+mod endings;
 mod mail;
 mod members;
 mod migrations;
 mod orders;
 mod replication;
+mod runs;
 mod schema;
 pub mod sealing;
 mod tokens;
@@ -20,16 +23,17 @@ mod txn;
 
 use crate::{
     identity::{Label, Role},
-    trust::TrustError,
+    trust::{Stop, TrustError},
 };
 
 pub use audit::{AuditEntry, AuditEvent};
+pub use awaited::Awaited;
 pub use backup::{Backup, BackupError};
 pub use controllers::ControllerRow;
 pub use database::{Database, Dialect, Row, Value};
 pub use dump::Dump;
 pub use mail::{Account, Marks, Stored, charge_for, repeat_key};
-pub use members::{IssuedLeaf, MemberRow, Standing};
+pub use members::{Doubt, IssuedLeaf, MemberRow, Notes, Standing};
 pub use migrations::VERSION;
 pub use orders::Order;
 pub use replication::{LinkRow, Statements};
@@ -67,11 +71,14 @@ pub enum LedgerError {
     /// This controller of the region has another role.
     #[error("this region's controller {0} has the role {1}; give every replica the same")]
     OtherRole(Label, Role),
-    /// A restore found the region there already.
+    /// A restore found the region there already, and in good order.
     #[error(
-        "that database already holds this region; start the node as a replica, or restore into another"
+        "that ledger already holds this region, and nothing says that it is behind; start the node on it, restore into another, or pass --stolen if a copy of it is in other hands"
     )]
     AlreadyFounded,
+    /// The controller no longer leads its region.
+    #[error(transparent)]
+    Stopped(#[from] Stop),
     /// Something could not be signed or verified.
     #[error("{0}")]
     Trust(#[from] TrustError),

@@ -12,6 +12,7 @@ pub struct Order {
     pub region: Label,
     pub name: Label,
     pub free_name: bool,
+    pub keep_secret: bool,
     pub at: Time,
 }
 
@@ -21,16 +22,16 @@ impl Txn<'_> {
         region: &Label,
         name: &Label,
         free_name: bool,
+        keep_secret: bool,
         at: Time,
     ) -> Result<Order, LedgerError> {
         // Never a number that was used before, which a late answer could be taken for.
         let seq = self.document::<u64>("last_order")?.unwrap_or(0) + 1;
         self.put_document("last_order", &seq)?;
         self.execute(
-            "INSERT INTO orders (seq, region, name, free_name, at) VALUES (?1, ?2, ?3, ?4, ?5)",
-            params![seq, region, name, free_name, at],
+            "INSERT INTO orders (seq, region, name, free_name, at, keep_secret) VALUES (?1, ?2, ?3, ?4, ?5, ?6)", params![seq, region, name, free_name, at, keep_secret],
         )?;
-        Ok(Order { seq, region: region.clone(), name: name.clone(), free_name, at })
+        Ok(Order { seq, region: region.clone(), name: name.clone(), free_name, keep_secret, at })
     }
 
     pub fn orders(&mut self) -> Result<Vec<Order>, LedgerError> {
@@ -40,22 +41,10 @@ impl Txn<'_> {
                 region: row.get("region")?,
                 name: row.get("name")?,
                 free_name: row.get("free_name")?,
+                keep_secret: row.get::<Option<bool>>("keep_secret")?.unwrap_or_default(),
                 at: row.get("at")?,
             })
         })
-    }
-
-    /// The names that a restored region was ordered to revoke before their holders had returned.
-    pub(crate) fn barred_names(
-        &mut self,
-    ) -> Result<std::collections::BTreeSet<Label>, LedgerError> {
-        Ok(self.document("barred names")?.unwrap_or_default())
-    }
-
-    pub(crate) fn bar_name(&mut self, name: &Label) -> Result<(), LedgerError> {
-        let mut names = self.barred_names()?;
-        names.insert(name.clone());
-        self.put_document("barred names", &names)
     }
 
     /// Returns whether it was still there. In a ledger that has stepped back, another order may

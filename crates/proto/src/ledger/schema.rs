@@ -17,7 +17,7 @@ pub(super) struct Table {
 }
 
 impl Table {
-    pub fn create(&self, dialect: Dialect) -> String {
+    fn definitions(&self, dialect: Dialect) -> Vec<String> {
         let column = |(name, kind, constraints): &(&str, Type, &str)| {
             let kind = match (kind, dialect) {
                 (Type::Integer, Dialect::Sqlite) => "INTEGER",
@@ -30,14 +30,19 @@ impl Table {
             };
             format!("{name} {kind} {constraints}")
         };
-        let columns: Vec<_> = self.columns.iter().map(column).collect();
-        format!("CREATE TABLE {} ({})", self.name, columns.join(", "))
+        self.columns.iter().map(column).collect()
     }
 
-    pub fn insert(&self) -> String {
-        let names: Vec<_> = self.columns.iter().map(|(name, ..)| *name).collect();
-        let values: Vec<_> = (1..=names.len()).map(|at| format!("?{at}")).collect();
-        format!("INSERT INTO {} ({}) VALUES ({})", self.name, names.join(", "), values.join(", "))
+    pub fn create(&self, dialect: Dialect) -> String {
+        format!("CREATE TABLE {} ({})", self.name, self.definitions(dialect).join(", "))
+    }
+
+    /// Adds these columns to the table of this name.
+    pub fn extend(&self, dialect: Dialect) -> String {
+        self.definitions(dialect)
+            .iter()
+            .map(|it| format!("ALTER TABLE {} ADD COLUMN {it};", self.name))
+            .collect()
     }
 }
 

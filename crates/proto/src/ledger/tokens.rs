@@ -45,7 +45,11 @@ impl Txn<'_> {
         let before = self.cache.tokens.clone();
         let mut tokens = Vec::clone(&before);
         edit(&mut tokens);
-        if tokens.iter().map(|it| it.id).eq(before.iter().map(|it| it.id)) {
+        if tokens
+            .iter()
+            .map(|it| (it.id, &it.limits))
+            .eq(before.iter().map(|it| (it.id, &it.limits)))
+        {
             return Ok(());
         }
         let kept: std::collections::HashSet<_> = tokens.iter().map(|it| it.id).collect();

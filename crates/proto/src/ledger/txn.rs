@@ -7,12 +7,14 @@ use serde::{Serialize, de::DeserializeOwned};
 use super::{
     Database, LedgerError, Row, TokenRow, Value,
     database::{from_json, to_json},
+    runs::Run,
 };
 use crate::{
-    identity::{Blob, ClockHistory, KeyId},
+    identity::{Blob, ClockHistory, KeyId, Time},
     params,
     state::{NodeState, StateChange},
-    trust::Authority,
+    trust::{Authority, Statement},
+    wire::Position,
 };
 
 /// What every join needs, as of the last commit.
@@ -25,6 +27,9 @@ pub struct LedgerCache {
     /// Approved members that hold a name.
     pub members: u32,
     pub clock: Arc<ClockHistory>,
+    /// These two are this process's own.
+    pub(super) run: Option<Run>,
+    pub(super) lost: Option<Position>,
 }
 
 /// What a transaction changed that the running node must hear of once it is committed.
@@ -33,6 +38,9 @@ pub struct Effects {
     pub cache_changed: bool,
     pub members_changed: bool,
     pub(super) erased_key: bool,
+    pub(super) has_advanced: bool,
+    /// When the authority was changed, if that is not stored yet.
+    authority_changed_at: Option<Time>,
     /// The mail queues that have something new, and their kinds, as `kind/`.
     pub queues: BTreeSet<String>,
     /// These two are looked up once in a transaction.
@@ -53,11 +61,19 @@ impl<T> Committed<T> {
     /// What the node's state must take before anyone is told of the commit.
     pub fn state_changes(&mut self, state: &NodeState) -> Vec<StateChange> {
         let statement = self.cache.authority.as_ref().map(|it| it.statement());
-        let news = statement.filter(|new| state.home().is_some_and(|held| held != *new));
+        // If the ledger has stepped back, its next decision takes in what the node holds.
+        let is_news = |new: &&Statement| {
+            state.home().is_some_and(|held| {
+                held != *new && held.order() < new.order() && !held.has_news_for(new)
+            })
+        };
+        let news = statement.filter(is_news);
+        let key = news.and_then(|it| state.new_key_for(it));
         let pins = Some(std::mem::take(&mut self.effects.pins)).filter(|it| !it.is_empty());
         news.cloned()
             .map(StateChange::Published)
             .into_iter()
+            .chain(key)
             .chain(pins.map(StateChange::Pins))
             .collect()
     }
@@ -80,8 +96,10 @@ pub fn commit<T>(
         if is_stale {
             txn.migrate()?;
             txn.load_cache()?;
+            txn.check_run()?;
         }
         let value = work(&mut txn)?;
+        txn.settle()?;
         txn.database.commit()?;
         if txn.effects.erased_key {
             txn.database.scrub();
@@ -140,6 +158,7 @@ impl Txn<'_> {
             controllers: self.document("controllers")?.unwrap_or_default(),
             members: self.count_members()?,
             clock: self.document(super::clock::DOCUMENT)?.unwrap_or_default(),
+            ..self.cache
         };
         self.effects.cache_changed = true;
         Ok(())
@@ -151,19 +170,37 @@ impl Txn<'_> {
     }
 
     pub fn authority(&self) -> Result<Arc<Authority>, LedgerError> {
-        self.cache
-            .authority
-            .clone()
-            .ok_or_else(|| LedgerError::Damaged("it holds no region".into()))
+        self.cache.authority.clone().ok_or_else(no_region)
     }
 
-    pub fn set_authority(&mut self, authority: Authority) -> Result<(), LedgerError> {
-        self.put_document("authority", &authority)?;
-        let oldest =
-            |it: &Authority| it.statement().anchors.first().map(|it| it.certificate.clone());
-        self.effects.erased_key |=
-            self.cache.authority.as_deref().is_some_and(|it| oldest(it) != oldest(&authority));
-        self.cache.authority = Some(Arc::new(authority));
+    pub fn found(&mut self, authority: Authority, now: Time) {
+        (self.cache.authority, self.effects.authority_changed_at) =
+            (Some(authority.into()), Some(now));
+    }
+
+    /// What is changed through this is signed once, and stored, when the transaction ends.
+    pub fn authority_mut(&mut self, now: Time) -> Result<&mut Authority, LedgerError> {
+        self.effects.authority_changed_at = Some(now);
+        self.cache.authority.as_mut().map(Arc::make_mut).ok_or_else(no_region)
+    }
+
+    /// Does that now, for a decision that goes by the statement.
+    pub(crate) fn settle(&mut self) -> Result<(), LedgerError> {
+        let Some(now) = self.effects.authority_changed_at else { return Ok(()) };
+        if self.authority()?.has_changes() {
+            let (Position { run, count, .. }, before) =
+                (self.advance(now)?, self.authority()?.statement().clone());
+            self.authority_mut(now)?.publish(run, count, now)?;
+            let after = self.authority()?;
+            self.effects.erased_key |= before.newest_key() != after.statement().newest_key()
+                || before.cas().next() != after.statement().cas().next();
+        }
+        self.effects.authority_changed_at = None;
+        self.put_document("authority", &*self.authority()?)?;
         self.announce()
     }
+}
+
+fn no_region() -> LedgerError {
+    LedgerError::Damaged("it holds no region".into())
 }

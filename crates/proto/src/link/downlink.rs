@@ -5,18 +5,22 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Action, Link, LinkEnd, LinkView, Neighbour, TrustSync, session::Session};
+use super::{
+    Action, Link, LinkEnd, LinkView, Neighbour, TrustSync, session::Session, signer::SignerWatch,
+};
 use crate::{
-    control::Grant,
-    identity::{Blob, Tier},
+    control::{CheckedLeafRequest, Grant},
+    identity::{PublicKey, Tier},
     state::NodeState,
-    wire::{Answer, Frame, OutOfTurn, Question, Refusal, Relation, Replica},
+    wire::{Answer, Frame, Issued, OutOfTurn, Question, Refusal, Relation, Replica},
 };
 
 pub struct Downlink {
     session: Session<DownlinkTask>,
     grant: Grant,
     is_renewing: bool,
+    /// For a controller. Boxed, since most links are agents'.
+    signer: Option<Box<SignerWatch>>,
     /// As the member last heard of them.
     replicas: Arc<Vec<Replica>>,
 }
@@ -24,7 +28,7 @@ pub struct Downlink {
 #[derive(Debug, PartialEq)]
 pub enum DownlinkTask {
     /// Run [`Grant::renew`] with what the member offers, and tell [`Downlink::renewed`].
-    Renew(Option<Blob>),
+    Renew(Box<CheckedLeafRequest>),
     /// The member's own measure of the round trip, in microseconds.
     Latency(u32),
     /// The member has answered a ping.
@@ -36,9 +40,17 @@ pub enum DownlinkTask {
 }
 
 impl Downlink {
-    pub(crate) fn new(grant: Grant, sync: TrustSync, heartbeat: Duration, view: &LinkView) -> Self {
+    pub(crate) fn new(
+        grant: Grant,
+        signer: Option<PublicKey>,
+        sync: TrustSync,
+        heartbeat: Duration,
+        view: &LinkView,
+    ) -> Self {
         let session = Session::new(sync, heartbeat, view.now.instant + heartbeat, view.received);
-        Self { session, grant, is_renewing: false, replicas: Arc::default() }
+        let signer =
+            signer.map(|it| SignerWatch::new(grant.member().name.clone(), it, view.state).into());
+        Self { session, grant, signer, is_renewing: false, replicas: Arc::default() }
     }
 
     pub fn grant(&self) -> &Grant {
@@ -56,12 +68,15 @@ impl Downlink {
 
     pub fn renewed(
         &mut self,
-        outcome: Result<Blob, Refusal>,
+        outcome: Result<Issued, Refusal>,
         state: &NodeState,
     ) -> Result<(), LinkEnd> {
         self.is_renewing = false;
-        // Its name lapsed as it came back. Dialling again claims one.
-        if matches!(outcome, Err(Refusal::NameTaken(_))) {
+        // Its name lapsed as it came back, or the ledger has lost it. Dialling again settles that.
+        if matches!(
+            outcome,
+            Err(Refusal::NameTaken(_) | Refusal::UnknownMember | Refusal::Pending(_))
+        ) {
             return Err(LinkEnd::Left);
         }
         // The member must know the CA before it gets the leaf.
@@ -70,11 +85,29 @@ impl Downlink {
         Ok(())
     }
 
-    fn is_revoked(&self, state: &NodeState) -> bool {
-        let member = self.grant.member();
-        state.home().is_some_and(|home| {
-            [Some(member.id), member.root].iter().flatten().any(|id| home.revoked.contains(id))
-        })
+    fn check_standing(&self, state: &NodeState) -> Result<(), LinkEnd> {
+        let (Some(bundle), member) = (&state.bundle, self.grant.member()) else { return Ok(()) };
+        let home = &bundle.home().statement;
+        if home.has_revoked(member.root.unwrap_or(member.id))
+            || (member.root.is_some() && bundle.is_withdrawn(&member.name))
+        {
+            return Err(LinkEnd::Dismissed(Refusal::Revoked));
+        }
+        self.signer.as_ref().map(|it| it.check(state)).transpose()?;
+        // A replica is revoked by its own region, which is not out itself.
+        let is_replica_revoked = || {
+            bundle
+                .get(&member.name)
+                .is_some_and(|it| it.statement.has_revoked(self.grant.key().id()))
+        };
+        let has_left = member
+            .root
+            .is_some_and(|root| !home.introduces(&member.name, root) || is_replica_revoked());
+        if has_left || home.facts().recheck != self.grant.recheck() {
+            Err(LinkEnd::Left)
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -92,9 +125,17 @@ impl Link for Downlink {
                 self.session.send(Frame::Pong { clock: view.now.time, links: view.links });
             }
             Some(Frame::Pong { .. }) => self.session.ask(DownlinkTask::Alive),
-            Some(Frame::Renew(offered)) if !self.is_renewing => {
-                self.is_renewing = true;
-                self.session.ask(DownlinkTask::Renew(offered));
+            Some(Frame::Renew(request)) if !self.is_renewing => match self.grant.check(request) {
+                Ok(request) => {
+                    self.is_renewing = true;
+                    self.session.ask(DownlinkTask::Renew(request.into()));
+                }
+                Err(refusal) => self.session.send(Frame::Renewed(Err(refusal))),
+            },
+            Some(Frame::Dismissed(Refusal::Revoked))
+                if self.grant.member().tier == Tier::Global =>
+            {
+                return Err(LinkEnd::DismissedByPeer);
             }
             Some(Frame::Answer { id, answer }) => {
                 self.session.ask(DownlinkTask::Answered { id, answer })
@@ -105,9 +146,7 @@ impl Link for Downlink {
     }
 
     fn poll(&mut self, view: &LinkView) -> Result<Instant, LinkEnd> {
-        if self.is_revoked(view.state) {
-            return Err(LinkEnd::Dismissed(Refusal::Revoked));
-        }
+        self.check_standing(view.state)?;
         self.session.keep_in_step(view);
         if self.replicas != *view.state.replicas() {
             self.replicas = view.state.replicas().clone();
@@ -137,6 +176,8 @@ impl Link for Downlink {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::wire::LeafKey;
+    use crate::wire::LeafRequest;
     use crate::{
         control::{
             Renewal,
@@ -149,8 +190,8 @@ mod tests {
     #[test]
     fn a_revocation_ends_the_link_at_once() {
         let (mut east, _, _, mut down) = linked();
-        let web1 = Selector::Agent { name: label("web1"), spare_newer_than: None };
-        east.decide(|txn, at| members::revoke(txn, at, &web1, false, "")).unwrap();
+        let web1 = Selector::Agent(label("web1"));
+        east.decide(|txn, at| members::revoke(txn, at, &web1, Default::default(), "")).unwrap();
         assert_eq!(
             down.poll(&view(&east.state, start())),
             Err(LinkEnd::Dismissed(Refusal::Revoked))
@@ -159,9 +200,12 @@ mod tests {
 
     #[test]
     fn a_new_ca_goes_before_the_leaf_that_it_signed() {
-        let (mut east, _, _, mut down) = linked();
-        east.decide(|txn, at| members::rotate_ca(txn, at, true)).unwrap();
-        let leaf = east.decide(|txn, at| down.grant().renew(txn, at, None)).and_then(Renewal::sign);
+        let (mut east, web1, _, mut down) = linked();
+        east.rotate_now();
+        let key = LeafKey::prove(new_node().key(), web1.state.key().id()).unwrap();
+        let request = down.grant().check(LeafRequest::Sign(key)).unwrap();
+        let leaf =
+            east.decide(|txn, at| down.grant().renew(txn, at, &request)).and_then(Renewal::sign);
         down.renewed(leaf, &east.state).unwrap();
         assert!(matches!(sent(&mut down)[..], [Frame::Trust { .. }, Frame::Renewed(Ok(_))]));
     }

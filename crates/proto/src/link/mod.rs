@@ -6,6 +6,7 @@
 mod downlink;
 mod renewal;
 mod session;
+mod signer;
 mod trust_sync;
 mod uplink;
 

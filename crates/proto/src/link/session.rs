@@ -70,6 +70,15 @@ pub enum LinkEnd {
     /// By the parent, whichever end this is.
     #[error("{0}")]
     Dismissed(Refusal),
+    /// By a peer that had dialled this global.
+    #[error("that peer has withdrawn this global")]
+    DismissedByPeer,
+    /// This global has dropped the peer that it dialled, and tells it so.
+    #[error("the peer is withdrawn")]
+    Withdrawn,
+    /// The other side's key may be in other hands now.
+    #[error("its region has had a restore or a hurried rotation, so the link is made anew")]
+    Outdated,
     #[error("the other side went silent")]
     Silent,
     #[error(transparent)]
@@ -142,7 +151,8 @@ impl<Task> Session<Task> {
         match frame {
             Frame::Mail { piece, is_last } => self.actions.push(Action::Mail { piece, is_last }),
             Frame::Holds(holds) => self.unanswered = Some(holds),
-            Frame::Trust { statements, is_answer } => {
+            Frame::Trust { mut statements, is_answer, differences } => {
+                statements.extend(self.sync.apply(view.state.bundle.as_ref(), &differences)?);
                 self.actions
                     .extend((!statements.is_empty()).then(|| Action::Merge(statements.clone())));
                 self.merging = Some((statements, is_answer));

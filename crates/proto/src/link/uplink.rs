@@ -10,19 +10,22 @@ use sha2::{Digest, Sha256};
 
 use super::{
     Action, Link, LinkEnd, LinkView, MIN_HEARTBEAT, MISSED_LIMIT, Neighbour, TrustSync, renewal,
-    session::Session,
+    session::Session, signer::SignerWatch,
 };
 use crate::{
     Backoff,
     discovery::Candidate,
     identity::{
-        Blob, ExpectedIdentity, FullName, Holder, HostPort, Identity, KeyId, Label, Now, Role,
-        Text, Time, TrustMode,
+        ExpectedIdentity, FullName, Holder, HostPort, Identity, KeyId, Label, Now, PrivateKey,
+        Role, StoredKey, Text, Time, TrustMode,
     },
     join::{Accepted, DialRoute, JoinClient},
     state::{NodeState, StateChange},
-    trust::{Leaf, Terms, TrustError, profile},
-    wire::{Answer, BrokerOffer, Frame, OutOfTurn, Question, Refusal, Relation, Replica},
+    trust::{Bundle, Credential, Leaf, Terms, TrustError, profile},
+    wire::{
+        Answer, BrokerOffer, Frame, Issued, LeafKey, LeafRequest, OutOfTurn, Question, Refusal,
+        Relation, Replica,
+    },
 };
 
 /// How often the time of day is compared with the time that has passed.
@@ -41,8 +44,14 @@ pub struct Uplink {
     lifetime: Duration,
     last_look: Now,
     pinged_at: Option<Instant>,
-    /// The leaf that is on offer in direct trust, or `Some(None)` for a plain request.
-    renewing: Option<Option<Leaf>>,
+    /// The key of the leaf that is asked for and, in direct trust, that leaf.
+    renewing: Option<(PrivateKey, Option<Leaf>)>,
+    signer: SignerWatch,
+    /// The parent's root, and the key that this node dialled with.
+    root: Option<KeyId>,
+    key: KeyId,
+    /// When to look for a restored controller at the next of the addresses that are set.
+    lookout: (Instant, Backoff, usize),
     renew_not_before: Instant,
     renew_backoff: Backoff,
     trust_changed_at: Instant,
@@ -62,6 +71,8 @@ pub enum UplinkTask {
     },
     /// Keep trying to join there instead, or with `None` stop that.
     Move(Option<ReplicaMove>),
+    /// Dial this and check it, but ask for nothing. Apply [`VerifiedParent::news`](crate::join::VerifiedParent::news).
+    Look(Box<Candidate>),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -118,11 +129,17 @@ impl Uplink {
         peer: SocketAddr,
         view: &LinkView,
     ) -> Self {
-        let (Accepted { route, welcome, joined, .. }, now) = (accepted, view.now.instant);
+        let (Accepted { route, welcome, joined, signer, key, .. }, now) =
+            (accepted, view.now.instant);
         let heartbeat = Duration::from_millis(welcome.heartbeat_ms.into())
             .max(MIN_HEARTBEAT)
             .min(client.settings.heartbeat);
+        let mut looks = Backoff::new(12 * heartbeat, 120 * heartbeat);
         Self {
+            root: view.state.parent(&joined.parent.region).map(|it| it.root),
+            key,
+            signer: SignerWatch::new(joined.parent.region.clone(), signer, view.state),
+            lookout: (now + looks.next_delay(), looks, 0),
             session: Session::new(
                 TrustSync::for_child(welcome.holds),
                 heartbeat,
@@ -181,9 +198,42 @@ impl Uplink {
     }
 
     /// Whether this global has withdrawn the peer that it dialled.
-    fn is_withdrawn(&self, state: &NodeState) -> bool {
-        let root = state.parent(&self.status.name.region).map(|parent| parent.root);
-        root.zip(state.home()).is_none_or(|(root, home)| home.revoked.contains(&root))
+    fn check_standing(&self, state: &NodeState) -> Result<(), LinkEnd> {
+        let (region, is_global) =
+            (&self.status.name.region, self.client.settings.role == Role::Global);
+        let is_withdrawn = |bundle: &Bundle| {
+            bundle.is_withdrawn(region)
+                || self.root.is_some_and(|it| bundle.home().statement.revoked.contains(&it))
+        };
+        if is_global && state.bundle.as_ref().is_some_and(is_withdrawn) {
+            Err(LinkEnd::Withdrawn)
+        } else if state.parent(region).is_none() {
+            Err(LinkEnd::Left)
+        } else if state.key().id() != self.key {
+            Err(LinkEnd::Outdated)
+        } else {
+            self.signer.check(state)
+        }
+    }
+
+    /// A thief would keep this link for ever. So now and then a member looks whether a restored
+    /// controller answers at an address that it was given, or that a name now leads to.
+    fn look_out(&mut self, now: Instant) {
+        let (due, backoff, turn) = &mut self.lookout;
+        if now < *due {
+            return;
+        }
+        (*due, *turn) = (now + backoff.next_delay(), turn.wrapping_add(1));
+        let others: Vec<_> = self
+            .client
+            .settings
+            .parents
+            .iter()
+            .filter(|it| **it != self.status.address || it.ip().is_none())
+            .collect();
+        if let Some(address) = turn.checked_rem(others.len()).map(|at| others[at].clone()) {
+            self.session.ask(UplinkTask::Look(Box::new(address.into())));
+        }
     }
 
     fn is_disowned(&self, state: &NodeState) -> bool {
@@ -235,38 +285,56 @@ impl Uplink {
         if due > now {
             return Some(due);
         }
-        let terms = || Terms::new(0, time, self.lifetime);
-        match is_direct
-            .then(|| {
-                Leaf::read(profile::direct_leaf(&self.identity, &self.client.key, &[], &terms())?)
-            })
-            .transpose()
-        {
-            Ok(offered) => {
-                self.session.send(Frame::Renew(offered.as_ref().map(|it| it.der.clone())));
-                self.renewing = Some(offered);
-            }
-            Err(fault) => self.end_renewal(Err(fault.into()), now),
+        if let Err(fault) = self.ask_for_leaf(is_direct.then_some(time)) {
+            self.end_renewal(Err(fault.into()), now);
         }
         None
     }
 
+    /// In direct trust it makes the leaf itself, dated `own_from`.
+    fn ask_for_leaf(&mut self, own_from: Option<Time>) -> Result<(), TrustError> {
+        let key = PrivateKey::generate()?;
+        let make = |time| {
+            Leaf::read(profile::direct_leaf(
+                &self.identity,
+                &key,
+                &[],
+                &Terms::new(0, time, self.lifetime),
+            )?)
+        };
+        let offered = own_from.map(make).transpose()?;
+        self.session.send(Frame::Renew(match &offered {
+            Some(leaf) => LeafRequest::Pin(leaf.der.clone()),
+            None => LeafRequest::Sign(LeafKey::prove(&key, self.key)?),
+        }));
+        self.renewing = Some((key, offered));
+        Ok(())
+    }
+
     fn install(
         &mut self,
-        der: Blob,
-        offered: Option<Leaf>,
+        Issued { leaf, voucher }: Issued,
+        (key, offered): (PrivateKey, Option<Leaf>),
         state: &NodeState,
     ) -> Result<(), RenewalError> {
         let region = self.status.name.region.clone();
         let issuer =
             state.held(&region).ok_or_else(|| TrustError::UnknownRegion(region.clone()))?;
-        let leaf = offered
-            .map_or_else(|| self.client.check_leaf(der, &self.identity, &issuer.statement), Ok)?;
-        if state.leaf_from(&region).is_none_or(|old| old.serial != leaf.serial) {
-            tracing::debug!("has a new certificate from {region}, valid until {}", leaf.not_after);
-            self.change(StateChange::Leaf { from: region, leaf });
+        let credential = match offered {
+            Some(leaf) => Credential { leaf, key: StoredKey(key) },
+            None => {
+                Credential::check(leaf.unwrap_or_default(), key, &self.identity, &issuer.statement)?
+            }
+        };
+        tracing::debug!(
+            "has a new certificate from {region}, valid until {}",
+            credential.leaf.not_after
+        );
+        // A parent with too many leaves of this member gives the same terms again.
+        if state.leaf_from(&region).is_none_or(|old| old.serial != credential.leaf.serial) {
             self.renew_backoff.reset();
         }
+        self.change(StateChange::Leaf { from: region, credential, voucher });
         Ok(())
     }
 
@@ -283,8 +351,7 @@ impl Uplink {
             region: self.status.name.region.clone(),
             addresses,
         });
-        let other =
-            preferred(self.client.key.id(), replicas).filter(|it| it.name != self.status.name.node);
+        let other = preferred(self.key, replicas).filter(|it| it.name != self.status.name.node);
         let plan = other.map(|replica| {
             let name = Identity {
                 name: replica.name.clone(),
@@ -341,7 +408,7 @@ impl Link for Uplink {
                 let offered = self.renewing.take().ok_or(OutOfTurn)?;
                 let outcome = renewed
                     .map_err(RenewalError::Refused)
-                    .and_then(|der| self.install(der, offered, view.state));
+                    .and_then(|issued| self.install(issued, offered, view.state));
                 self.end_renewal(outcome, now);
             }
             Some(Frame::Replicas(replicas)) => self.learn_replicas(&replicas),
@@ -357,9 +424,8 @@ impl Link for Uplink {
 
     fn poll(&mut self, view: &LinkView) -> Result<Instant, LinkEnd> {
         let now = view.now.instant;
-        if self.is_withdrawn(view.state) {
-            return Err(LinkEnd::Left);
-        }
+        self.check_standing(view.state)?;
+        self.look_out(now);
         if let Some(missed) = self.session.beat(view)? {
             // The third ping gets a moment to be answered, not a whole heartbeat.
             if missed == MISSED_LIMIT {
@@ -414,10 +480,10 @@ mod tests {
         let now = view(&web1.state, start());
         assert!(up.status().is_settled);
         up.receive(Frame::Pong { clock: start().time + 2500 * SECOND, links: 0 }, &now).unwrap();
-        for expected in [vec![Frame::Renew(None)], vec![]] {
-            up.poll(&now).unwrap();
-            assert_eq!(sent(&mut up), expected);
-        }
+        up.poll(&now).unwrap();
+        assert!(matches!(sent(&mut up)[..], [Frame::Renew(LeafRequest::Sign(_))]));
+        up.poll(&now).unwrap();
+        assert_eq!(sent(&mut up), []);
         assert!(!up.status().is_settled);
     }
 
@@ -429,7 +495,8 @@ mod tests {
         web2.join(&mut east).unwrap();
         up.poll(&now).unwrap();
         up.take_actions();
-        up.receive(Frame::Renewed(Ok(web2.state.leaf.clone().unwrap().der)), &now).unwrap();
+        let issued = Issued { leaf: web2.state.leaf.clone().map(|it| it.der), voucher: None };
+        up.receive(Frame::Renewed(Ok(issued)), &now).unwrap();
         assert!(matches!(
             up.take_actions()[..],
             [Action::Task(UplinkTask::Renewed(Err(RenewalError::Invalid(_))))]

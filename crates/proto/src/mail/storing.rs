@@ -6,7 +6,7 @@ use bytesize::ByteSize;
 
 use super::{quota, repeats::RepeatKey, routing};
 use crate::{
-    control::Inputs,
+    control::{Inputs, catching_up},
     identity::{Blob, FullName, KeyId, Label, Text, Tier, Time},
     ledger::{AuditEntry, AuditEvent, LedgerError, Standing, Stored, Txn, charge_for, repeat_key},
     state::NodeState,
@@ -77,13 +77,19 @@ impl<'a, 'b> MailTxn<'a, 'b> {
         routing::knows_region(self.state.bundle.as_ref(), region)
     }
 
+    /// A recipient that the ledger has lost may be about to return.
+    fn unless_catching_up(&self, unknown: MailError) -> MailError {
+        let is_early = self.txn.authority().is_ok_and(|it| it.catch_up().is_some());
+        if is_early { MailError::Unavailable(catching_up::refusal()) } else { unknown }
+    }
+
     fn queue_for(&mut self, to: &FullName) -> Outcome<String> {
         if to.region != self.home.region {
             let queue = || format!("{REGION_QUEUE}{}", to.region);
             return Ok(self
                 .knows_region(&to.region)
                 .then(queue)
-                .ok_or_else(|| MailError::UnknownRegion(to.clone())));
+                .ok_or_else(|| self.unless_catching_up(MailError::UnknownRegion(to.clone()))));
         }
         if self.txn.controller(&to.node).is_some() {
             return Ok(Ok(Mailbox::Controller(to.node.clone()).queue()));
@@ -94,12 +100,12 @@ impl<'a, 'b> MailTxn<'a, 'b> {
             .filter(|row| row.tier == Tier::Agent && row.standing == Standing::Approved);
         Ok(member
             .map(|row| Mailbox::Agent { name: row.name, id: row.id }.queue())
-            .ok_or_else(|| MailError::UnknownRecipient(to.clone())))
+            .ok_or_else(|| self.unless_catching_up(MailError::UnknownRecipient(to.clone()))))
     }
 
     /// A letter from the owner of an inbox here, who can name no other sender.
     pub fn post(&mut self, sender: &Mailbox, id: MessageId, to: FullName, body: Blob) -> Outcome {
-        if matches!(sender, Mailbox::Agent { id, .. } if self.txn.authority()?.statement().revoked.contains(id))
+        if matches!(sender, Mailbox::Agent { id, .. } if self.txn.authority()?.statement().has_revoked(*id))
         {
             return Ok(Err(MailError::Revoked));
         }

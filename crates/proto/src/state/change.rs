@@ -4,23 +4,29 @@ use std::sync::Arc;
 
 use super::{NodeState, Parent, StoredState};
 use crate::{
-    identity::{Blob, HostPort, Identity, KeyId, Label, Role, SecretId},
-    trust::{Bundle, Leaf, Merge, Statement, TrustError},
-    wire::{Refusal, Replica, SignedStatement},
+    identity::{Blob, HostPort, Identity, KeyId, Label, PrivateKey, Role, SecretId, Time},
+    trust::{Bundle, Credential, Merge, Statement, TrustError},
+    wire::{Refusal, Replica, SignedStatement, Succession, Voucher},
 };
 
-/// A statement and its witnesses are fewer.
+/// A neighbour sends two at most.
 const MAX_OWN_SHOWN: usize = 16;
 
 #[derive(Clone, Debug)]
 pub enum StateChange {
-    /// From a neighbour, unchecked.
-    Statements(Vec<Arc<SignedStatement>>),
+    /// From a neighbour, unchecked, and when they came.
+    Statements(Vec<Arc<SignedStatement>>, Time),
+    /// The controller of a region has shown that it comes of this restore.
+    Outranked {
+        region: Label,
+        restore: Succession,
+    },
     Joined(Box<Joined>),
     /// A parent has issued or pinned this leaf.
     Leaf {
         from: Label,
-        leaf: Leaf,
+        credential: Credential,
+        voucher: Option<Voucher>,
     },
     /// Other places where a parent may be.
     ParentAddresses {
@@ -28,6 +34,8 @@ pub enum StateChange {
         addresses: Vec<HostPort>,
     },
     RevokedBy(Label),
+    /// A parent holds this node for approval, so it is no longer revoked there.
+    AwaitedBy(Label),
     /// A parent has heard of this region, so it is no longer only the remains of a `join`.
     Confirmed,
     /// A controller has opened its ledger, which holds this statement and no former parent.
@@ -39,7 +47,12 @@ pub enum StateChange {
     /// The ledger has committed this statement.
     Published(Statement),
     /// A controller's leaf for other programs.
-    OwnLeaf(Leaf),
+    OwnLeaf(Credential),
+    /// A controller's new key, made after this fresh start of its region.
+    Key {
+        key: PrivateKey,
+        fresh_start: KeyId,
+    },
     /// In direct trust: the leaves that each of these keys is now pinned with.
     Pins(Vec<(KeyId, Vec<Blob>)>),
     Replicas(Vec<Replica>),
@@ -55,8 +68,17 @@ pub struct Joined {
     pub(crate) parent: Identity,
     pub(crate) address: HostPort,
     pub(crate) advertised: Vec<HostPort>,
-    /// After a join with a secret: its id, the parent's statement, and the leaf that it gave.
-    pub(crate) grant: Option<(SecretId, Statement, Option<Leaf>)>,
+    pub(crate) at: Time,
+    pub(crate) grant: Option<Granted>,
+}
+
+/// What comes of a join with a secret.
+#[derive(Clone, Debug)]
+pub(crate) struct Granted {
+    pub secret: SecretId,
+    pub statement: Statement,
+    pub credential: Option<Credential>,
+    pub voucher: Option<Voucher>,
 }
 
 /// What [`StateChange::Statements`] could not simply take.
@@ -70,12 +92,16 @@ pub struct Merged {
 impl StateChange {
     /// What a refusal from a verified parent does to the node.
     pub fn after_refusal(parent: &Label, refusal: &Refusal) -> Option<Self> {
-        (*refusal == Refusal::Revoked).then(|| Self::RevokedBy(parent.clone()))
+        match refusal {
+            Refusal::Revoked => Some(Self::RevokedBy(parent.clone())),
+            Refusal::Pending(_) => Some(Self::AwaitedBy(parent.clone())),
+            _ => None,
+        }
     }
 
     /// Whether it may check many signatures.
     pub fn is_costly(&self) -> bool {
-        matches!(self, Self::Statements(_))
+        matches!(self, Self::Statements(..))
     }
 }
 
@@ -89,6 +115,9 @@ impl NodeState {
             StateChange::Replicas(replicas) if replicas == *self.replicas => {}
             StateChange::Replicas(replicas) => self.replicas = replicas.into(),
             change => {
+                if let StateChange::Key { key, .. } = &change {
+                    self.key = key.clone();
+                }
                 let mut stored = StoredState::clone(&self.stored);
                 let merged = stored.apply(change);
                 if stored != *self.stored {
@@ -104,102 +133,125 @@ impl NodeState {
 impl StoredState {
     fn apply(&mut self, change: StateChange) -> Merged {
         match change {
-            StateChange::Statements(statements) => return self.merge(statements),
+            StateChange::Statements(statements, now) => return self.merge(statements, now),
+            StateChange::Outranked { region, restore } => {
+                _ = self.bundle.as_mut().map(|it| it.outrank(&region, restore))
+            }
+            StateChange::Key { key, fresh_start } => self.replace_key(key, fresh_start),
             StateChange::Joined(joined) => self.enter(*joined),
-            StateChange::Leaf { from, leaf } => self.set_leaf_from(&from, leaf),
+            StateChange::Leaf { from, credential, voucher } => {
+                self.take_issued(&from, Some(credential), voucher)
+            }
             StateChange::ParentAddresses { region, addresses } => {
                 if let Some(parent) = self.parent_mut(&region) {
                     parent.learn(addresses);
                 }
             }
-            StateChange::RevokedBy(region) => {
-                if let Some(parent) = self.parent_mut(&region) {
-                    parent.has_revoked_us = true;
-                }
+            StateChange::RevokedBy(region) => self.set_dismissed(&region, true),
+            StateChange::AwaitedBy(region) => {
+                _ = self.parent_mut(&region).map(|it| it.has_revoked_us = false)
             }
             StateChange::Confirmed => self.is_provisional = false,
             StateChange::Started { role, name, statement } => {
                 (self.role, self.name, self.is_leaving_parents) = (Some(role), Some(name), false);
-                self.bundle
-                    .get_or_insert_with(|| Bundle::new(statement.clone(), true))
-                    .publish(statement);
-            }
-            StateChange::Published(statement) => {
-                if let Some(bundle) = &mut self.bundle {
-                    bundle.publish(statement);
+                if self.bundle.is_none() {
+                    self.fresh_start = Some(statement.fresh_start().id());
+                    self.bundle = Some(Bundle::new(statement.clone(), true));
                 }
+                self.publish(statement);
             }
-            StateChange::OwnLeaf(leaf) => self.leaf = Some(leaf),
+            StateChange::Published(statement) => self.publish(statement),
+            StateChange::OwnLeaf(Credential { leaf, key }) => {
+                (self.leaf, self.leaf_key) = (Some(leaf), Some(key))
+            }
             StateChange::SharedParents(shared) => self.take_parents(shared),
             StateChange::Pins(_) | StateChange::Replicas(_) => {}
         }
-        self.drop_withdrawn_peers();
         Merged::default()
     }
 
-    fn merge(&mut self, statements: Vec<Arc<SignedStatement>>) -> Merged {
+    fn merge(&mut self, statements: Vec<Arc<SignedStatement>>, now: Time) -> Merged {
         let Some(bundle) = &mut self.bundle else { return Merged::default() };
-        let Merge { refused, own } = bundle.merge(statements);
+        let Merge { refused, own } = bundle.merge(statements, now);
         let verify = |shown| Statement::verify(shown, &bundle.home().statement.lineage).ok();
         Merged { refused, own: own.into_iter().take(MAX_OWN_SHOWN).filter_map(verify).collect() }
     }
 
     /// Records a parent, with its trust and the leaf that it gave, as one change.
-    fn enter(&mut self, Joined { role, name, parent, address, advertised, grant }: Joined) {
+    fn enter(&mut self, Joined { role, name, parent, address, advertised, at, grant }: Joined) {
         let region = &parent.region;
-        if let Some((secret, statement, leaf)) = grant {
+        if let Some(Granted { secret, statement, credential, voucher }) = grant {
             self.role = Some(role);
             self.parents.retain(|other| role == Role::Global && other.region != *region);
-            self.parents.push(Parent {
-                region: region.clone(),
-                root: statement.root(),
-                name: parent.name.clone(),
-                address: address.clone(),
-                advertised: Vec::new(),
-                joined_with: Some(secret),
-                membership: None,
-                has_revoked_us: false,
-            });
+            let new =
+                Parent::new(region.clone(), statement.root(), parent.name.clone(), address.clone());
+            self.parents.push(Parent { joined_with: Some(secret), ..new });
             match &mut self.bundle {
                 Some(bundle) => {
-                    bundle.merge(vec![statement.into()]);
+                    bundle.merge(vec![statement.into()], at);
                     if role == Role::Agent {
                         bundle.move_home(region);
                     }
                 }
                 None => self.bundle = Some(Bundle::new(statement, false)),
             }
-            match leaf {
-                Some(leaf) => self.set_leaf_from(region, leaf),
-                // Direct trust: a leaf from before this join is not pinned, so the link makes another.
-                None if role == Role::Agent => self.leaf = None,
-                None => {}
+            // Direct trust: a leaf from before this join is not pinned, so the link makes another.
+            if role == Role::Agent {
+                (self.leaf, self.leaf_key) = (None, None);
             }
+            self.take_issued(region, credential, voucher);
         }
         if role == Role::Agent {
             self.name = Some(name);
         }
+        self.set_dismissed(region, false);
         if let Some(known) = self.parent_mut(region) {
             (known.name, known.address) = (parent.name, address);
             known.learn(advertised);
         }
     }
 
-    fn take_parents(&mut self, shared: Vec<Parent>) {
-        let Some(home) = self.home().cloned() else { return };
-        // One that has revoked this region stays, to say so, until the region has another.
-        self.parents
-            .retain(|it| it.is_introduced_by(&home) || (it.has_revoked_us && shared.is_empty()));
-        for parent in shared {
-            if self.parent(&parent.region).is_none() {
-                self.parents.push(parent);
+    fn set_dismissed(&mut self, region: &Label, is_dismissed: bool) {
+        let Some(parent) = self.parent_mut(region) else { return };
+        parent.has_revoked_us = is_dismissed;
+        if let (Some(bundle), Some(Role::Agent)) = (&mut self.bundle, self.role) {
+            bundle.set_cut_off(is_dismissed);
+        }
+    }
+
+    /// A controller's parents follow its statement, which may have them from lost history.
+    fn publish(&mut self, home: Statement) {
+        let Some(bundle) = &mut self.bundle else { return };
+        let before = bundle.home().statement.clone();
+        bundle.publish(home.clone());
+        let has_moved = self.role == Some(Role::Region) && home.parent().is_some();
+        self.parents.retain_mut(|it| {
+            it.has_revoked_us &= !it.is_introduced_by(&home) || it.is_introduced_by(&before);
+            // One that has dismissed this region stays, to say so and to be asked again.
+            it.is_introduced_by(&home)
+                || (it.has_revoked_us && !has_moved && !home.revoked.contains(&it.root))
+        });
+        for (region, introduction) in home.introduced().filter(|_| !self.is_leaving_parents) {
+            if let Some((name, address)) =
+                home.facts().binding(region).and_then(|it| it.dialled.clone())
+                && self.parent(region).is_none()
+            {
+                self.parents.push(Parent::new(region.clone(), introduction.root, name, address));
             }
         }
     }
 
-    fn drop_withdrawn_peers(&mut self) {
-        if let (Some(bundle), Some(Role::Region | Role::Global)) = (&self.bundle, self.role) {
-            self.parents.retain(|peer| !bundle.home().statement.revoked.contains(&peer.root));
+    fn take_parents(&mut self, shared: Vec<Parent>) {
+        for parent in shared {
+            let is_current = self.home().is_some_and(|home| parent.is_introduced_by(home));
+            match self.parent_mut(&parent.region) {
+                Some(own) if own.joined_with.is_none() => {
+                    own.joined_with = parent.joined_with;
+                    own.learn(parent.advertised);
+                }
+                None if is_current => self.parents.push(parent),
+                _ => {}
+            }
         }
     }
 }
@@ -207,17 +259,17 @@ impl StoredState {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{control::members, testing::*};
+    use crate::{control::rotation, testing::*};
 
     #[test]
     fn only_a_real_change_makes_a_new_snapshot_and_old_ones_stay_as_they_were() {
         let (mut east, mut web1, ..) = linked();
         let (before, news) = (web1.state.clone(), |east: &East| {
-            StateChange::Statements(vec![east.state.home().unwrap().signed().clone()])
+            StateChange::Statements(vec![east.state.home().unwrap().signed().clone()], start().time)
         });
         web1.state.apply(news(&east));
         assert!(Arc::ptr_eq(web1.state.stored(), before.stored()));
-        east.decide(|txn, at| members::rotate_ca(txn, at, false)).unwrap();
+        east.decide(rotation::rotate).unwrap();
         web1.state.apply(news(&east));
         assert_eq!([&before, &web1.state].map(|it| it.home().unwrap().lineage.len()), [1, 2]);
     }
@@ -226,12 +278,15 @@ mod tests {
     fn a_controller_hands_its_ledger_only_those_own_statements_that_verify() {
         let mut east = East::new();
         let old = east.state.home().unwrap().clone();
-        east.decide(|txn, at| members::rotate_ca(txn, at, false)).unwrap();
+        east.decide(rotation::rotate).unwrap();
         let mut forged = SignedStatement::clone(old.signed());
         forged.body.revoked.insert(KeyId([1; 20]));
         assert_eq!(
             east.state
-                .apply(StateChange::Statements(vec![forged.into(), old.signed().clone()]))
+                .apply(StateChange::Statements(
+                    vec![forged.into(), old.signed().clone()],
+                    start().time
+                ))
                 .own,
             [old]
         );

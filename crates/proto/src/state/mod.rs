@@ -5,22 +5,47 @@ mod stored;
 
 use std::{ops::Deref, sync::Arc};
 
-use crate::{trust::Pins, wire::Replica};
+use crate::{
+    identity::PrivateKey,
+    trust::{Leaf, Pins, Statement},
+    wire::Replica,
+};
 
+pub(crate) use change::Granted;
 pub use change::{Joined, Merged, StateChange};
-pub use stored::{Parent, StoredState};
+pub use stored::{NewKey, Parent, StoredState};
 
 /// A snapshot, cheap to clone. Its one owner makes the next with [`Self::apply`].
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct NodeState {
+    key: PrivateKey,
     stored: Arc<StoredState>,
     pins: Pins,
     replicas: Arc<Vec<Replica>>,
 }
 
 impl NodeState {
-    pub fn new(stored: StoredState) -> Self {
-        Self { stored: stored.into(), ..Self::default() }
+    pub fn new(stored: StoredState, key: PrivateKey) -> Self {
+        Self { key, stored: stored.into(), pins: Pins::default(), replicas: Arc::default() }
+    }
+
+    /// The member key. It proves membership to the parent, and no other program gets it.
+    pub fn key(&self) -> &PrivateKey {
+        &self.key
+    }
+
+    /// The leaf in `cert.pem` with its key. In version 1 that was the member key.
+    pub fn credential(&self) -> Option<(&Leaf, &PrivateKey)> {
+        Some((self.leaf.as_ref()?, self.leaf_key.as_ref().map_or(&self.key, |it| &it.0)))
+    }
+
+    /// The key that replaces a controller's, if its statement has had a fresh start since.
+    pub(crate) fn new_key_for(&self, statement: &Statement) -> Option<StateChange> {
+        let fresh_start = statement.fresh_start().id();
+        let is_exposed = self.leaf.is_some() && self.leaf_key.is_none();
+        let is_due = is_exposed || self.fresh_start.unwrap_or(statement.root()) != fresh_start;
+        let key = (is_due && self.bundle.is_some()).then(PrivateKey::generate)?.ok()?;
+        Some(StateChange::Key { key, fresh_start })
     }
 
     pub fn stored(&self) -> &Arc<StoredState> {

@@ -3,8 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    identity::{HostPort, KeyId, Label, Role, SecretId},
-    trust::{Bundle, Held, Leaf, Statement},
+    identity::{HostPort, KeyId, Label, PrivateKey, Role, SecretId, StoredKey},
+    trust::{Bundle, Credential, Held, Leaf, Statement},
+    wire::Voucher,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -17,6 +18,17 @@ pub struct StoredState {
     pub bundle: Option<Bundle>,
     /// The leaf in `cert.pem`.
     pub leaf: Option<Leaf>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub leaf_key: Option<StoredKey>,
+    /// A controller's key, once it has replaced its first. It is here so that it changes with `id`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub new_key: Option<NewKey>,
+    /// The region's fresh start when this controller's key was made.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fresh_start: Option<KeyId>,
+    /// It came from a backup, so it may have a parent that it has yet to hear of.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub was_restored: bool,
     /// One at most, except on a global, where they are the peers that it dials.
     pub parents: Vec<Parent>,
     /// The operator has told this controller to leave its parents, and the ledger has yet to hear.
@@ -32,6 +44,15 @@ pub struct StoredState {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct NewKey {
+    pub key: StoredKey,
+    /// The id of the key that it replaced.
+    pub former: KeyId,
+    /// The ledger knows a replica by this.
+    pub first: KeyId,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Parent {
     pub region: Label,
     pub root: KeyId,
@@ -42,15 +63,39 @@ pub struct Parent {
     pub joined_with: Option<SecretId>,
     /// A controller's leaf as a member of this parent. An agent's is [`StoredState::leaf`].
     pub membership: Option<Leaf>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub membership_key: Option<StoredKey>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub voucher: Option<Voucher>,
     pub has_revoked_us: bool,
 }
 
 impl Parent {
     const MAX_ADDRESSES: usize = 64;
 
+    pub(crate) fn new(region: Label, root: KeyId, name: Label, address: HostPort) -> Self {
+        let (advertised, joined_with, membership, membership_key, voucher) = Default::default();
+        Self {
+            region,
+            root,
+            name,
+            address,
+            advertised,
+            joined_with,
+            membership,
+            membership_key,
+            voucher,
+            has_revoked_us: false,
+        }
+    }
+
+    /// Without what belongs to one controller's key.
+    pub(crate) fn for_another_controller(&self) -> Self {
+        Self { membership: None, membership_key: None, has_revoked_us: false, ..self.clone() }
+    }
+
     pub(crate) fn is_introduced_by(&self, home: &Statement) -> bool {
-        home.introductions.get(&self.region).is_some_and(|it| it.root == self.root)
-            && !home.revoked.contains(&self.root)
+        home.introduces(&self.region, self.root)
     }
 
     /// Adds other places where this parent may be. The oldest give way.
@@ -85,6 +130,28 @@ impl StoredState {
         self.bundle.as_ref()?.get(region)
     }
 
+    /// The same, or for a parent that has dismissed this node, what it last knew of that.
+    pub fn last_known(&self, region: &Label) -> Option<&Held> {
+        self.held(region)
+            .or_else(|| self.bundle.as_ref()?.last_known(region, self.parent(region)?.root))
+    }
+
+    /// The id that the node had at first.
+    pub fn first_id(&self) -> Option<KeyId> {
+        self.new_key.as_ref().map(|it| it.first).or(self.id)
+    }
+
+    pub(crate) fn replace_key(&mut self, key: PrivateKey, fresh_start: KeyId) {
+        let (id, first) = (key.id(), self.first_id());
+        self.new_key = Some(NewKey {
+            former: self.id.unwrap_or(id),
+            first: first.unwrap_or(id),
+            key: StoredKey(key),
+        });
+        (self.id, self.fresh_start) = (Some(id), Some(fresh_start));
+        self.parents.iter_mut().for_each(|it| (it.membership, it.membership_key) = (None, None));
+    }
+
     /// Makes a controller forget its global or peers, and returns their names.
     pub fn leave_parents(&mut self) -> Vec<Label> {
         (self.is_leaving_parents, self.is_provisional) = (true, false);
@@ -99,20 +166,33 @@ impl StoredState {
         self.parents.iter_mut().find(|parent| parent.region == *region)
     }
 
-    /// The leaf that a parent has issued or pinned.
-    pub fn leaf_from(&self, region: &Label) -> Option<&Leaf> {
+    /// The leaf that a parent has issued or pinned, if that has a key of its own.
+    pub fn credential_from(&self, region: &Label) -> Option<(&Leaf, &PrivateKey)> {
         let parent = self.parent(region)?;
-        match self.role? {
-            Role::Agent => self.leaf.as_ref(),
-            Role::Region | Role::Global => parent.membership.as_ref(),
-        }
+        let (leaf, key) = match self.role? {
+            Role::Agent => (&self.leaf, &self.leaf_key),
+            Role::Region | Role::Global => (&parent.membership, &parent.membership_key),
+        };
+        Some((leaf.as_ref()?, &key.as_ref()?.0))
     }
 
-    pub(super) fn set_leaf_from(&mut self, region: &Label, leaf: Leaf) {
-        if self.role == Some(Role::Agent) {
-            self.leaf = Some(leaf);
-        } else if let Some(parent) = self.parent_mut(region) {
-            parent.membership = Some(leaf);
+    pub fn leaf_from(&self, region: &Label) -> Option<&Leaf> {
+        self.credential_from(region).map(|(leaf, _)| leaf)
+    }
+
+    pub(super) fn take_issued(
+        &mut self,
+        region: &Label,
+        credential: Option<Credential>,
+        voucher: Option<Voucher>,
+    ) {
+        let is_agent = self.role == Some(Role::Agent);
+        let Some(parent) = self.parents.iter_mut().find(|it| it.region == *region) else { return };
+        parent.voucher = voucher.filter(Voucher::fits).or(parent.voucher.take());
+        match credential.map(|it| (Some(it.leaf), Some(it.key))) {
+            Some(new) if is_agent => (self.leaf, self.leaf_key) = new,
+            Some(new) => (parent.membership, parent.membership_key) = new,
+            None => {}
         }
     }
 }

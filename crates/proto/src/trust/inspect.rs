@@ -5,13 +5,16 @@ use x509_parser::{
     extensions::{GeneralName, ParsedExtension, X509Extension},
     oid_registry::{
         OID_SIG_ECDSA_WITH_SHA256, OID_X509_COMMON_NAME, OID_X509_ORGANIZATION_NAME,
-        OID_X509_ORGANIZATIONAL_UNIT,
+        OID_X509_ORGANIZATIONAL_UNIT, Oid,
     },
     prelude::{ASN1Time, CertificateRevocationList, FromDer, X509Name, X509Version},
 };
 
-use super::{TrustError, profile::CA_NAME_PREFIX};
-use crate::identity::{Domain, Label, PublicKey, Time};
+use super::{
+    Serial, TrustError,
+    profile::{CA_NAME_PREFIX, listener_usage},
+};
+use crate::identity::{Domain, KeyId, Label, PublicKey, Time, TrustMode};
 
 const MAX_CERTIFICATE_LEN: usize = 4096;
 const KEY_CERT_SIGN_AND_CRL_SIGN: u16 = 0b110_0000;
@@ -66,10 +69,19 @@ impl<'a> Subject<'a> {
     }
 
     /// The CA number, if this is the name of one of that region's CAs.
-    pub(crate) fn ca_number(&self, domain: &Domain, region: &Label) -> Option<u32> {
+    pub(crate) fn ca_number(&self, domain: &Domain, region: &Label) -> Option<u64> {
         let number = self.name.strip_prefix(CA_NAME_PREFIX)?.parse().ok()?;
         (self.domain == domain.as_str() && self.unit == region.as_str()).then_some(number)
     }
+}
+
+/// What a leaf's extended key usage says.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Usage {
+    Tls,
+    /// A controller's mesh port, which no other program has any use for.
+    Listener(TrustMode),
+    Other,
 }
 
 /// The extensions that the profile allows. Any other, or any twice, is refused.
@@ -79,7 +91,8 @@ pub(super) struct Extensions<'a> {
     /// Whether it is a CA, and its path length.
     pub basic: Option<(bool, Option<u32>)>,
     pub key_usage: Option<u16>,
-    pub is_for_tls: Option<bool>,
+    pub usage: Option<Usage>,
+    pub issuer_key: Option<KeyId>,
     pub constrained_to: Option<&'a str>,
 }
 
@@ -99,8 +112,11 @@ impl<'a> Extensions<'a> {
 
     fn add(&mut self, extension: &'a X509Extension<'a>) -> Result<(), TrustError> {
         match extension.parsed_extension() {
-            ParsedExtension::SubjectKeyIdentifier(_)
-            | ParsedExtension::AuthorityKeyIdentifier(_) => {}
+            ParsedExtension::SubjectKeyIdentifier(_) => {}
+            ParsedExtension::AuthorityKeyIdentifier(it) => {
+                self.issuer_key =
+                    it.key_identifier.as_ref().and_then(|id| id.0.try_into().ok().map(KeyId));
+            }
             ParsedExtension::SubjectAlternativeName(san) => self.names = &san.general_names,
             ParsedExtension::BasicConstraints(it) => {
                 self.basic = Some((it.ca, it.path_len_constraint))
@@ -114,8 +130,14 @@ impl<'a> Extensions<'a> {
                     it.time_stamping,
                     it.ocsp_signing,
                 ];
-                let only_tls = !more.contains(&true) && it.other.is_empty();
-                self.is_for_tls = Some(it.server_auth && it.client_auth && only_tls);
+                let is_only = |trust: &TrustMode| matches!(&it.other[..], [oid] if Oid::from(listener_usage(*trust)).is_ok_and(|own| own == *oid));
+                let listener = [TrustMode::RegionalCa, TrustMode::Direct].into_iter().find(is_only);
+                self.usage = Some(match (it.server_auth, it.client_auth, listener) {
+                    _ if more.contains(&true) => Usage::Other,
+                    (true, true, _) if it.other.is_empty() => Usage::Tls,
+                    (false, false, Some(trust)) => Usage::Listener(trust),
+                    _ => Usage::Other,
+                });
             }
             ParsedExtension::NameConstraints(it) => {
                 let permitted = it.permitted_subtrees.as_deref().unwrap_or_default();
@@ -138,8 +160,9 @@ impl<'a> Extensions<'a> {
 /// A self-signed CA that can speak only for its own region.
 #[derive(Clone, Debug)]
 pub(super) struct CaCertificate {
-    pub number: u32,
+    pub number: u64,
     pub key: PublicKey,
+    pub not_after: Time,
 }
 
 impl CaCertificate {
@@ -162,7 +185,7 @@ impl CaCertificate {
         let extensions = Extensions::read(&certificate)?;
         let signs_only_leaves = extensions.basic == Some((true, Some(0)))
             && extensions.key_usage == Some(KEY_CERT_SIGN_AND_CRL_SIGN)
-            && extensions.is_for_tls.is_none();
+            && extensions.usage.is_none();
         require(signs_only_leaves, "the CA's usages are not those of the profile")?;
         let is_confined = extensions.constrained_to == Some(&trust_domain)
             && extensions.names == [GeneralName::URI(&format!("spiffe://{trust_domain}"))];
@@ -171,7 +194,7 @@ impl CaCertificate {
         if let Some(crl) = crl {
             require(is_crl_of(crl, certificate.subject(), key), "the CRL is not its CA's")?;
         }
-        Ok(Self { number, key })
+        Ok(Self { number, key, not_after: time_of(certificate.validity().not_after) })
     }
 }
 
@@ -189,4 +212,14 @@ fn is_crl_of(der: &[u8], issuer: &X509Name, key: PublicKey) -> bool {
         && crl.extensions().iter().all(is_plain)
         && crl.iter_revoked_certificates().all(|entry| entry.extensions().is_empty())
         && key.signed(crl.tbs_cert_list.as_ref(), &crl.signature_value.data)
+}
+
+pub(super) fn serials_in(crl: &[u8]) -> Vec<(Serial, Time)> {
+    let Ok((_, crl)) = CertificateRevocationList::from_der(crl) else { return Vec::new() };
+    let entries = crl.iter_revoked_certificates();
+    entries
+        .filter_map(|it| {
+            Some((Serial(it.raw_serial().try_into().ok()?), time_of(it.revocation_date)))
+        })
+        .collect()
 }

@@ -6,13 +6,13 @@ use serde::{Deserialize, Serialize};
 use x509_parser::extensions::GeneralName;
 
 use super::{
-    TrustError,
-    inspect::{self, Extensions, Subject, require},
+    Statement, TrustError,
+    inspect::{self, Extensions, Subject, Usage, require},
     profile::BACKDATE,
 };
 use crate::{
     byte_id, chance,
-    identity::{Blob, Holder, Identity, PublicKey, Time},
+    identity::{Blob, Holder, Identity, KeyId, PrivateKey, PublicKey, StoredKey, Time},
 };
 
 const DIGITAL_SIGNATURE: u16 = 1;
@@ -35,7 +35,7 @@ impl Serial {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Issuer {
     /// The CA with this number, of the region that the leaf's name ends in.
-    Ca(u32),
+    Ca(u64),
     Itself,
 }
 
@@ -47,6 +47,8 @@ pub struct Leaf {
     pub key: PublicKey,
     pub addresses: Vec<IpAddr>,
     pub issuer: Issuer,
+    /// Two CAs can have one number after a fork, so this says which is meant.
+    pub(super) issuer_key: Option<KeyId>,
     pub serial: Serial,
     pub not_before: Time,
     pub not_after: Time,
@@ -54,14 +56,45 @@ pub struct Leaf {
     signature: Blob,
 }
 
+/// A leaf with the key that was made for it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Credential {
+    pub leaf: Leaf,
+    pub key: StoredKey,
+}
+
+impl Credential {
+    /// Whether a parent has signed what was asked for.
+    pub(crate) fn check(
+        der: Blob,
+        key: PrivateKey,
+        identity: &Identity,
+        issuer: &Statement,
+    ) -> Result<Self, TrustError> {
+        let leaf = Leaf::read(der)?;
+        if leaf.identity != *identity || leaf.key != key.public() {
+            return Err(TrustError::Profile("it is for another name or key"));
+        }
+        issuer
+            .has_signed(&leaf)
+            .then_some(Self { leaf, key: StoredKey(key) })
+            .ok_or_else(|| TrustError::UnknownIssuer(issuer.region.clone()))
+    }
+}
+
 impl Leaf {
     /// Derives the identity from the one DNS name, and requires all else to agree with it.
     pub fn read(der: Blob) -> Result<Self, TrustError> {
+        let (leaf, usage) = Self::read_any(der)?;
+        require(usage == Usage::Tls, "its usages are not those of a TLS leaf").map(|()| leaf)
+    }
+
+    /// Also reads what a controller's mesh port presents.
+    pub(super) fn read_any(der: Blob) -> Result<(Self, Usage), TrustError> {
         let certificate = inspect::parse(&der)?;
         let extensions = Extensions::read(&certificate)?;
         let is_tls_leaf = extensions.basic == Some((false, None))
-            && extensions.key_usage == Some(DIGITAL_SIGNATURE)
-            && extensions.is_for_tls == Some(true);
+            && extensions.key_usage == Some(DIGITAL_SIGNATURE);
         require(is_tls_leaf, "its usages are not those of a TLS leaf")?;
 
         let [GeneralName::DNSName(dns_name), GeneralName::URI(uri), rest @ ..] = extensions.names
@@ -94,7 +127,8 @@ impl Leaf {
         require(extensions.constrained_to == constraint, "its name constraint is wrong")?;
 
         let serial = certificate.raw_serial().try_into().map(Serial);
-        Ok(Self {
+        let leaf = Self {
+            issuer_key: extensions.issuer_key,
             key: inspect::key_of(&certificate)?,
             serial: serial.map_err(|_| TrustError::Profile("its serial is not 16 bytes"))?,
             not_before: inspect::time_of(certificate.validity().not_before),
@@ -105,7 +139,8 @@ impl Leaf {
             identity,
             addresses,
             issuer,
-        })
+        };
+        Ok((leaf, extensions.usage.unwrap_or(Usage::Other)))
     }
 
     #[must_use]

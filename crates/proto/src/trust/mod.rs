@@ -5,16 +5,19 @@ mod bundle;
 mod inspect;
 mod leaf;
 pub mod lineage;
+mod news;
 mod parent;
 mod pins;
 pub mod profile;
+pub mod recovery_key;
 mod statement;
 mod verifier;
+mod voucher;
 
-pub use authority::{Authority, CaConfig, Terms};
+pub use authority::{Authority, CaConfig, CatchUp, Loss, Shown, Signing, Stop, Terms};
 pub use bundle::{Bundle, Held, Merge, Route};
 pub use inspect::presented_key;
-pub use leaf::{Issuer, Leaf, Serial};
+pub use leaf::{Credential, Issuer, Leaf, Serial};
 pub use parent::{ParentChain, ParentMismatch};
 pub use pins::Pins;
 pub use statement::Statement;
@@ -38,8 +41,8 @@ pub enum TrustError {
     /// In direct trust, the certificate is not one that is pinned.
     #[error("the key is not pinned under that name")]
     NotPinned,
-    /// Its key is revoked.
-    #[error("the key is revoked")]
+    /// It is revoked.
+    #[error("the certificate is revoked")]
     Revoked,
     /// It was valid until this time.
     #[error("the certificate expired at {0}")]
@@ -53,6 +56,11 @@ pub enum TrustError {
     /// Its CAs do not follow from those that the node holds.
     #[error("its CA succession does not extend the one that this node holds")]
     Fork,
+    /// It comes of a restore by another key than the region's recovery key.
+    #[error(
+        "it was restored with a key that is not the region's recovery key, or is not yet; restore the backup that was taken with the present key file"
+    )]
+    NotRecoveryKey,
     /// The statement has a critical entry of a later version.
     #[error("it says something that only a later meshjoin can act on safely; upgrade this node")]
     NeedsUpgrade,

@@ -2,10 +2,14 @@
 //!
 //! It goes by keys and succession, never by dates, so that a wrong clock locks nobody out.
 
-use super::{Held, Issuer, Leaf, Statement, TrustError, inspect::CaCertificate, lineage};
+use super::{
+    Held, Issuer, Leaf, Statement, TrustError,
+    inspect::{CaCertificate, Usage},
+    lineage,
+};
 use crate::{
-    identity::{Blob, Holder, KeyId, Label, PublicKey, Text, TrustMode},
-    wire::Succession,
+    identity::{Blob, Holder, Identity, KeyId, Label, PublicKey, Text, Time, TrustMode},
+    wire::{Ancestry, RecoveryKeys, RegionIdentity, Succession},
 };
 
 /// How a parent's certificates fail what a node knows.
@@ -17,8 +21,10 @@ pub enum ParentMismatch {
         "{0}; check that the address is a meshjoin controller's, and that any relay on the way uses TCP pass-through and does not end TLS"
     )]
     Invalid(#[from] TrustError),
-    /// It showed a member's certificate.
-    #[error("it presented a member's certificate, not a controller's; check the address")]
+    /// It showed a member's certificate, or one from a controller's `certs_dir`.
+    #[error(
+        "it presented a certificate that is not for a controller's mesh port; check the address"
+    )]
     NotController,
     /// It does not descend from the key that the token pins.
     #[error(
@@ -32,7 +38,7 @@ pub enum ParentMismatch {
     OtherLineage,
     /// Its CA is older than one that the node has seen, or forks from it.
     #[error(
-        "its CA is older than one that this node has seen, or forks from it; restore the controller from a backup taken after its last CA rollover"
+        "its CA is older than one that this node has seen, or forks from it; stop that controller, and run `meshjoin restore` there if it is the right one"
     )]
     SteppedBack,
     /// It did not prove the secret.
@@ -49,36 +55,29 @@ pub enum ParentMismatch {
     Revoked,
 }
 
-/// A controller's leaf with the key that signed it. Whether that key is trusted is still open.
+/// A controller's listener leaf with the CA that signed it. Whether that is trusted is still open.
 #[derive(Clone, Debug)]
 pub struct ParentChain {
     pub leaf: Leaf,
-    /// Its CA's key, or in direct trust its own.
     signer: PublicKey,
-    number: usize,
+    number: u64,
+    trust: TrustMode,
 }
 
 impl ParentChain {
     pub fn read(chain: &[Blob]) -> Result<Self, ParentMismatch> {
         let (leaf, rest) = chain.split_first().ok_or(TrustError::Profile("there is none"))?;
-        let leaf = Leaf::read(leaf.clone())?;
-        if leaf.identity.holder != Holder::Controller {
+        let (leaf, usage) = Leaf::read_any(leaf.clone())?;
+        let (Usage::Listener(trust), Holder::Controller) = (usage, &leaf.identity.holder) else {
             return Err(ParentMismatch::NotController);
-        }
-        let unsigned = || TrustError::UnknownIssuer(leaf.identity.region.clone());
-        let (signer, number) = match (leaf.issuer, rest) {
-            (Issuer::Itself, []) => (leaf.key, 0),
-            (Issuer::Ca(number), [ca]) => {
-                let ca =
-                    CaCertificate::read(ca, None, &leaf.identity.domain, &leaf.identity.region)?;
-                (ca.number == number).then_some((ca.key, number as usize)).ok_or_else(unsigned)?
-            }
-            _ => return Err(unsigned().into()),
         };
-        if !leaf.is_signed_by(signer) {
+        let unsigned = || TrustError::UnknownIssuer(leaf.identity.region.clone());
+        let [ca] = rest else { return Err(unsigned().into()) };
+        let ca = CaCertificate::read(ca, None, &leaf.identity.domain, &leaf.identity.region)?;
+        if leaf.issuer != Issuer::Ca(ca.number) || !leaf.is_signed_by(ca.key) {
             return Err(unsigned().into());
         }
-        Ok(Self { leaf, signer, number })
+        Ok(Self { leaf, signer: ca.key, number: ca.number, trust })
     }
 
     pub fn signer(&self) -> PublicKey {
@@ -86,15 +85,16 @@ impl ParentChain {
     }
 
     pub fn trust(&self) -> TrustMode {
-        match self.leaf.issuer {
-            Issuer::Ca(_) => TrustMode::RegionalCa,
-            Issuer::Itself => TrustMode::Direct,
-        }
+        self.trust
     }
 
-    /// Whether [`Self::check`] needs the parent's lineage to decide.
-    pub fn needs_succession(&self, pin: Option<KeyId>, known: Option<&Held>) -> bool {
-        self.number > 0
+    pub(crate) fn is_from_root(&self) -> bool {
+        self.number == 0
+    }
+
+    /// Whether [`Self::check`] needs the parent's ancestry to decide.
+    pub fn needs_ancestry(&self, pin: Option<KeyId>, known: Option<&Held>) -> bool {
+        !self.is_from_root()
             && match known {
                 Some(held) => held.statement.newest_key() != self.signer,
                 None => pin.is_some_and(|pin| pin != self.signer.id()),
@@ -102,50 +102,68 @@ impl ParentChain {
     }
 
     /// Checks the signer against what is `known` of its region, and against the token's pin.
+    /// Returns the restore that it comes of, if that is later than what is known.
     pub fn check(
         &self,
         pin: Option<KeyId>,
         known: Option<&Held>,
-        succession: Option<&[Succession]>,
-    ) -> Result<(), ParentMismatch> {
-        let identity = &self.leaf.identity;
-        let held = known.map_or(&[][..], |held| &held.statement.lineage);
-        let alone = [Succession { key: self.signer, endorsement: Blob::default() }];
+        shown: Option<&Ancestry>,
+        now: Time,
+    ) -> Result<Option<Succession>, ParentMismatch> {
+        let Identity { domain, region, .. } = &self.leaf.identity;
+        let (held, no_keys) =
+            (known.map_or(&[][..], |held| &held.statement.lineage), RecoveryKeys::default());
+        let alone = [Succession { key: self.signer, endorsement: Blob::default(), recovery: None }];
         // The keys that are proved to lead to the signer.
-        let ancestry = match (succession, known) {
-            (Some(succession), _) => {
-                lineage::verify(&identity.domain, &identity.region, succession, held)?;
-                let ancestry =
-                    succession.get(..=self.number).filter(|it| it[self.number].key == self.signer);
-                ancestry.ok_or(TrustError::Statement("the succession does not lead to its CA"))?
+        let (lineage, recovery) = match (shown, known) {
+            (Some(Ancestry { lineage, recovery }), _) => {
+                lineage::verify(domain, region, lineage, recovery, held)?;
+                let lineage = lineage::up_to(lineage, self.signer);
+                (
+                    lineage
+                        .ok_or(TrustError::Statement("the succession does not lead to its CA"))?,
+                    recovery,
+                )
             }
-            (None, Some(known)) if known.statement.newest_key() == self.signer => held,
-            (None, _) => &alone,
+            (None, Some(known)) if known.statement.newest_key() == self.signer => {
+                (held, &known.statement.facts().recovery)
+            }
+            (None, _) => (&alone[..], &no_keys),
         };
+        let of = RegionIdentity { domain, region, root: lineage[0].key.id() };
         if let Some(known) = known {
-            let same_kind =
-                known.statement.domain == identity.domain && known.statement.trust == self.trust();
-            if !same_kind || !lineage::contains(ancestry, known.statement.root()) {
+            let statement = &known.statement;
+            if statement.domain != *domain
+                || statement.trust != self.trust
+                || statement.root() != of.root
+            {
                 return Err(ParentMismatch::OtherLineage);
             }
-            if ancestry.len() < held.len() || !lineage::agree(ancestry, held) {
-                return Err(ParentMismatch::SteppedBack);
-            }
-            if known.has_revoked(self.leaf.key.id()) {
+            known.check_succession(lineage, recovery, now).map_err(|fault| match fault {
+                TrustError::Fork => ParentMismatch::SteppedBack,
+                other => other.into(),
+            })?;
+            if statement.has_revoked(self.leaf.key.id()) {
                 return Err(ParentMismatch::Revoked);
             }
         }
-        match pin {
-            Some(pin) if !lineage::contains(ancestry, pin) => Err(ParentMismatch::Pin),
-            _ => Ok(()),
+        if pin.is_some_and(|pin| !lineage::leads_from(of, pin, lineage, recovery)) {
+            return Err(ParentMismatch::Pin);
         }
+        let is_later =
+            known.is_some_and(|it| lineage::rank(lineage).restore > it.statement.rank().restore);
+        Ok(lineage::last_restore(lineage).filter(|_| is_later).cloned())
     }
 
     /// Checks that the statement in the parent's reply is that of the parent that was verified.
     pub fn check_statement(&self, statement: &Statement) -> Result<(), ParentMismatch> {
-        if !statement.has_signed(&self.leaf) || statement.lineage[self.number].key != self.signer {
+        let Identity { domain, region, .. } = &self.leaf.identity;
+        let is_its_own = (domain, region, self.trust)
+            == (&statement.domain, &statement.region, statement.trust)
+            && lineage::up_to(&statement.lineage, self.signer).is_some();
+        if !is_its_own {
             Err(TrustError::Statement("it is not of the controller that sent it").into())
-        } else if statement.revoked.contains(&self.leaf.key.id()) {
+        } else if statement.has_revoked(self.leaf.key.id()) {
             Err(ParentMismatch::Revoked)
         } else {
             Ok(())

@@ -9,19 +9,27 @@ use rcgen::{
 };
 use time::OffsetDateTime;
 
-use super::{Terms, TrustError, leaf::Serial};
-use crate::identity::{Blob, Domain, Identity, Label, PrivateKey, PublicKey, Time};
+use super::{CaConfig, Terms, TrustError, leaf::Serial};
+use crate::identity::{Blob, Domain, Identity, Label, PrivateKey, PublicKey, Time, TrustMode};
 
 /// How far certificates start in the past, for verifiers whose clocks lag.
 pub(crate) const BACKDATE: Duration = Duration::from_secs(5 * 60);
 
 pub(super) const CA_NAME_PREFIX: &str = "meshjoin CA ";
 
+/// RFC 6402's usages for an enrollment server that issues certificates, and for one that does not.
+pub(super) fn listener_usage(trust: TrustMode) -> &'static [u64] {
+    match trust {
+        TrustMode::RegionalCa => &[1, 3, 6, 1, 5, 5, 7, 3, 27],
+        TrustMode::Direct => &[1, 3, 6, 1, 5, 5, 7, 3, 28],
+    }
+}
+
 /// One of a region's CAs, able to sign.
 pub struct SigningCa<'a> {
     pub domain: &'a Domain,
     pub region: &'a Label,
-    pub number: u32,
+    pub number: u64,
     pub key: &'a PrivateKey,
 }
 
@@ -58,10 +66,25 @@ impl SigningCa<'_> {
         addresses: &[IpAddr],
         terms: &Terms,
     ) -> Result<Blob, TrustError> {
-        let issuer = rcgen::Issuer::new(self.params(), self.key);
-        let mut params = leaf_params(identity, addresses, terms)?;
+        self.sign(leaf_params(identity, addresses, terms)?, key)
+    }
+
+    /// A leaf that makes its holder a parent, and is good for nothing else.
+    pub fn sign_listener(
+        &self,
+        config: &CaConfig,
+        key: PublicKey,
+        terms: &Terms,
+    ) -> Result<Blob, TrustError> {
+        let mut params = leaf_params(&config.identity, &config.addresses, terms)?;
+        params.extended_key_usages =
+            vec![ExtendedKeyUsagePurpose::Other(listener_usage(config.trust).into())];
+        self.sign(params, key)
+    }
+
+    fn sign(&self, mut params: CertificateParams, key: PublicKey) -> Result<Blob, TrustError> {
         params.key_identifier_method = KeyIdMethod::PreSpecified(key.id().0.to_vec());
-        Ok(params.signed_by(&key, &issuer)?.der()[..].into())
+        Ok(params.signed_by(&key, &rcgen::Issuer::new(self.params(), self.key))?.der()[..].into())
     }
 
     /// A CRL that is valid as long as its CA, so that a region that is away breaks no verifier.

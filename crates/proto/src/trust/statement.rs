@@ -1,30 +1,51 @@
 //! A region's statement, once its signature, lineage and anchors have been checked.
 
-use std::{ops::Deref, sync::Arc};
+use std::{borrow::Cow, ops::Deref, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::{Issuer, Leaf, TrustError, inspect::CaCertificate, lineage};
+use super::{
+    Issuer, Leaf, Serial, TrustError,
+    inspect::{self, CaCertificate},
+    lineage,
+};
 use crate::{
-    identity::{Holder, KeyId, PrivateKey, PublicKey, TrustMode},
-    wire::{Anchor, FIRST_CRITICAL_KIND, SignedStatement, StatementBody, Succession},
+    identity::{Holder, KeyId, Label, PrivateKey, PublicKey, TrustMode},
+    wire::{
+        self, Ancestry, Anchor, FACTS_KIND, FIRST_CRITICAL_KIND, Facts, Fingerprint, Introduction,
+        Position, Rank, RegionIdentity, Relation, RevokedSerial, SignedStatement, StatementBody,
+        Succession,
+    },
 };
 
-const MAX_ANCHORS: usize = 32;
-/// Room for about 300,000 revoked keys.
-const MAX_BYTES: usize = 8 * 1024 * 1024;
+const MAX_ANCHORS: usize = 64;
+/// Room for the longest lineage and the most revocations together.
+pub(super) const MAX_BYTES: usize = 16 * 1024 * 1024;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(try_from = "Arc<SignedStatement>", into = "Arc<SignedStatement>")]
 pub struct Statement {
     signed: Arc<SignedStatement>,
+    read: Arc<Read>,
+}
+
+/// What is worked out once.
+#[derive(Debug)]
+struct Read {
     digest: [u8; 32],
     size: usize,
     root: KeyId,
     newest: PublicKey,
-    /// The number of the CA in each anchor.
-    ca_numbers: Vec<u32>,
+    rank: Rank,
+    /// Where in the lineage the last restore or hurried rotation is.
+    fresh_start: usize,
+    /// Of each anchor, with its key's id.
+    cas: Vec<(CaCertificate, KeyId)>,
+    facts: Facts,
+    /// Both in order, to be searched.
+    keys: Vec<KeyId>,
+    serials: Vec<Serial>,
 }
 
 impl Statement {
@@ -43,19 +64,26 @@ impl Statement {
         let transcript = body.transcript();
         if transcript.len() > MAX_BYTES || !(1..=MAX_ANCHORS).contains(&body.anchors.len()) {
             return Err(TrustError::Statement(
-                "it is over 8 MiB, or does not have 1 to 32 anchors",
+                "it is over 16 MiB, or does not have 1 to 64 anchors",
             ));
         }
         if !last.key.signed(&transcript, &signed.signature) {
             return Err(TrustError::Statement("it is not signed by its newest CA"));
         }
-        lineage::verify(&body.domain, &body.region, &body.lineage, known)?;
+        let facts = body
+            .entries
+            .iter()
+            .find(|it| it.kind == FACTS_KIND)
+            .map(|it| wire::decode::<Facts>(&it.value));
+        let facts =
+            facts.transpose().map_err(|_| TrustError::Statement("its facts are malformed"))?;
+        let recovery = facts.as_ref().map(|it| Cow::Borrowed(&it.recovery)).unwrap_or_default();
+        lineage::verify(&body.domain, &body.region, &body.lineage, &recovery, known)?;
         if body.entries.iter().any(|entry| entry.kind >= FIRST_CRITICAL_KIND) {
             return Err(TrustError::NeedsUpgrade);
         }
-
         let mut anchors = body.anchors.iter();
-        let ca_numbers = match body.trust {
+        let cas: Vec<_> = match body.trust {
             TrustMode::RegionalCa => {
                 anchors.map(|it| check_ca(body, it)).collect::<Result<_, _>>()?
             }
@@ -63,80 +91,178 @@ impl Statement {
                 anchors.try_for_each(|it| check_direct(body, it)).map(|()| Vec::new())?
             }
         };
-        let (root, newest) = (first.key.id(), last.key);
-        Ok(Self {
+        let facts = facts.unwrap_or_else(|| facts_of_version_1(body, &cas));
+        let is_fresh_start = |it: &Succession| {
+            it.recovery.is_some()
+                || facts.believed_from.is_some_and(|first| first.key == it.key.id())
+        };
+        let read = Read {
             size: transcript.len(),
             digest: Sha256::digest(transcript).into(),
-            root,
-            newest,
-            ca_numbers,
-            signed,
-        })
+            root: first.key.id(),
+            newest: last.key,
+            rank: lineage::rank(&body.lineage),
+            fresh_start: body.lineage.iter().rposition(is_fresh_start).unwrap_or(0),
+            cas: cas.into_iter().map(|ca| (ca.clone(), ca.key.id())).collect(),
+            keys: sorted(facts.keys.iter().map(|it| it.key)),
+            serials: sorted(facts.serials.iter().map(|it| it.serial)),
+            facts,
+        };
+        Ok(Self { read: read.into(), signed })
     }
 
     pub fn signed(&self) -> &Arc<SignedStatement> {
         &self.signed
     }
 
-    pub fn digest(&self) -> &[u8] {
-        &self.digest
+    pub fn facts(&self) -> &Facts {
+        &self.read.facts
+    }
+
+    pub fn is_version_1(&self) -> bool {
+        self.entries.iter().all(|it| it.kind != FACTS_KIND)
+    }
+
+    pub fn fingerprint(&self) -> Fingerprint {
+        Fingerprint(std::array::from_fn(|i| self.read.digest[i]))
     }
 
     /// About as many bytes as it takes on the wire.
     pub fn size(&self) -> usize {
-        self.size
+        self.read.size
     }
 
     /// The first key of the lineage. With the name, it says which region this is.
     pub fn root(&self) -> KeyId {
-        self.root
+        self.read.root
+    }
+
+    pub fn identity(&self) -> RegionIdentity<'_> {
+        RegionIdentity { domain: &self.domain, region: &self.region, root: self.root() }
     }
 
     pub fn newest_key(&self) -> PublicKey {
-        self.newest
+        self.read.newest
     }
 
-    /// Whether the CA with this number is still an anchor.
-    pub(crate) fn lists_ca(&self, number: u32) -> bool {
-        self.ca_numbers.contains(&number)
+    pub fn rank(&self) -> Rank {
+        self.read.rank
     }
 
-    /// Whether any key of this lineage signed the leaf, whatever the dates.
-    pub fn has_signed(&self, leaf: &Leaf) -> bool {
-        let signer = match (leaf.issuer, self.trust) {
-            (Issuer::Ca(number), TrustMode::RegionalCa) => {
-                self.lineage.get(number as usize).map(|it| it.key)
-            }
-            (Issuer::Itself, TrustMode::Direct) => Some(self.newest).filter(|key| *key == leaf.key),
-            _ => None,
+    /// Statements of one region are ordered by this.
+    pub fn order(&self) -> (Rank, u64) {
+        (self.rank(), self.generation)
+    }
+
+    pub fn ancestry(&self) -> Ancestry {
+        Ancestry { lineage: self.lineage.clone(), recovery: self.facts().recovery.clone() }
+    }
+
+    /// The CA of the last restore or hurried rotation, or else the first. Whatever a controller
+    /// held before it may be in other hands.
+    pub fn fresh_start(&self) -> PublicKey {
+        self.lineage[self.read.fresh_start].key
+    }
+
+    /// Whether this CA is [`Self::fresh_start`] or a successor.
+    pub fn is_since_fresh_start(&self, ca: PublicKey) -> bool {
+        self.lineage[self.read.fresh_start..].iter().any(|it| it.key == ca)
+    }
+
+    /// Whether the key or root is revoked, as far as that has not aged out.
+    pub fn has_revoked(&self, key: KeyId) -> bool {
+        self.revoked.contains(&key) || self.read.keys.binary_search(&key).is_ok()
+    }
+
+    pub fn lists_serial(&self, serial: Serial) -> bool {
+        self.read.serials.binary_search(&serial).is_ok()
+    }
+
+    /// The number and key of each anchor, in their order. Empty in direct trust.
+    pub fn cas(&self) -> impl Iterator<Item = (u64, PublicKey)> {
+        self.read.cas.iter().map(|(ca, _)| (ca.number, ca.key))
+    }
+
+    fn named_issuer(&self, leaf: &Leaf) -> Option<PublicKey> {
+        let is_named = |(ca, id): &&(CaCertificate, KeyId)| {
+            leaf.issuer == Issuer::Ca(ca.number) && leaf.issuer_key == Some(*id)
         };
-        leaf.identity.region == self.region
-            && leaf.identity.domain == self.domain
-            && signer.is_some_and(|key| leaf.is_signed_by(key))
+        self.read.cas.iter().find(is_named).map(|(ca, _)| ca.key)
+    }
+
+    /// Whether an anchor has signed the leaf or, in direct trust, is that leaf. Dates play no part.
+    pub fn has_signed(&self, leaf: &Leaf) -> bool {
+        let is_signed = match leaf.issuer {
+            Issuer::Ca(_) => self.named_issuer(leaf).is_some_and(|key| leaf.is_signed_by(key)),
+            Issuer::Itself => self.anchors.iter().any(|it| it.certificate == leaf.der),
+        };
+        is_signed && leaf.identity.region == self.region && leaf.identity.domain == self.domain
     }
 
     /// Whether the holder of this leaf should replace it before its time.
     pub fn disowns(&self, leaf: &Leaf) -> bool {
-        matches!(leaf.issuer, Issuer::Ca(number) if number < self.renew_below || !self.lists_ca(number))
+        matches!(leaf.issuer, Issuer::Ca(number) if number < self.renew_below || self.named_issuer(leaf).is_none() || self.lists_serial(leaf.serial))
+    }
+
+    /// Whether the CA is in its lineage, or in one that a restore has missed.
+    pub fn has_had_ca(&self, ca: KeyId) -> bool {
+        lineage::contains(&self.lineage, ca)
+            || self.facts().recovery.backings.iter().any(|it| it.ca.id() == ca)
+    }
+
+    /// The global that this region says it belongs to.
+    pub fn parent(&self) -> Option<&Label> {
+        self.introductions
+            .iter()
+            .find(|(_, it)| it.relation == Relation::Parent)
+            .map(|(name, _)| name)
+    }
+
+    /// The regions that it vouches for and has not withdrawn.
+    pub fn introduced(&self) -> impl Iterator<Item = (&Label, &Introduction)> {
+        self.introductions.iter().filter(|(_, it)| !self.revoked.contains(&it.root))
+    }
+
+    pub fn introduces(&self, name: &Label, root: KeyId) -> bool {
+        self.introductions.get(name).is_some_and(|it| it.root == root)
+            && !self.revoked.contains(&root)
     }
 }
 
-/// Statements of one region are ordered by CA number, then generation.
-pub(super) fn order(body: &StatementBody) -> (usize, u64) {
-    (body.lineage.len(), body.generation)
+fn sorted<T: Ord>(items: impl Iterator<Item = T>) -> Vec<T> {
+    let mut items: Vec<_> = items.collect();
+    items.sort_unstable();
+    items
 }
 
-fn check_ca(body: &StatementBody, anchor: &Anchor) -> Result<u32, TrustError> {
+/// It counts as one run, and has its serials only in its CRLs.
+fn facts_of_version_1(body: &StatementBody, cas: &[CaCertificate]) -> Facts {
+    let listed = |(anchor, ca): (&Anchor, &CaCertificate)| {
+        let (number, not_after) = (ca.number, ca.not_after);
+        let serials = inspect::serials_in(anchor.crl.as_deref().unwrap_or_default());
+        serials.into_iter().map(move |(serial, at)| RevokedSerial {
+            serial,
+            ca: number,
+            at,
+            not_after,
+        })
+    };
+    Facts {
+        position: Position { count: body.generation, ..Position::default() },
+        serials: body.anchors.iter().zip(cas).flat_map(listed).collect(),
+        ..Facts::default()
+    }
+}
+
+/// It need not be in the lineage: a restored region keeps the CAs that it missed for a while.
+fn check_ca(body: &StatementBody, anchor: &Anchor) -> Result<CaCertificate, TrustError> {
     let crl = anchor.crl.as_deref().ok_or(TrustError::Statement("a CA has no CRL"))?;
-    let ca = CaCertificate::read(&anchor.certificate, Some(crl), &body.domain, &body.region)?;
-    let in_lineage = body.lineage.get(ca.number as usize).is_some_and(|it| it.key == ca.key);
-    in_lineage.then_some(ca.number).ok_or(TrustError::Statement("a CA is not in its lineage"))
+    CaCertificate::read(&anchor.certificate, Some(crl), &body.domain, &body.region)
 }
 
 fn check_direct(body: &StatementBody, anchor: &Anchor) -> Result<(), TrustError> {
     let leaf = Leaf::read(anchor.certificate.clone())?;
-    let is_own = matches!(&body.lineage[..], [only] if only.key == leaf.key)
-        && anchor.crl.is_none()
+    let is_own = anchor.crl.is_none()
         && leaf.is_self_signed()
         && leaf.identity.holder == Holder::Controller
         && leaf.identity.region == body.region
@@ -146,7 +272,7 @@ fn check_direct(body: &StatementBody, anchor: &Anchor) -> Result<(), TrustError>
 
 impl PartialEq for Statement {
     fn eq(&self, other: &Self) -> bool {
-        self.digest == other.digest
+        self.read.digest == other.read.digest
     }
 }
 

@@ -6,15 +6,18 @@ use std::{net::IpAddr, sync::Arc};
 use bincode::config::{Configuration, standard};
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::{mail::MessageId, statement::Fingerprint};
-use crate::identity::{
-    Blob, Domain, FullName, HostPort, KeyId, Label, PublicKey, Role, SecretId, Text, Tier, Time,
-    TrustMode,
+use super::{SecretTag, mail::MessageId, statement::Fingerprint};
+use crate::{
+    identity::{
+        Blob, Domain, FullName, HostPort, KeyId, Label, PublicKey, Role, SecretId, Text, Tier,
+        Time, TrustMode,
+    },
+    trust::Serial,
 };
 
 /// The largest frame from a peer that has proved nothing yet.
 pub const STRANGER_FRAME_LIMIT: usize = 4 * 1024;
-/// The largest frame of all: room for a million revoked keys, or a large region's member list.
+/// The largest frame of all: room for the largest statement, or a large region's member list.
 pub const MEMBER_FRAME_LIMIT: usize = 32 * 1024 * 1024;
 /// A frame or a statement's entry of this kind or a higher one is not safe to ignore.
 pub const FIRST_CRITICAL_KIND: u32 = 128;
@@ -155,7 +158,7 @@ macro_rules! plain {
 
 plain!((), bool, u8, u16, u32, u64, f32, [u8; 16], IpAddr, Blob, Text, Time);
 plain!(Label, Domain, FullName, HostPort, Role, Tier, TrustMode);
-plain!(PublicKey, KeyId, SecretId, MessageId, Fingerprint);
+plain!(PublicKey, KeyId, SecretId, SecretTag, Serial, MessageId, Fingerprint);
 
 impl<T: Wire> Wire for Option<T> {
     fn write(&self, out: &mut Vec<u8>) {

@@ -2,13 +2,20 @@
 
 use std::sync::Arc;
 
-use super::{DiscoveryNode, Sealed, SignedStatement, Succession, statement::Fingerprint};
-use crate::identity::{Blob, Domain, HostPort, Label, PublicKey, Text, Time, TrustMode};
+use super::{
+    Ancestry, DiscoveryNode, Issued, LeafKey, Position, Sealed, SignedStatement, Succession,
+    Voucher, statement::Fingerprint,
+};
+use crate::identity::{Blob, Domain, HostPort, KeyId, Label, PublicKey, Text, Time, TrustMode};
 
 /// The known text that starts every sealed request.
 pub(crate) const CHALLENGE: [u8; 16] = *b"meshjoin/1 proof";
 
 #[derive(Clone, Debug, PartialEq)]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "a connection has one at a time, and only until its verdict"
+)]
 pub enum Request {
     /// Asks for the lineage that leads to the CA in the parent's chain.
     Succession,
@@ -21,16 +28,23 @@ pub enum Request {
     /// A member returns, with no secret.
     Resume {
         application: Application,
-        /// Its last leaf from this parent, for a ledger restored from before its join.
+        /// In direct trust its leaf, for a ledger that has lost the pin.
         leaf: Option<Blob>,
     },
+    /// The caller refuses this controller, since it knows a later state of the region. This is the
+    /// restore that it has heard of, if it has no statement of that yet.
+    Later(Option<Succession>),
     /// Of a later version, by its number.
     Unknown(u32),
 }
 
 #[derive(Clone, Debug, PartialEq)]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "a connection has one at a time, and only until its verdict"
+)]
 pub enum Response {
-    Succession(Vec<Succession>),
+    Succession(Ancestry),
     Node(DiscoveryNode),
     /// A [`DiscoveryNode`] for a query, a [`Verdict`] for a join.
     Sealed(Sealed),
@@ -40,6 +54,10 @@ pub enum Response {
     Verdict(Verdict),
     /// The request is of a later version.
     Unsupported,
+    /// Asks for [`Credentials`] with the statement that the caller holds of this region.
+    Show,
+    /// In place of a verdict: what the parent holds of the caller's region, which that has lost.
+    Later(Arc<SignedStatement>),
 }
 
 /// The optional parts of the protocol that this version has, by number.
@@ -83,9 +101,18 @@ pub struct Application {
     pub is_controller: bool,
     /// Whether it may join other regions with this key, any of which may then revoke it.
     pub roams: bool,
+    /// That of the statement which it holds of the parent's region.
+    pub holds: Option<Position>,
+    pub voucher: Option<Voucher>,
+    /// On a join with a regional CA.
+    pub leaf_key: Option<LeafKey>,
+    /// Whether a controller of this region has told it that it is revoked.
+    pub was_dismissed: bool,
+    /// A controller's key before its present one.
+    pub replaces: Option<KeyId>,
 }
 
-/// Shows which region a joining controller runs.
+/// Shows which region a joining controller runs, or what a caller holds of its parent's.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Credentials {
     pub statement: Arc<SignedStatement>,
@@ -97,8 +124,8 @@ pub type Verdict = Result<Welcome, Refusal>;
 pub struct Welcome {
     pub hello: Hello,
     pub name: Label,
-    /// A new leaf: on a join with a regional CA.
-    pub leaf: Option<Blob>,
+    /// Empty unless this is a join.
+    pub issued: Issued,
     /// The parent's own statement: on a join.
     pub statement: Option<Arc<SignedStatement>>,
     /// What the parent holds, so that neither side sends what the other has.

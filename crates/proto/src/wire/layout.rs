@@ -3,20 +3,44 @@
 //! Add fields at the end, as options. Give new kinds new numbers. Never reorder or reuse either.
 
 use super::{
-    Answer, Application, BrokerOffer, Call, Credentials, Frame, Hello, Letter, Mail, MailError,
-    Member, MessageKind, Question, Refusal, Replica, Reply, Request, Response, Revocation, Slot,
-    Succession, Welcome, Wire, WireError, decode, link::MemberState,
+    Ancestry, Answer, Application, Backing, Binding, BrokerOffer, Call, Credentials, Difference,
+    Facts, Frame, Hello, Issued, LeafKey, LeafRequest, Letter, Mail, MailError, Member,
+    MessageKind, Position, Question, Rank, RankedKey, Recovery, RecoveryKey, RecoveryKeys, Refusal,
+    Replica, Reply, Request, Response, Revocation, RevokedKey, RevokedName, RevokedSerial,
+    SecretState, Slot, Succession, Voucher, VoucherBody, Welcome, Wire, WireError, decode,
+    link::MemberState,
 };
 use crate::{choice, identity::Text, record};
 
 record! {
     Hello { version, abilities, needs }
-    Application { hello, name, name_is_explicit, instance, heartbeat_ms, is_controller, roams }
+    Application { hello, name, name_is_explicit, instance, heartbeat_ms, is_controller, roams, holds, voucher, leaf_key,
+        was_dismissed, replaces }
     Credentials { statement }
-    Welcome { hello, name, leaf, statement, holds, advertised, clock, heartbeat_ms, certificate_lifetime_s, broker }
-    Succession { key, endorsement }
+    Welcome { hello, name, issued, statement, holds, advertised, clock, heartbeat_ms, certificate_lifetime_s, broker }
+    Issued { leaf, voucher }
+    LeafKey { key, proof }
+    Voucher { body, signer, signature }
+    VoucherBody { member, name, secret, joined_at, named_at, issued_at, position }
+    Position { era, run, count }
+    Ancestry { lineage, recovery }
+    Succession { key, endorsement, recovery }
+    Recovery { number, is_stolen, by }
+    Rank { restore, number }
+    RankedKey { rank, key }
+    RecoveryKeys { keys, backings }
+    RecoveryKey { key, registered_at, consent, handover }
+    Backing { ca, recovery_key, signature }
+    Facts { position, recheck, lifetime_s, believed_from, missed, recovery, needs_backup, bindings, secrets,
+        keys_until, serials_until, names, keys, serials }
+    Binding { name, since, dialled }
+    SecretState { tier, tag, since, closed_at, is_suspended, is_ended }
+    RevokedName { name, at, era }
+    RevokedKey { key, at, is_name_free }
+    RevokedSerial { serial, ca, at, not_after }
+    Difference { region, base, result, steps }
     Replica { name, addresses }
-    Revocation { id, secret_is_live }
+    Revocation { id, secret_is_live, secret_is_suspended }
     Member { name, region, tier, id, state, address, last_seen, not_after, latency_ms }
     Letter { id, from, to, kind, age_ms, hops, body }
     Slot { seq, id }
@@ -29,18 +53,28 @@ choice! {
         2 Query(sealed),
         3 Join(sealed),
         4 Resume { application, leaf },
+        5 Later(recovery),
     } else Unknown
 }
 
 choice! {
     Response {
-        0 Succession(lineage),
+        0 Succession(ancestry),
         1 Node(node),
         2 Sealed(sealed),
         3 Denied,
         4 Verdict(verdict),
         5 Unsupported,
+        6 Show,
+        7 Later(statement),
     } or Self::Unsupported
+}
+
+choice! {
+    LeafRequest {
+        0 Sign(key),
+        1 Pin(leaf),
+    } else Unknown
 }
 
 choice! {
@@ -73,8 +107,8 @@ choice! {
         0 Ping { latency_us },
         1 Pong { clock, links },
         2 Holds(holds),
-        3 Trust { statements, is_answer },
-        4 Renew(offered),
+        3 Trust { statements, is_answer, differences },
+        4 Renew(request),
         5 Renewed(outcome),
         6 Dismissed(refusal),
         7 Ask { id, question },
@@ -99,7 +133,7 @@ impl Frame {
 choice! {
     Question {
         0 Members,
-        1 Revoke { name, free_name, age_ms },
+        1 Revoke { name, free_name, age_ms, keep_secret },
     } else Unknown
 }
 

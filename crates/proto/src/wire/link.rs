@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Refusal, SignedStatement, statement::Fingerprint};
+use super::{Difference, Issued, LeafRequest, Refusal, SignedStatement, statement::Fingerprint};
 use crate::{
     identity::{Blob, HostPort, KeyId, Label, Text, Tier, Time},
     word_enum,
@@ -26,11 +26,11 @@ pub enum Frame {
     Trust {
         statements: Vec<Arc<SignedStatement>>,
         is_answer: bool,
+        differences: Vec<Difference>,
     },
-    /// Asks for a new leaf. In direct trust it carries the leaf that the child made.
-    Renew(Option<Blob>),
-    Renewed(Result<Blob, Refusal>),
-    /// The parent ends the link.
+    Renew(LeafRequest),
+    Renewed(Result<Issued, Refusal>),
+    /// The parent ends the link, or a global ends that to a peer which it has withdrawn.
     Dismissed(Refusal),
     /// From a global to one of its regions.
     Ask {
@@ -66,6 +66,7 @@ pub enum Question {
         free_name: bool,
         /// For an order that had to wait: how long. A node that took over the name since is spared.
         age_ms: Option<u64>,
+        keep_secret: bool,
     },
     /// Of a later version, by its number.
     Unknown(u32),
@@ -84,9 +85,11 @@ pub enum Answer {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Revocation {
-    pub id: KeyId,
-    /// Whether the secret that it joined with still admits new nodes.
+    /// `None` if the ledger has lost the member, so that only its name is revoked.
+    pub id: Option<KeyId>,
+    /// Whether the secret that it joined with still admits new nodes unattended.
     pub secret_is_live: bool,
+    pub secret_is_suspended: bool,
 }
 
 word_enum! {

@@ -2,19 +2,26 @@
 
 mod codec;
 mod datagram;
+mod facts;
 mod handshake;
 mod layout;
+mod lineage;
 mod link;
 mod mail;
 mod statement;
 mod transcript;
+mod voucher;
 
 pub use codec::*;
 pub use datagram::*;
+pub use facts::*;
 pub use handshake::*;
+pub use lineage::*;
 pub use link::*;
 pub use mail::*;
 pub use statement::*;
-pub(crate) use transcript::succession_transcript;
+pub use transcript::RegionIdentity;
+pub(crate) use transcript::{leaf_key_transcript, succession_transcript};
+pub use voucher::*;
 
 pub const ALPN: &[u8] = b"meshjoin/2";

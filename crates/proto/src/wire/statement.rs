@@ -4,23 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::Succession;
 use crate::{
     byte_id,
-    identity::{Blob, Domain, KeyId, Label, PublicKey, Time, TrustMode},
+    identity::{Blob, Domain, KeyId, Label, Time, TrustMode},
     word_enum,
 };
 
 byte_id! {
-    /// A hash of all that a node holds about one region.
+    /// A hash of the statement that a node holds about one region.
     Fingerprint, 16
-}
-
-/// One key in a region's lineage. Its place in the list is its CA number.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Succession {
-    pub key: PublicKey,
-    /// The signature of the key before it. Empty for the first.
-    pub endorsement: Blob,
 }
 
 /// A CA in use with its CRL, or in direct trust a leaf of the controller with none.
@@ -52,11 +45,11 @@ pub struct StatementBody {
     pub lineage: Vec<Succession>,
     pub anchors: Vec<Anchor>,
     /// Leaves of CAs with a lower number are to be replaced at once.
-    pub renew_below: u32,
-    /// Keys of its members, and roots of the regions that it has withdrawn.
+    pub renew_below: u64,
+    /// What stays for good: the roots of withdrawn regions, and the keys of replicas.
     pub revoked: BTreeSet<KeyId>,
     pub introductions: BTreeMap<Label, Introduction>,
-    /// What later versions say. It is signed, stored and relayed with the rest.
+    /// Its [`Facts`](super::Facts), and what later versions say, which is signed, stored and relayed too.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub entries: Vec<Entry>,
 }
@@ -72,4 +65,15 @@ pub struct Entry {
 pub struct SignedStatement {
     pub body: StatementBody,
     pub signature: Blob,
+}
+
+/// Turns the statement that a neighbour holds into a later one.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Difference {
+    pub region: Label,
+    pub base: Fingerprint,
+    /// A node that has this already, by another way, needs nothing more.
+    pub result: Fingerprint,
+    /// Deltas in librsync's format, each applied to the result of the one before.
+    pub steps: Vec<Blob>,
 }

@@ -3,10 +3,13 @@
 use std::str::FromStr;
 
 use super::{
-    Anchor, Entry, Introduction, SignedStatement, StatementBody, Succession, Wire, WireError,
-    read_record,
+    Anchor, Entry, Introduction, Recovery, SignedStatement, StatementBody, Succession, Wire,
+    WireError, read_record,
 };
-use crate::identity::{Blob, Domain, KeyId, Label, PublicKey, Time};
+use crate::{
+    identity::{Blob, Domain, KeyId, Label, PublicKey, Time},
+    wire::encode,
+};
 
 const STATEMENT: &str = "meshjoin/1 statement";
 
@@ -14,13 +17,59 @@ const STATEMENT: &str = "meshjoin/1 statement";
 pub(crate) fn succession_transcript(
     domain: &Domain,
     region: &Label,
-    number: usize,
+    number: u64,
     key: &PublicKey,
 ) -> Vec<u8> {
     let mut out = Transcript::new("meshjoin/1 succession");
-    out.text(domain.as_str()).text(region.as_str()).count(number).bytes(key.point());
+    out.text(domain.as_str()).text(region.as_str()).number(number).bytes(key.point());
     out.0
 }
+
+/// What a leaf's key signs, to be certified for this member.
+pub(crate) fn leaf_key_transcript(member: KeyId) -> Vec<u8> {
+    let mut out = Transcript::new("meshjoin/2 leaf key");
+    out.bytes(&member.0);
+    out.0
+}
+
+/// Which region something is signed for.
+#[derive(Clone, Copy)]
+pub struct RegionIdentity<'a> {
+    pub domain: &'a Domain,
+    pub region: &'a Label,
+    pub root: KeyId,
+}
+
+impl RegionIdentity<'_> {
+    fn transcript(&self, purpose: &str, value: &[u8]) -> Vec<u8> {
+        let mut out = Transcript::new(purpose);
+        out.text(self.domain.as_str()).text(self.region.as_str()).bytes(&self.root.0).bytes(value);
+        out.0
+    }
+
+    pub(crate) fn recovery(&self, ca: PublicKey, recovery: Recovery) -> Vec<u8> {
+        self.transcript("meshjoin/2 recovery", &encode(&(ca, recovery)))
+    }
+
+    pub(crate) fn consent(&self) -> Vec<u8> {
+        self.transcript("meshjoin/2 consent", &[])
+    }
+
+    pub(crate) fn handover(&self, next: PublicKey, at: Time) -> Vec<u8> {
+        self.transcript("meshjoin/2 handover", &encode(&(next, at)))
+    }
+
+    pub(crate) fn backing(&self, recovery_key: KeyId) -> Vec<u8> {
+        self.transcript("meshjoin/2 backing", &recovery_key.0)
+    }
+
+    pub(crate) fn voucher(&self, body: &[u8]) -> Vec<u8> {
+        self.transcript("meshjoin/2 voucher", body)
+    }
+}
+
+/// Starts an endorsement that holds a [`Recovery`]. No signature in DER does.
+const RECOVERY_MARK: u8 = 0;
 
 impl StatementBody {
     pub fn transcript(&self) -> Vec<u8> {
@@ -41,14 +90,15 @@ impl StatementBody {
         let mut out = Transcript::new(STATEMENT);
         out.text(domain.as_str()).text(region.as_str()).text(trust.as_str());
         out.number(*generation).number(issued_at.millis()).count(lineage.len());
-        for Succession { key, endorsement } in lineage {
-            out.bytes(key.point()).bytes(endorsement);
+        for Succession { key, endorsement, recovery } in lineage {
+            let marked = recovery.map(|it| encode(&(RECOVERY_MARK, it))).unwrap_or_default();
+            out.bytes(key.point()).bytes(&[&marked[..], endorsement].concat());
         }
         out.count(anchors.len());
         for Anchor { certificate, crl } in anchors {
             out.bytes(certificate).bytes(crl.as_deref().unwrap_or_default());
         }
-        out.number((*renew_below).into()).count(revoked.len());
+        out.number(*renew_below).count(revoked.len());
         for key in revoked {
             out.bytes(&key.0);
         }
@@ -75,13 +125,17 @@ impl StatementBody {
             issued_at: Time::from_millis(input.number()?),
             lineage: input.list(|it| {
                 let key = PublicKey::from_point(it.bytes()?).ok()?;
-                Some(Succession { key, endorsement: it.bytes()?.into() })
+                let mut rest = it.bytes()?;
+                let marked = (rest.first() == Some(&RECOVERY_MARK))
+                    .then(|| <(u8, Recovery)>::read(&mut rest));
+                let recovery = marked.transpose().ok()?.map(|(_, recovery)| recovery);
+                Some(Succession { key, endorsement: rest.into(), recovery })
             })?,
             anchors: input.list(|it| {
                 let (certificate, crl) = (it.bytes()?.into(), it.bytes()?);
                 Some(Anchor { certificate, crl: (!crl.is_empty()).then(|| crl.into()) })
             })?,
-            renew_below: input.number()?.try_into().ok()?,
+            renew_below: input.number()?,
             revoked: input.list(Reader::key)?,
             introductions: input.list(|it| {
                 Some((it.parse()?, Introduction { root: it.key()?, relation: it.parse()? }))

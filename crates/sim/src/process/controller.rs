@@ -1,32 +1,34 @@
 //! Drives a controller's ledger, its chores, and its side of a join.
 
 use std::{
-    cell::RefCell,
+    collections::HashSet,
     rc::Rc,
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use meshjoin_controller::ledger::Sqlite;
 use meshjoin_proto::{
     control::{
-        Caller, ControllerConfig, Grant, Inputs, JoinRequest, LedgerView, Reception, ReceptionStep,
-        federation, orders, startup,
+        Caller, ControllerConfig, Grant, Inputs, JoinRequest, LedgerView, Objection, Reception,
+        ReceptionStep, catching_up,
+        merging::{self, Witness},
+        orders, rotation, startup,
         upkeep::{self, Chore, Upkeep},
     },
-    identity::{Blob, ClockHistory, ClockStep, ClockWatch, Label, Tier},
+    identity::{Blob, ClockHistory, ClockStep, ClockWatch, KeyId, Label, Tier},
     ledger::{Committed, LedgerError, Txn, commit},
     state::StateChange,
-    trust::Leaf,
-    wire::{BrokerOffer, Peer, Refusal, SignedStatement},
+    trust::{ParentChain, Statement},
+    wire::{BrokerOffer, Credentials, Peer, Refusal, Response, SignedStatement},
 };
 
-use super::{Io, PATIENCE, Process, Seen, Stage, links::End, read};
-use crate::network::{Body, Socket};
+use super::{Io, PATIENCE, Process, SLACK, Seen, Stage, links::End, read};
+use crate::{
+    ledger::{Ledger, Session},
+    network::{Body, Socket},
+};
 
 const CLONE_CHECK: Duration = Duration::from_millis(1500);
-/// The chores' timer fires this late, as on a busy machine. It saves most of a run's time.
-const SLACK: Duration = Duration::from_secs(2);
 
 pub struct ControllerParts {
     pub config: Arc<ControllerConfig>,
@@ -34,17 +36,17 @@ pub struct ControllerParts {
     pub(super) upkeep_due: Instant,
     /// Whether any letter has been stored here, or may be from before the start.
     pub(super) has_mail: bool,
-    database: Rc<RefCell<Sqlite>>,
-    started: Instant,
+    database: Session,
+    pub started: Instant,
     clock_watch: ClockWatch,
     upkeep: Upkeep,
-    listening_with: Option<(Leaf, Vec<Blob>)>,
+    listening_with: Option<(ParentChain, Vec<Blob>)>,
 }
 
 impl Process {
     pub(super) fn open_ledger(
         &mut self,
-        database: Rc<RefCell<Sqlite>>,
+        ledger: Rc<Ledger>,
         config: ControllerConfig,
         io: &mut Io,
     ) -> Option<()> {
@@ -52,6 +54,7 @@ impl Process {
             Inputs { config: config.into(), state: self.state.clone(), now: io.now.time },
             io.now.instant,
         );
+        let mut database = Session::new(ledger);
         let start = |txn: &mut Txn| match startup::is_own_ledger(txn.cache(), &at)
             && at.now.is_plausible()
         {
@@ -59,7 +62,7 @@ impl Process {
             false => Err(LedgerError::Damaged(String::new())),
         };
         let Committed { value: (changes, has_mail), cache, .. } =
-            commit(&mut *database.borrow_mut(), None, start).ok()?;
+            commit(&mut database, None, start).ok()?;
         self.apply(changes, io);
         self.save(io);
         let (view, upkeep) = (LedgerView::new(cache, &at.config)?, Upkeep::new(&at.config, now));
@@ -92,11 +95,9 @@ impl Process {
         decision: impl FnOnce(&mut Txn, &Inputs) -> Result<T, LedgerError>,
     ) -> Result<T, LedgerError> {
         let (at, parts) = (self.inputs(io), self.parts());
-        let mut committed =
-            commit(&mut *parts.database.borrow_mut(), Some(parts.view.cache.clone()), |txn| {
-                at.begin(txn, &mut parts.clock_watch, io.now.instant - parts.started)?;
-                decision(txn, &at)
-            })?;
+        let mut committed = commit(&mut parts.database, Some(parts.view.cache.clone()), |txn| {
+            at.decide(txn, &mut parts.clock_watch, io.now.instant - parts.started, decision)
+        })?;
         parts.view =
             parts.view.after(&committed.cache, &parts.config).expect("a region stays founded");
         if !committed.effects.queues.is_empty() {
@@ -104,32 +105,32 @@ impl Process {
             self.wake_links(io.now.instant);
         }
         self.apply(committed.state_changes(&at.state), io);
-        Ok(committed.value)
+        Ok(committed.value?)
     }
 
     pub(super) fn take_statements(&mut self, statements: Vec<Arc<SignedStatement>>, io: &Io) {
         let before = self.state.home().cloned();
-        let own = self.apply([StateChange::Statements(statements.clone())], io);
+        let own = self.apply([StateChange::Statements(statements.clone(), io.now.time)], io);
         for shown in &own {
-            let _ = self.decide(io, |txn, at| federation::absorb(txn, at, shown));
+            let _ = self.decide(io, |txn, at| merging::absorb(txn, at, shown, Witness::Neighbour));
         }
         if !own.is_empty() && self.state.home() != before.as_ref() {
-            self.apply([StateChange::Statements(statements)], io);
+            self.apply([StateChange::Statements(statements, io.now.time)], io);
         }
     }
 
     /// What it presents in TLS. An agent's certificate only carries its key.
     pub(super) fn chain(&mut self, io: &Io) -> Vec<Blob> {
+        let key = self.state.key().public();
         let Some(ControllerParts { config, view, listening_with, .. }) = &mut self.controller
         else {
             return Vec::new();
         };
-        if !listening_with
-            .as_ref()
-            .is_some_and(|(leaf, _)| view.authority.may_listen_with(leaf, &config.ca, io.now.time))
-            && let Ok(chain) = view.authority.listener_chain(&config.ca, io.now.time)
+        if !listening_with.as_ref().is_some_and(|(chain, _)| {
+            view.authority.may_listen_with(chain, &config.ca, key, io.now.time)
+        }) && let Ok(chain) = view.authority.listener_chain(&config.ca, key, io.now.time)
         {
-            *listening_with = Leaf::read(chain[0].clone()).ok().map(|leaf| (leaf, chain));
+            *listening_with = ParentChain::read(&chain).ok().map(|read| (read, chain));
         }
         listening_with.as_ref().map(|(_, chain)| chain.clone()).unwrap_or_default()
     }
@@ -146,12 +147,17 @@ impl Process {
     }
 
     pub(super) fn run_upkeep(&mut self, io: &mut Io) {
+        // As a replica looks at its ledger once a second.
+        if self.parts().database.is_stale() {
+            let _ = self.decide(io, |_, _| Ok(()));
+        }
         let (at, (_, step)) = (self.inputs(io), self.read_clock(io));
-        let (chores, due) = self.parts().upkeep.poll(&at, true, step, io.now.instant);
+        let ControllerParts { upkeep, view, .. } = self.parts();
+        let (chores, due) = upkeep.poll(&at, view, true, step, io.now.instant);
         self.parts().upkeep_due = due + SLACK;
         for chore in chores {
-            if self.carry_out(chore, io).is_ok() && chore == Chore::FollowRevocations {
-                self.parts().upkeep.followed(&at);
+            if self.carry_out(chore, io).is_ok() {
+                self.parts().upkeep.done(chore, &at);
             }
         }
     }
@@ -168,26 +174,46 @@ impl Process {
                 let leaf = upkeep::own_leaf(&self.parts().view.authority, &at)?;
                 self.apply(leaf, io);
             }
-            Chore::Review | Chore::RefreshAddresses => {}
+            Chore::Review => {}
+            Chore::RefreshAddresses => {
+                let (key, name) = (self.state.key().id(), self.parts().config.name().clone());
+                if self
+                    .parts()
+                    .view
+                    .cache
+                    .controllers
+                    .iter()
+                    .all(|it| it.name != name || it.key.unwrap_or(it.id) != key)
+                {
+                    self.decide(io, |txn, at| startup::register(txn, at, &[]))?;
+                }
+            }
             Chore::DeliverOrders => self.deliver_orders(None, io)?,
+            Chore::Announce => self.decide(io, upkeep::announce)?,
+            Chore::EndCatchUp => self.decide(io, catching_up::end)?,
+            Chore::DropDisownedCas => self.decide(io, rotation::finish)?,
             Chore::StoreClock => self.decide(io, |txn, _| txn.store_clock())?,
             Chore::Prune => {
                 self.decide(io, upkeep::prune)?;
                 self.sweep_mail(io)?;
             }
             Chore::FreeAbsentNames => {
-                let member = |stage: &Stage| {
-                    if let Stage::Down { end, .. } = stage {
-                        Some(end.link.grant().member().id)
-                    } else {
-                        None
-                    }
-                };
-                let online = self.connections.values().filter_map(|it| member(&it.stage)).collect();
+                let online = self.online();
                 self.decide(io, |txn, at| upkeep::free_absent_names(txn, at, &online))?;
             }
         }
         Ok(())
+    }
+
+    pub fn online(&self) -> HashSet<KeyId> {
+        let member = |stage: &Stage| {
+            if let Stage::Down { end, .. } = stage {
+                Some(end.link.grant().member().id)
+            } else {
+                None
+            }
+        };
+        self.connections.values().filter_map(|it| member(&it.stage)).collect()
     }
 
     fn deliver_orders(&mut self, returned: Option<&Label>, io: &Io) -> Result<(), LedgerError> {
@@ -200,7 +226,7 @@ impl Process {
 
     pub(super) fn accept(&mut self, socket: Socket, peer: Peer, io: &Io) {
         let own =
-            Peer { key: self.client.key.public(), chain: self.chain(io), exporter: peer.exporter };
+            Peer { key: self.state.key().public(), chain: self.chain(io), exporter: peer.exporter };
         socket.put(Body::Accept(own.into()));
         let reception = Reception::new(peer, ([10, 0, 0, socket.peer as u8], 0).into());
         self.keep(socket, Stage::Greeting(reception.into()), io.now.instant + PATIENCE);
@@ -225,15 +251,23 @@ impl Process {
                     ReceptionStep::Dismiss { reply, .. } => {
                         _ = reply.inspect(|reply| socket.send(reply))
                     }
+                    ReceptionStep::Overtaken(restore) => {
+                        restore.map(|it| {
+                            self.decide(io, |txn, at| merging::heed_restore(txn, at, &it))
+                        });
+                        socket.send(&Response::Show);
+                        self.keep(socket, Stage::Overtaken, due);
+                    }
                     ReceptionStep::Decide(waiting) if waiting.1.application().is_controller => {
-                        let is_known =
-                            waiting.1.has_known_certificates(&view.authority.clone(), &self.state);
+                        let is_known = waiting.1.has_known_certificates(&self.inputs(io));
                         match self
                             .decide(io, |txn, at| waiting.1.vet(txn, at, is_known))
                             .map_err(Refusal::from)
                             .flatten()
                         {
-                            Ok(_) => self.keep(socket, Stage::AwaitingCredentials(waiting), due),
+                            Ok(_) => {
+                                self.keep(socket, Stage::AwaitingStatement(waiting, false), due)
+                            }
                             Err(refusal) => socket.send(&waiting.0.refuse(refusal)),
                         }
                     }
@@ -242,9 +276,22 @@ impl Process {
                     }
                 }
             }
-            (Stage::AwaitingCredentials(waiting), Some(Body::Frame(bytes))) => {
-                let request = waiting.1.with_credentials(read(&bytes), &self.state);
+            (Stage::AwaitingStatement(waiting, is_held), Some(Body::Frame(bytes))) => {
+                let add =
+                    if is_held { JoinRequest::with_shown } else { JoinRequest::with_credentials };
+                let request = add(waiting.1, read(&bytes), &self.inputs(io));
+                request
+                    .as_ref()
+                    .ok()
+                    .and_then(JoinRequest::statement)
+                    .inspect(|it| self.take_statements(vec![it.signed().clone()], io));
                 self.admit(socket, waiting.0, request, io);
+            }
+            (Stage::Overtaken, Some(Body::Frame(bytes))) => {
+                if let Ok(shown) = Statement::verify(read::<Credentials>(&bytes).statement, &[]) {
+                    let _ = self
+                        .decide(io, |txn, at| merging::absorb(txn, at, &shown, Witness::Stranger));
+                }
             }
             (Stage::AwaitingCloneCheck { admitted, .. }, None) => {
                 self.welcome(socket, *admitted, io)
@@ -260,12 +307,24 @@ impl Process {
         request: Result<JoinRequest, Refusal>,
         io: &mut Io,
     ) {
-        let decided = request.and_then(|request| {
-            Ok((self.decide(io, |txn, at| request.decide(txn, at))??, request))
-        });
+        let decided = request
+            .and_then(|request| Ok((self.decide(io, |txn, at| request.decide(txn, at))?, request)));
         let (grant, request) = match decided {
-            Ok(decided) => decided,
-            Err(refusal) => return socket.send(&caller.refuse(refusal)),
+            Ok((Ok(grant), request)) => (grant, request),
+            Ok((Err(Objection::MustShow(_)), request)) => {
+                socket.send(&Response::Show);
+                return self.keep(
+                    socket,
+                    Stage::AwaitingStatement((caller, request).into(), true),
+                    io.now.instant + PATIENCE,
+                );
+            }
+            Ok((Err(Objection::IsBehind(later)), _)) => {
+                return socket.send(&Response::Later(later.into()));
+            }
+            Ok((Err(Objection::Refused(refusal)), _)) | Err(refusal) => {
+                return socket.send(&caller.refuse(refusal));
+            }
         };
         let (key, member) = (grant.key().id(), grant.member());
         io.tell(Seen::Admitted {

@@ -2,14 +2,15 @@
 
 use meshjoin_proto::{
     control::federation::{self, NewParent},
+    discovery::Candidate,
     identity::{HostPort, Label, Role, Text},
-    join::{Accepted, Check, DialError, JoinAttempt, JoinError, SearchAction, SearchView},
+    join::{Accepted, Check, DialError, Intent, JoinAttempt, JoinError, SearchAction, SearchView},
     link::Uplink,
     state::StateChange,
     wire::{Refusal, Response},
 };
 
-use super::{Io, PATIENCE, Process, Seen, Stage, links::End, read};
+use super::{Io, PATIENCE, Process, SLACK, Seen, Stage, links::End, read};
 use crate::network::{Body, Socket};
 
 impl Process {
@@ -22,7 +23,8 @@ impl Process {
             has_silent_source: false,
             now,
         });
-        self.search_due = due;
+        let is_long = now > self.searching_since + PATIENCE / 4;
+        self.search_due = due.map(|it| if is_long { it + SLACK } else { it });
         for action in actions {
             match action {
                 SearchAction::Dial { candidate, intent, .. } => {
@@ -30,7 +32,7 @@ impl Process {
                         io.network,
                         io.machine,
                         &candidate.address,
-                        self.client.key.public(),
+                        self.state.key().public(),
                         self.chain(io),
                     );
                     self.keep(socket, Stage::Dialling { candidate, intent }, now + PATIENCE);
@@ -75,7 +77,7 @@ impl Process {
         self.search_due = Some(now);
         match (stage, body) {
             (Stage::Dialling { candidate, intent }, Some(Body::Accept(peer))) => {
-                let check = self.client.check(&peer, &candidate, intent, &self.state, now);
+                let check = self.client.check(&peer, &candidate, intent, &self.state, io.now);
                 self.go_on_checking(socket, candidate.address, check, io);
             }
             (Stage::Dialling { candidate, .. }, _) => {
@@ -89,12 +91,22 @@ impl Process {
                 self.go_on_checking(
                     socket,
                     address,
-                    self.client.continue_check(*pending, read(&bytes), now),
+                    self.client.continue_check(*pending, read(&bytes), io.now),
                     io,
                 );
             }
             (Stage::Checking { address, .. }, _) => {
                 self.search.checked(&address, Err(no_reply(&address)), now)
+            }
+            (Stage::Asking { address, region, attempt }, Some(Body::Frame(bytes)))
+                if read::<Response>(&bytes) == Response::Show =>
+            {
+                socket.send(
+                    &attempt
+                        .held(&self.state)
+                        .expect("only a node that holds a statement is asked for it"),
+                );
+                self.keep(socket, Stage::Asking { address, region, attempt }, now + PATIENCE);
             }
             (Stage::Asking { address, region, attempt }, Some(Body::Frame(bytes))) => {
                 let outcome = self.take_verdict(*attempt, read(&bytes), address, &region, io).map(
@@ -121,6 +133,55 @@ impl Process {
         }
     }
 
+    pub(super) fn look(&mut self, candidate: Box<Candidate>, io: &Io) {
+        let socket = Socket::dial(
+            io.network,
+            io.machine,
+            &candidate.address,
+            self.state.key().public(),
+            self.chain(io),
+        );
+        self.keep(socket, Stage::Looking(None, candidate), io.now.instant + PATIENCE);
+    }
+
+    /// The connections that no search waits for.
+    pub(super) fn advance_aside(
+        &mut self,
+        socket: Socket,
+        stage: Stage,
+        body: Option<Body>,
+        io: &Io,
+    ) {
+        let due = io.now.instant + PATIENCE;
+        let (check, candidate) = match (stage, body) {
+            (Stage::Telling(statement), Some(Body::Frame(bytes)))
+                if read::<Response>(&bytes) == Response::Show =>
+            {
+                return socket.send(&statement);
+            }
+            (Stage::Looking(None, candidate), Some(Body::Accept(peer))) => (
+                self.client.check(&peer, &candidate, Intent::default(), &self.state, io.now),
+                candidate,
+            ),
+            (Stage::Looking(Some(pending), candidate), Some(Body::Frame(bytes))) => {
+                (self.client.continue_check(*pending, read(&bytes), io.now), candidate)
+            }
+            _ => return,
+        };
+        match check {
+            Ok(Check::Ask(request, pending)) => {
+                socket.send(&request);
+                self.keep(socket, Stage::Looking(Some(pending), candidate), due);
+            }
+            Ok(Check::Behind(behind)) => {
+                socket.send(&behind.request);
+                self.keep(socket, Stage::Telling(behind.statement), due);
+            }
+            Ok(Check::Passed(parent)) => _ = self.apply(parent.news(), io),
+            Err(_) => {}
+        }
+    }
+
     fn go_on_checking(
         &mut self,
         socket: Socket,
@@ -133,7 +194,13 @@ impl Process {
                 socket.send(&request);
                 self.keep(socket, Stage::Checking { address, pending }, io.now.instant + PATIENCE);
             }
+            Ok(Check::Behind(behind)) => {
+                socket.send(&behind.request);
+                self.keep(socket, Stage::Telling(behind.statement), io.now.instant + PATIENCE);
+                self.search.checked(&address, Err(behind.error), io.now.instant);
+            }
             Ok(Check::Passed(parent)) => {
+                self.apply(parent.news(), io);
                 self.search.checked(&address, Ok((parent, socket)), io.now.instant)
             }
             Err(failure) => self.search.checked(&address, Err(failure), io.now.instant),
@@ -148,12 +215,17 @@ impl Process {
         region: &Label,
         io: &mut Io,
     ) -> Result<Accepted, JoinError> {
-        let verdict = self.client.verdict(attempt, response, &self.state);
+        if let Response::Later(own) = &response {
+            self.take_statements(vec![own.clone()], io);
+        }
+        let verdict = self.client.verdict(attempt, response, &self.state, io.now.time);
         if let Some(refusal) = verdict.as_ref().err().and_then(JoinError::refusal) {
             self.heed(region, refusal, io);
         }
         let accepted = verdict?;
-        if let Some(parent) = NewParent::of(&accepted).filter(|_| self.controller.is_some()) {
+        if let Some(parent) =
+            NewParent::of(&accepted, &self.state).filter(|_| self.controller.is_some())
+        {
             let adoption =
                 self.decide(io, |txn, at| parent.adopt(txn, at)).map_err(Refusal::from).flatten();
             adoption.map_err(|refusal| JoinError::Refused { address, refusal })?;
@@ -165,7 +237,7 @@ impl Process {
     pub(super) fn heed(&mut self, parent: &Label, refusal: &Refusal, io: &mut Io) {
         let Some(change) = StateChange::after_refusal(parent, refusal) else { return };
         self.apply([change], io);
-        if self.controller.is_some() {
+        if self.controller.is_some() && *refusal == Refusal::Revoked {
             let _ = self.decide(io, federation::disown_former_parents);
         }
     }

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use meshjoin_proto::{
-    control::{Renewal, orders},
+    control::{Renewal, federation, members::Ending, orders},
     identity::Text,
     ledger::Order,
     link::{
@@ -93,18 +93,20 @@ impl Process {
                 UplinkTask::Change(change) => _ = this.apply([*change], io),
                 UplinkTask::Answer {
                     id,
-                    question: Question::Revoke { name, free_name, age_ms },
+                    question: Question::Revoke { name, free_name, age_ms, keep_secret },
                 } => {
+                    let ending = Ending { free_name, keep_secret };
                     let answer =
-                        this.decide(io, |txn, at| orders::obey(txn, at, &name, free_name, age_ms));
+                        this.decide(io, |txn, at| orders::obey(txn, at, &name, ending, age_ms));
                     if let Ok(Answer::Revoked(done)) = &answer {
-                        io.tell(Seen::Revoked(done.id));
+                        io.tell(Seen::Revoked(name, ending, done.clone()));
                     }
                     link.answer(
                         id,
                         answer.unwrap_or_else(|error| Answer::TryLater(Text::new(error))),
                     );
                 }
+                UplinkTask::Look(candidate) => this.look(candidate, io),
                 UplinkTask::Answer { .. }
                 | UplinkTask::Status
                 | UplinkTask::Renewed(_)
@@ -116,12 +118,14 @@ impl Process {
             Ok(due) => self.keep(socket, Stage::Up(end), due),
             Err(ending) => {
                 let ParentLink { name, crowd, .. } = end.link.status();
-                if let LinkEnd::Dismissed(refusal) = ending {
-                    self.heed(&name.region, &refusal, io);
+                match ending {
+                    LinkEnd::Dismissed(refusal) => self.heed(&name.region, &refusal, io),
+                    LinkEnd::Withdrawn => socket.send(&Frame::Dismissed(Refusal::Revoked)),
+                    _ => {}
                 }
                 io.tell(Seen::LinkEnded);
                 self.search.link_ended(*crowd, io.now.instant);
-                self.search_due = Some(io.now.instant);
+                (self.search_due, self.searching_since) = (Some(io.now.instant), io.now.instant);
             }
         }
     }
@@ -137,9 +141,8 @@ impl Process {
     ) {
         let outcome = self.drive(&socket, &mut end, body, io, |this, link, task, io| {
             match task {
-                DownlinkTask::Renew(offered) => {
-                    let renewal =
-                        this.decide(io, |txn, at| link.grant().renew(txn, at, offered.as_ref()));
+                DownlinkTask::Renew(request) => {
+                    let renewal = this.decide(io, |txn, at| link.grant().renew(txn, at, &request));
                     link.renewed(
                         renewal.map_err(Refusal::from).flatten().and_then(Renewal::sign),
                         &this.state,
@@ -160,10 +163,14 @@ impl Process {
         match outcome {
             Ok(due) => self.keep(socket, Stage::Down { end, instance, orders }, due),
             Err(ending) => {
-                if let LinkEnd::Dismissed(refusal) = ending {
-                    socket.send(&Frame::Dismissed(refusal));
-                }
                 let (member, now) = (end.link.grant().member(), io.now.time);
+                match ending {
+                    LinkEnd::Dismissed(refusal) => socket.send(&Frame::Dismissed(refusal)),
+                    LinkEnd::DismissedByPeer => {
+                        _ = self.decide(io, |txn, at| federation::let_go(txn, at, &member.name))
+                    }
+                    _ => {}
+                }
                 let _ = self.decide(io, |txn, _| txn.touch_member(member.id, &member.address, now));
             }
         }

@@ -13,7 +13,7 @@ use std::{
 };
 
 use meshjoin_proto::{
-    control::{Caller, Grant, JoinRequest, Reception},
+    control::{Caller, Grant, JoinRequest, Reception, members::Ending},
     discovery::Candidate,
     identity::{HostPort, KeyId, Label, Now, SecretId, Tier},
     join::{Intent, JoinAttempt, JoinClient, PendingCheck, Search},
@@ -21,7 +21,7 @@ use meshjoin_proto::{
     link::{Downlink, Uplink},
     state::{NodeState, StateChange, StoredState},
     trust::{Leaf, Statement},
-    wire::{self, Wire},
+    wire::{self, Credentials, Revocation, Wire},
 };
 
 use self::links::End;
@@ -36,6 +36,9 @@ pub use controller::ControllerParts;
 const SAVE_DELAY: Duration = Duration::from_millis(5);
 /// For each step before a link.
 const PATIENCE: Duration = Duration::from_secs(10);
+/// The timers of the chores and of a long search fire this late, as on a busy machine. It saves
+/// most of a run's time.
+const SLACK: Duration = Duration::from_secs(2);
 
 /// What a process has of the world during one call.
 pub struct Io<'a> {
@@ -68,8 +71,8 @@ pub enum Seen {
     LinkEnded,
     /// This node has a new certificate in its files.
     Certificate(Box<Leaf>),
-    /// This controller has confirmed a revocation.
-    Revoked(KeyId),
+    /// This controller has confirmed the revocation of a name, by order.
+    Revoked(Label, Ending, Revocation),
 }
 
 pub struct Process {
@@ -83,6 +86,7 @@ pub struct Process {
     client: Arc<JoinClient>,
     search: Search<Socket>,
     search_due: Option<Instant>,
+    searching_since: Instant,
     connections: BTreeMap<u64, Box<Connection>>,
 }
 
@@ -108,7 +112,14 @@ enum Stage {
     },
     Up(Box<End<Uplink>>),
     Greeting(Box<Reception>),
-    AwaitingCredentials(Box<(Caller, JoinRequest)>),
+    /// For its own statement or, with `true`, for what it holds of this region.
+    AwaitingStatement(Box<(Caller, JoinRequest)>, bool),
+    /// For the statement of a caller that refuses this controller.
+    Overtaken,
+    /// Telling a controller that it is behind.
+    Telling(Credentials),
+    /// For a restored controller, while there is a link.
+    Looking(Option<Box<PendingCheck>>, Box<Candidate>),
     /// Admitted, unless the key's earlier link answers a ping.
     AwaitingCloneCheck {
         admitted: Box<(Caller, JoinRequest, Grant)>,
@@ -127,11 +138,9 @@ impl Process {
         let file = serde_json::to_vec(&machine.disk.stored).expect("a record can be written");
         let state = Arc::new(NodeState::new(
             serde_json::from_slice(&file).expect("a record can be read again"),
+            machine.disk.stored.new_key.as_ref().map_or(&machine.disk.key, |it| &it.key.0).clone(),
         ));
-        let (client, now) = (
-            Arc::new(JoinClient::new(machine.join_settings(), machine.disk.key.clone())),
-            io.now.instant,
-        );
+        let (client, now) = (Arc::new(JoinClient::new(machine.join_settings())), io.now.instant);
         let mut process = Self {
             saved: state.stored().clone(),
             state,
@@ -140,6 +149,7 @@ impl Process {
             save_at: None,
             search: Search::new(client.clone(), now),
             search_due: Some(now),
+            searching_since: now,
             client,
             connections: BTreeMap::new(),
         };
@@ -211,6 +221,21 @@ impl Process {
         })
     }
 
+    /// The machines that it has dialled a link to.
+    pub fn parents(&self) -> impl Iterator<Item = MachineId> {
+        self.connections
+            .values()
+            .filter(|it| matches!(it.stage, Stage::Up(_)))
+            .map(|it| it.socket.peer)
+    }
+
+    /// Whether this is a link on which trust has been in step.
+    pub fn is_settled(&self, connection: u64) -> bool {
+        self.connections
+            .get(&connection)
+            .is_some_and(|it| matches!(&it.stage, Stage::Up(end) if end.link.status().is_settled))
+    }
+
     /// `None` stands for its deadline.
     fn advance(
         &mut self,
@@ -222,6 +247,7 @@ impl Process {
             Stage::Dialling { .. } | Stage::Checking { .. } | Stage::Asking { .. } => {
                 self.advance_join(socket, stage, body, io)
             }
+            Stage::Telling(_) | Stage::Looking(..) => self.advance_aside(socket, stage, body, io),
             Stage::Up(end) => self.advance_uplink(socket, end, body, io),
             Stage::Down { end, instance, orders } => {
                 self.advance_downlink(socket, end, instance, orders, body, io)

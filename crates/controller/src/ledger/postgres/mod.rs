@@ -18,11 +18,13 @@ mod values;
 
 use std::time::{Duration, Instant};
 
-use dial::Endpoint;
 use meshjoin_proto::{
     identity::{Blob, SecretKey},
     ledger::{Database, Dialect, LedgerError, Row, Value, sealing},
+    params,
 };
+
+use dial::Endpoint;
 use session::Session;
 
 pub use server::Server;
@@ -31,9 +33,15 @@ pub use url::LedgerUrl;
 /// While the server is away, work is refused at once, and it is dialled this often.
 const REDIAL: Duration = Duration::from_millis(500);
 
+/// Reads the ledger key again, once another replica has changed it.
+pub type KeySource = Box<dyn Fn() -> Option<SecretKey> + Send>;
+
 pub struct Postgres {
     server: Server,
     key: SecretKey,
+    /// What takes its place if the open transaction commits.
+    next_key: Option<SecretKey>,
+    key_source: KeySource,
     session: Option<Session>,
     /// Where the last session was.
     endpoint: Endpoint,
@@ -53,10 +61,15 @@ impl Postgres {
     /// Connects, creates the region's schema if it may, and checks its version and key. It blocks.
     pub fn open(server: Server, key: SecretKey, may_create: bool) -> Result<Self, LedgerError> {
         let mut session = Session::open(&server, None)?;
-        schema::prepare(&mut session, &server, &key, may_create)?;
+        schema::prepare(&mut session, &server, may_create.then_some(&key))?;
+        if !schema::fits(&schema::key_check(&mut session)?, &server, &key) {
+            return Err(LedgerError::Refused(schema::wrong_key(&server)));
+        }
         Ok(Self {
             server,
             key,
+            next_key: None,
+            key_source: Box::new(|| None),
             endpoint: session.endpoint(),
             epoch: 0,
             session: Some(session),
@@ -68,12 +81,27 @@ impl Postgres {
         })
     }
 
+    pub fn with_key_source(self, key_source: KeySource) -> Self {
+        Self { key_source, ..self }
+    }
+
+    /// Follows a change of the key.
+    fn check_key(&mut self) -> Result<(), LedgerError> {
+        let check = self.call(schema::key_check)?;
+        if !schema::fits(&check, &self.server, &self.key) {
+            let new = (self.key_source)().filter(|key| schema::fits(&check, &self.server, key));
+            self.key =
+                new.ok_or_else(|| LedgerError::Unavailable(schema::wrong_key(&self.server)))?;
+        }
+        Ok(())
+    }
+
     fn reconnect(&mut self) -> Result<(), LedgerError> {
         if let Some((_, error)) = self.outage.as_ref().filter(|(at, _)| at.elapsed() < REDIAL) {
             return Err(error.clone());
         }
         let opened = Session::open(&self.server, Some(self.endpoint)).and_then(|mut session| {
-            schema::prepare(&mut session, &self.server, &self.key, false).map(|()| session)
+            schema::prepare(&mut session, &self.server, None).map(|()| session)
         });
         let opened = opened.map_err(|error| match error {
             LedgerError::Refused(why) => LedgerError::Unavailable(why),
@@ -106,8 +134,12 @@ impl Database for Postgres {
             Ok(revision) => revision,
             Err(_) => self.reconnect().and_then(|()| self.call(Session::begin))?,
         };
-        (self.has_announced, self.must_notify) = (false, false);
-        Ok(self.known_revision != Some(self.revision))
+        (self.has_announced, self.must_notify, self.next_key) = (false, false, None);
+        let is_stale = self.known_revision != Some(self.revision);
+        if is_stale {
+            self.check_key()?;
+        }
+        Ok(is_stale)
     }
 
     fn commit(&mut self) -> Result<(), LedgerError> {
@@ -120,6 +152,7 @@ impl Database for Postgres {
         };
         self.call(|session| session.run(&format!("{announce} {notify} COMMIT")))?;
         self.known_revision = Some(self.revision + u64::from(self.has_announced));
+        self.key = self.next_key.take().unwrap_or_else(|| self.key.clone());
         Ok(())
     }
 
@@ -157,14 +190,37 @@ impl Database for Postgres {
     }
 
     fn conceal(&self, name: &str, plain: Blob) -> Blob {
-        sealing::seal(&self.key, &self.server.label(name), &[], &plain).into()
+        sealing::seal(
+            self.next_key.as_ref().unwrap_or(&self.key),
+            &self.server.label(name),
+            &[],
+            &plain,
+        )
+        .into()
     }
 
     fn reveal(&self, name: &str, stored: Blob) -> Result<Blob, LedgerError> {
-        let plain = sealing::open(&self.key, &self.server.label(name), 0, &stored);
+        let plain = sealing::open(
+            self.next_key.as_ref().unwrap_or(&self.key),
+            &self.server.label(name),
+            0,
+            &stored,
+        );
         plain
             .map(|it| it[..].into())
             .ok_or_else(|| LedgerError::Damaged(format!("its {name} does not decrypt")))
+    }
+
+    fn change_key(&mut self, key: &SecretKey) -> Result<bool, LedgerError> {
+        if key.same_as(&self.key) {
+            return Ok(false);
+        }
+        self.query(
+            "UPDATE ledger SET key_check = ?1",
+            params![schema::new_key_check(&self.server, key)],
+        )?;
+        self.next_key = Some(key.clone());
+        Ok(true)
     }
 
     /// The server's disk is its operator's to watch.

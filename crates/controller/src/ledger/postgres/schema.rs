@@ -55,25 +55,25 @@ impl Found {
 }
 
 /// Under the region's lock, so that replicas may start together. A failure changes nothing.
+/// It creates the ledger only if it has a key for that.
 pub(super) fn prepare(
     session: &mut Session,
     server: &Server,
-    key: &SecretKey,
-    may_create: bool,
+    new_key: Option<&SecretKey>,
 ) -> Result<(), LedgerError> {
-    let (Server { url, schema, .. }, label) = (server, server.label("key check"));
+    let Server { url, schema, .. } = server;
     let found = Found::look(session, schema)?;
-    if let Some(grant) = found.missing_grant(schema, may_create) {
+    if let Some(grant) = found.missing_grant(schema, new_key.is_some()) {
         return Err(LedgerError::Refused(format!(
             "{url}: its user has no schema {schema} that it may use; have an administrator run this in that database: {grant}"
         )));
     }
     if !found.has_ledger {
-        if !may_create {
+        let Some(key) = new_key else {
             return Err(LedgerError::Refused(format!(
                 "{url} does not hold this node's region; check ledger_url, or move the region there with `meshjoin backup` and `meshjoin restore`"
             )));
-        }
+        };
         // `IF NOT EXISTS` would still need the right to create one.
         if !found.has_schema {
             session.run(&format!("CREATE SCHEMA {schema}"))?;
@@ -81,7 +81,7 @@ pub(super) fn prepare(
         session.run(LEDGER_TABLE)?;
         session.query(
             "INSERT INTO ledger (version, revision, key_check) VALUES (0, 0, ?1)",
-            params![&sealing::seal(key, &label, &[], &[])[..]],
+            params![new_key_check(server, key)],
         )?;
     }
     let version = session.query("SELECT version FROM ledger", &[])?.pop();
@@ -93,15 +93,28 @@ pub(super) fn prepare(
             "the ledger at {url} has format {version}, and this meshjoin reads up to {VERSION}; upgrade meshjoin"
         )));
     }
-    let check = session
+    session.run("COMMIT")
+}
+
+const KEY_CHECK: &str = "key check";
+
+pub(super) fn new_key_check(server: &Server, key: &SecretKey) -> Blob {
+    sealing::seal(key, &server.label(KEY_CHECK), &[], &[]).into()
+}
+
+pub(super) fn key_check(session: &mut Session) -> Result<Blob, LedgerError> {
+    session
         .query("SELECT key_check FROM ledger", &[])?
         .pop()
-        .map(|row| row.get::<Blob>("key_check"))
-        .transpose()?;
-    if check.and_then(|check| sealing::open(key, &label, 0, &check)).is_none() {
-        return Err(LedgerError::Refused(format!(
-            "ledger_key_file holds the wrong key for the ledger at {url}; give every replica the same file"
-        )));
-    }
-    session.run("COMMIT")
+        .map_or(Ok(Blob::default()), |row| row.get("key_check"))
+}
+
+pub(super) fn fits(check: &Blob, server: &Server, key: &SecretKey) -> bool {
+    sealing::open(key, &server.label(KEY_CHECK), 0, check).is_some()
+}
+
+pub(super) fn wrong_key(Server { url, .. }: &Server) -> String {
+    format!(
+        "ledger_key_file holds the wrong key for the ledger at {url}; give every replica the same file"
+    )
 }

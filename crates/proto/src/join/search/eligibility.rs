@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::{Search, SearchView, race::Race};
-use crate::{discovery::Candidate, identity::Tier, join::precedence::Place, trust::lineage};
+use crate::{discovery::Candidate, identity::Tier, join::precedence::Place};
 
 /// For this long after a member has lost a link, a way to its parent waits for the better ones.
 const RIGHT_OF_WAY: Duration = Duration::from_secs(1);
@@ -24,9 +24,7 @@ impl<C> Search<C> {
         // A global's own token pins itself, and so says that the others dial it.
         let pin = settings.secret.as_ref().and_then(|it| it.pin);
         let pins_itself = self.is_global()
-            && pin
-                .zip(state.home())
-                .is_some_and(|(pin, home)| lineage::contains(&home.lineage, pin));
+            && pin.zip(state.home()).is_some_and(|(pin, home)| home.has_had_ca(pin));
         let seeks_new = self.client.seal.is_some()
             && (state.parents.is_empty() || self.is_global() || self.may_roam(race, view.now));
         let seeks_strangers = seeks_new && !pins_itself;
@@ -34,9 +32,7 @@ impl<C> Search<C> {
             let node = candidate.sighting.as_ref().map(|it| &it.node);
             let region = node.map(|it| &it.region).or(self.regions.get(&candidate.address));
             let parent = region.and_then(|region| state.parent(region));
-            if region.is_some_and(|it| linked.contains(it))
-                || parent.is_some_and(|it| it.has_revoked_us)
-            {
+            if region.is_some_and(|it| linked.contains(it)) {
                 return false;
             }
             if let Some((asked, _)) = &self.asked {
@@ -45,7 +41,7 @@ impl<C> Search<C> {
             let Some(node) = node else { return true };
             let home = state.bundle.as_ref().map(|it| it.home());
             let is_out = home.is_some_and(|it| {
-                it.has_revoked(node.root)
+                it.statement.has_revoked(node.root)
                     || (settings.role.is_controller() && it.statement.root() == node.root)
             });
             let is_known = state.held(&node.region).is_some();

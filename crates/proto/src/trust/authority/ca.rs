@@ -1,24 +1,22 @@
-//! One CA of a region, with its key.
+//! One CA of a region, with its key. In direct trust it signs no leaf but the listener's.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use x509_parser::prelude::{CertificateRevocationList, FromDer};
 
-use super::{CaConfig, Terms};
+use super::{CaConfig, Draft, Terms};
 use crate::{
     identity::{Blob, Identity, PrivateKey, Time, key_as_pem},
     trust::{
         Statement, TrustError,
-        leaf::Serial,
         profile::{BACKDATE, SigningCa},
     },
-    wire::{Anchor, StatementBody},
+    wire::{Anchor, Facts, StatementBody},
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Ca {
-    pub number: u32,
+    pub number: u64,
     #[serde(with = "key_as_pem")]
     pub key: PrivateKey,
     pub certificate: Blob,
@@ -27,19 +25,29 @@ pub(super) struct Ca {
     pub issues_from: Time,
     /// The longest lifetime that any of its leaves can have, whatever the setting is now.
     pub longest_leaf: Duration,
-    /// When each was revoked. Entries stay as long as the CA, since any clock may be wrong.
-    revoked: BTreeMap<Serial, Time>,
+    /// Until then, leaves of it that the ledger has lost may be valid.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unlisted_until: Option<Time>,
+}
+
+/// A CA that a restore has missed. Its key is lost, so its CRL cannot change.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct MissedCa {
+    pub number: u64,
+    pub anchor: Anchor,
+    /// When its last leaf expires.
+    pub until: Time,
 }
 
 impl Ca {
-    pub fn create(
+    pub fn new(
         config: &CaConfig,
-        number: u32,
+        key: PrivateKey,
+        number: u64,
         now: Time,
         issues_from: Time,
     ) -> Result<Self, TrustError> {
         let Identity { domain, region, .. } = &config.identity;
-        let key = PrivateKey::generate()?;
         let created_at = now.whole_seconds();
         let not_after = (created_at + config.ca_lifetime).whole_seconds();
         let certificate =
@@ -54,7 +62,7 @@ impl Ca {
             not_after,
             issues_from,
             longest_leaf,
-            revoked: BTreeMap::new(),
+            unlisted_until: None,
         })
     }
 
@@ -78,28 +86,34 @@ impl Ca {
         Terms { not_after: terms.not_after.min(self.not_after), ..terms }
     }
 
-    pub fn revoke(&mut self, leaves: &[Terms], now: Time) {
-        for leaf in leaves.iter().filter(|leaf| leaf.ca == self.number) {
-            self.revoked.entry(leaf.serial).or_insert(now);
-        }
-    }
-
-    /// Lists again what this CA's CRL listed in a statement that the ledger has lost.
-    pub(crate) fn adopt_crl(&mut self, shown: &Statement, now: Time) {
-        let anchor = shown.anchors.iter().find(|it| it.certificate == self.certificate);
-        let der = anchor.and_then(|it| it.crl.as_deref()).unwrap_or_default();
-        let Ok((_, crl)) = CertificateRevocationList::from_der(der) else { return };
-
-        for serial in
-            crl.iter_revoked_certificates().filter_map(|it| it.raw_serial().try_into().ok())
+    /// A CRL that would list the same is kept, so that no program is told of a change.
+    pub fn anchor(
+        &self,
+        draft: &Draft,
+        before: Option<&Statement>,
+        now: Time,
+    ) -> Result<Anchor, TrustError> {
+        let listed = |facts: &Facts| -> Vec<_> {
+            facts
+                .serials
+                .iter()
+                .filter(|it| it.ca == self.number)
+                .map(|it| (it.serial, it.at))
+                .collect()
+        };
+        let revoked = listed(&draft.facts);
+        let unchanged = before.filter(|it| it.issued_at <= now && listed(it.facts()) == revoked);
+        if let Some(anchor) =
+            unchanged.and_then(|it| it.anchors.iter().find(|it| it.certificate == self.certificate))
         {
-            self.revoked.entry(Serial(serial)).or_insert(now);
+            return Ok(anchor.clone());
         }
-    }
-
-    pub fn anchor(&self, body: &StatementBody, now: Time) -> Result<Anchor, TrustError> {
-        let revoked = self.revoked.iter().map(|(serial, at)| (*serial, *at));
-        let crl = self.signer(body).crl(body.generation, revoked, now, self.not_after)?;
+        let crl = self.signer(&draft.body).crl(
+            draft.body.generation,
+            revoked.into_iter(),
+            now,
+            self.not_after,
+        )?;
         Ok(Anchor { certificate: self.certificate.clone(), crl: Some(crl) })
     }
 }

@@ -1,103 +1,149 @@
 //! All that a node holds about one region.
 
-use std::{iter, sync::Arc};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 
+use super::steps::Steps;
 use crate::{
-    identity::{KeyId, Label},
-    trust::{Statement, TrustError, lineage, statement::order},
-    wire::{Fingerprint, Introduction, Relation, SignedStatement, StatementBody},
+    identity::Time,
+    trust::{Statement, TrustError, lineage, recovery_key::KnownKey},
+    wire::{RecoveryKeys, SignedStatement, StatementBody, Succession},
 };
 
-const MAX_WITNESSES: usize = 8;
-
-/// A region's newest statement, and any older ones that say something it has lost.
-///
-/// A controller restored from a backup can sign a newer statement that lacks a revocation. The
-/// older one is then kept as a witness: its revocations still count, and it spreads until it
-/// reaches that controller, whose next statement makes it redundant.
+/// A region's statement, and what the node has learnt about who may sign the next.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Held {
     pub statement: Statement,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    witnesses: Vec<Statement>,
+    #[serde(default)]
+    pub recovery_key: KnownKey,
+    /// A restore whose controller the node has met, and whose statement it has yet to get.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub outranked_by: Option<Succession>,
+    /// An older statement with something that the region has lost, on its way there.
+    #[serde(default, alias = "witnesses", skip_serializing_if = "Vec::is_empty")]
+    in_transit: Vec<Statement>,
     /// The bundle's revision when this last changed.
     #[serde(skip)]
     pub(super) changed_at: u64,
+    #[serde(skip)]
+    pub(super) steps: Steps,
+}
+
+/// The bundle's next revision, and whether its node passes statements on.
+#[derive(Clone, Copy)]
+pub(super) struct Revision {
+    pub number: u64,
+    pub is_relayed: bool,
 }
 
 impl Held {
     pub(super) fn new(statement: Statement, changed_at: u64) -> Self {
-        Self { statement, witnesses: Vec::new(), changed_at }
+        let recovery_key = KnownKey::first_heard(&statement.facts().recovery);
+        Self {
+            statement,
+            recovery_key,
+            outranked_by: None,
+            in_transit: Vec::new(),
+            changed_at,
+            steps: Steps::starting_at(changed_at),
+        }
     }
 
-    pub fn statements(&self) -> impl Iterator<Item = &Statement> {
-        iter::once(&self.statement).chain(&self.witnesses)
+    pub fn in_transit(&self) -> &[Statement] {
+        &self.in_transit
     }
 
-    pub fn has_revoked(&self, key: KeyId) -> bool {
-        self.statements().any(|it| it.revoked.contains(&key))
+    /// Whether `offered` is of this region, and comes after the statement that is held.
+    pub fn is_older_than(&self, offered: &SignedStatement) -> bool {
+        let StatementBody { lineage, generation, .. } = &offered.body;
+        lineage.first() == self.statement.lineage.first()
+            && (lineage::rank(lineage), *generation) > self.statement.order()
     }
 
-    /// The regions that it vouches for and has not withdrawn.
-    pub fn introductions(&self) -> impl Iterator<Item = (&Label, &Introduction)> {
-        let older = self.witnesses.iter().flat_map(|it| lasting_introductions(it));
-        let all = self.statement.introductions.iter().chain(older);
-        all.filter(|(_, introduction)| !self.has_revoked(introduction.root))
+    /// Whether a restore has said that the CAs in the statement may be stolen.
+    pub(super) fn is_stolen(&self) -> bool {
+        self.outranked_by.as_ref().and_then(|it| it.recovery).is_some_and(|it| it.is_stolen)
     }
 
-    pub fn fingerprint(&self) -> Fingerprint {
-        let hash = self.statements().fold(Sha256::new(), |hash, it| hash.chain_update(it.digest()));
-        let hash = hash.finalize();
-        Fingerprint(std::array::from_fn(|i| hash[i]))
+    /// The number of the last restore that the node has heard of.
+    pub fn last_restore(&self) -> u64 {
+        let heard = self.outranked_by.as_ref().and_then(|it| it.recovery);
+        heard.map_or(self.statement.rank().restore, |it| it.number)
     }
 
-    /// Whether `body` has a revocation or an introduction that this lacks.
-    fn learns_from(&self, body: &StatementBody) -> bool {
-        let knows = |(name, new): (&Label, &Introduction)| {
-            let same =
-                |it: &Statement| it.introductions.get(name).is_some_and(|old| old.root == new.root);
-            self.has_revoked(new.root) || self.statements().any(same)
-        };
-        !body.revoked.iter().all(|key| self.has_revoked(*key))
-            || !lasting_introductions(body).all(knows)
+    /// Whether the newest CA of a verified lineage with this root may lead the region.
+    pub fn check_succession(
+        &self,
+        lineage: &[Succession],
+        recovery: &RecoveryKeys,
+        now: Time,
+    ) -> Result<(), TrustError> {
+        let held = &self.statement;
+        match lineage::last_restore(lineage).and_then(|it| it.recovery) {
+            _ if lineage::rank(lineage).restore < self.last_restore() => Err(TrustError::Fork),
+            Some(restore) if restore.number > held.rank().restore => {
+                let is_backed = || {
+                    lineage::leads_from(held.identity(), held.newest_key().id(), lineage, recovery)
+                };
+                let is_allowed =
+                    self.recovery_key.allows(restore.by, recovery, now).unwrap_or_else(is_backed);
+                is_allowed.then_some(()).ok_or(TrustError::NotRecoveryKey)
+            }
+            _ if lineage::common(lineage, &held.lineage) == held.lineage.len() => Ok(()),
+            _ => Err(TrustError::Fork),
+        }
     }
 
     /// Takes what is new in a statement with this region's name and root. Returns whether any was.
-    pub(super) fn update(&mut self, offered: &Arc<SignedStatement>) -> Result<bool, TrustError> {
-        let (body, held) = (&offered.body, &self.statement);
-        let is_fork = !lineage::agree(&body.lineage, &held.lineage);
-        let is_newer = order(body) > order(held);
-        // An older CA may be in a thief's hands, so only the newest is heard.
-        let is_witness = body.lineage.len() == held.lineage.len()
-            && self.witnesses.len() < MAX_WITNESSES
-            && self.learns_from(body);
-        if !(is_fork || is_newer || is_witness) {
+    pub(super) fn update(
+        &mut self,
+        offered: &Arc<SignedStatement>,
+        revision: Revision,
+        now: Time,
+    ) -> Result<bool, TrustError> {
+        if self.in_transit.iter().chain([&self.statement]).any(|it| it.signed() == offered) {
             return Ok(false);
         }
-        let statement = Statement::verify(offered.clone(), &held.lineage)?;
-        if is_fork {
-            return Err(TrustError::Fork);
-        }
-        if is_newer {
-            let before = std::mem::replace(self, Self::new(statement, self.changed_at));
-            for older in before.statements() {
-                if self.witnesses.len() < MAX_WITNESSES && self.learns_from(older) {
-                    self.witnesses.push(older.clone());
-                }
+        let (offered, held) =
+            (Statement::verify(offered.clone(), &self.statement.lineage)?, &self.statement);
+        if offered.order() > held.order() {
+            self.check_succession(&offered.lineage, &offered.facts().recovery, now)?;
+            // Its CRLs would let a revoked member in. The held one goes back to the region instead.
+            if held.has_news_for(&offered) {
+                return Ok(false);
             }
+            self.replace(offered, revision, now);
+        } else if revision.is_relayed
+            && self.in_transit.is_empty()
+            && offered.has_news_for(held)
+            && self.is_recent(&offered)
+        {
+            (self.in_transit, self.changed_at) = (vec![offered], revision.number);
         } else {
-            self.witnesses.push(statement);
+            return Ok(false);
         }
         Ok(true)
     }
-}
 
-/// A region may leave its parent. Any other introduction ends only by revocation of its root.
-pub(in crate::trust) fn lasting_introductions(
-    body: &StatementBody,
-) -> impl Iterator<Item = (&Label, &Introduction)> {
-    body.introductions.iter().filter(|(_, it)| it.relation != Relation::Parent)
+    /// An older CA of the same line may be in a thief's hands, and is not worth the room.
+    fn is_recent(&self, older: &Statement) -> bool {
+        older.rank().restore < self.statement.rank().restore
+            || older.newest_key() == self.statement.newest_key()
+    }
+
+    pub(super) fn replace(&mut self, next: Statement, revision: Revision, now: Time) {
+        if revision.is_relayed {
+            self.steps.add(&self.statement, &next, revision.number);
+        }
+        let known = self.recovery_key.follow(&next.facts().recovery, now);
+        // A clock that is not set would shorten a claim's wait, so that starts with a later statement.
+        let claim =
+            known.claim.filter(|it| now.is_plausible() || self.recovery_key.claim == Some(*it));
+        self.recovery_key = KnownKey { claim, ..known };
+        self.outranked_by
+            .take_if(|it| it.recovery.is_some_and(|it| it.number <= next.rank().restore));
+        // Whoever still has news refuses the next statement, and so sends it again.
+        (self.statement, self.in_transit, self.changed_at) = (next, Vec::new(), revision.number);
+    }
 }

@@ -1,9 +1,7 @@
 //! The regions that a node trusts: its own, and those that a chain of introductions leads to.
 
-pub(super) mod held;
-
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     sync::Arc,
 };
 
@@ -11,22 +9,38 @@ use serde::{Deserialize, Serialize};
 
 use super::{Statement, TrustError};
 use crate::{
-    identity::{KeyId, Label, TrustMode},
-    wire::{Fingerprint, Relation, SignedStatement},
+    identity::{KeyId, Label, Time, TrustMode},
+    trust::recovery_key::KnownKey,
+    wire::{Fingerprint, SignedStatement, Succession},
 };
+use held::Revision;
+
+mod held;
+mod reach;
+mod steps;
 
 pub use held::Held;
+pub use reach::Route;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Bundle {
     home: Held,
     others: BTreeMap<Label, Held>,
+    /// Regions that are not trusted, but may be again. Their lineage must not step back meanwhile.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    dropped: BTreeMap<Label, Held>,
+    /// Which other global has withdrawn whom, as far as that counts here.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    withdrawals: BTreeSet<(Label, Label)>,
     /// Whether this node is home's controller, which takes no statement about home from anyone.
     is_author: bool,
+    /// This agent was told that it is out, so it would hear of no revocation.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_cut_off: bool,
     /// Counts changes since this process started.
     #[serde(skip)]
     revision: u64,
-    /// Counts the times that a region was dropped.
+    /// Counts the times that a region was dropped or taken back.
     #[serde(skip)]
     removals: u64,
 }
@@ -39,29 +53,16 @@ pub struct Merge {
     pub own: Vec<Arc<SignedStatement>>,
 }
 
-/// How a region is reached from home.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Route {
-    /// The neighbour to go through, which may be the region itself.
-    pub via: Label,
-    pub introducer: Label,
-    /// What it is to its introducer.
-    pub relation: Relation,
-}
-
-#[derive(Default)]
-struct Reach {
-    routes: HashMap<Label, Route>,
-    /// Every name and root that a reached region vouches for, held or not.
-    vouched: HashSet<(Label, KeyId)>,
-}
-
 impl Bundle {
     pub fn new(home: Statement, is_author: bool) -> Self {
+        let (others, dropped, withdrawals) = Default::default();
         Self {
             home: Held::new(home, 0),
-            others: BTreeMap::new(),
+            others,
+            dropped,
+            withdrawals,
             is_author,
+            is_cut_off: false,
             revision: 0,
             removals: 0,
         }
@@ -75,17 +76,34 @@ impl Bundle {
         self.others.get(region).or((*region == self.home.statement.region).then_some(&self.home))
     }
 
+    /// What is known of the region with this name and root, even if it is no longer trusted.
+    pub fn last_known(&self, region: &Label, root: KeyId) -> Option<&Held> {
+        self.any(region).filter(|it| it.statement.root() == root)
+    }
+
+    fn any(&self, region: &Label) -> Option<&Held> {
+        self.get(region).or_else(|| self.dropped.get(region))
+    }
+
     /// Home first.
     pub fn regions(&self) -> impl Iterator<Item = &Held> {
         std::iter::once(&self.home).chain(self.others.values())
     }
 
+    /// What neighbours are told: also the statements of dropped globals whose withdrawals count.
+    pub fn shared(&self) -> impl Iterator<Item = &Held> {
+        let counts =
+            |(name, _): &(&Label, &Held)| self.withdrawals.iter().any(|(by, _)| by == *name);
+        self.regions().chain(self.dropped.iter().filter(counts).map(|(_, held)| held))
+    }
+
     /// Direct trust reaches only neighbours. Controllers hold the rest just to route messages.
     pub fn trusts(&self, region: &Label) -> bool {
         let home = &self.home.statement;
-        home.trust == TrustMode::RegionalCa
+        let is_in_reach = home.trust == TrustMode::RegionalCa
             || home.region == *region
-            || home.introductions.contains_key(region)
+            || home.introductions.contains_key(region);
+        is_in_reach && !self.is_cut_off && self.get(region).is_some_and(|it| !it.is_stolen())
     }
 
     pub fn trusted(&self) -> impl Iterator<Item = &Held> {
@@ -93,7 +111,19 @@ impl Bundle {
     }
 
     pub fn is_revoked_anywhere(&self, key: KeyId) -> bool {
-        self.regions().any(|held| held.has_revoked(key))
+        self.regions().any(|held| held.statement.has_revoked(key))
+    }
+
+    /// Whether another global's withdrawal of this region counts here.
+    pub fn is_withdrawn(&self, region: &Label) -> bool {
+        self.withdrawals.iter().any(|(_, of)| of == region)
+    }
+
+    /// The globals that have withdrawn each other, both of which are dropped.
+    pub fn mutual_withdrawals(&self) -> impl Iterator<Item = &(Label, Label)> {
+        self.withdrawals
+            .iter()
+            .filter(|(by, of)| by < of && self.withdrawals.contains(&(of.clone(), by.clone())))
     }
 
     pub fn revision(&self) -> u64 {
@@ -105,18 +135,26 @@ impl Bundle {
     }
 
     pub fn changed_since(&self, revision: Option<u64>) -> impl Iterator<Item = &Held> {
-        self.regions().filter(move |held| revision.is_none_or(|it| held.changed_at > it))
+        self.shared().filter(move |held| revision.is_none_or(|it| held.changed_at > it))
     }
 
     pub fn fingerprints(&self) -> Vec<(Label, Fingerprint)> {
-        self.regions().map(|held| (held.statement.region.clone(), held.fingerprint())).collect()
+        self.shared()
+            .map(|held| (held.statement.region.clone(), held.statement.fingerprint()))
+            .collect()
+    }
+
+    fn next_revision(&self) -> Revision {
+        Revision { number: self.revision + 1, is_relayed: self.is_author }
     }
 
     /// For the author: replaces home's statement with the one that its ledger now holds.
     pub fn publish(&mut self, statement: Statement) {
         if self.home.statement != statement {
+            let recovery_key = KnownKey::first_heard(&statement.facts().recovery);
+            self.home.replace(statement, self.next_revision(), Time::default());
+            self.home.recovery_key = recovery_key;
             self.revision += 1;
-            self.home = Held::new(statement, self.revision);
             self.prune();
         }
     }
@@ -131,24 +169,46 @@ impl Bundle {
         }
     }
 
+    pub(crate) fn set_cut_off(&mut self, is_cut_off: bool) {
+        self.revision +=
+            u64::from(std::mem::replace(&mut self.is_cut_off, is_cut_off) != is_cut_off);
+    }
+
+    /// Notes a verified restore, after which no earlier controller of that region is a parent.
+    pub(crate) fn outrank(&mut self, region: &Label, restore: Succession) {
+        let is_home = *region == self.home.statement.region;
+        let held = if is_home {
+            Some(&mut self.home)
+        } else {
+            self.others.get_mut(region).or(self.dropped.get_mut(region))
+        };
+        if let Some(held) =
+            held.filter(|held| restore.recovery.is_some_and(|it| it.number > held.last_restore()))
+        {
+            // It also ends a claim that was waiting.
+            held.recovery_key = KnownKey { key: restore.recovery.map(|it| it.by), claim: None };
+            held.outranked_by = Some(restore);
+            self.revision += 1;
+        }
+    }
+
     /// Takes what is new in statements from a neighbour, in any order.
-    pub fn merge(&mut self, mut offered: Vec<Arc<SignedStatement>>) -> Merge {
+    pub fn merge(&mut self, mut offered: Vec<Arc<SignedStatement>>, now: Time) -> Merge {
         let mut merge = Merge::default();
         loop {
             // Each round can bring the introductions that the next one needs.
-            let (before, vouched) = (self.revision, self.prune().vouched);
+            let (before, vouched) = (self.revision, self.prune());
             offered.retain(|statement| {
                 let body = &statement.body;
                 let Some(root) = body.lineage.first().map(|it| it.key.id()) else { return false };
-                let is_wanted = match self.get(&body.region) {
-                    Some(held) => held.statement.root() == root,
-                    None => vouched.contains(&(body.region.clone(), root)),
-                };
+                let is_wanted = self.last_known(&body.region, root).is_some()
+                    || (self.get(&body.region).is_none()
+                        && vouched.contains(&(body.region.clone(), root)));
                 // One bad statement ends a region's turn, which bounds the checks that a frame can cost.
                 let has_failed = merge.refused.iter().any(|(region, _)| *region == body.region);
                 if is_wanted
                     && !has_failed
-                    && let Err(error) = self.take(statement, &mut merge)
+                    && let Err(error) = self.take(statement, root, &mut merge, now)
                 {
                     merge.refused.push((body.region.clone(), error));
                 }
@@ -163,107 +223,32 @@ impl Bundle {
     fn take(
         &mut self,
         offered: &Arc<SignedStatement>,
+        root: KeyId,
         merge: &mut Merge,
+        now: Time,
     ) -> Result<(), TrustError> {
-        let (body, home) = (&offered.body, &self.home.statement);
-        let revision = self.revision + 1;
+        let (body, home, revision) = (&offered.body, &self.home.statement, self.next_revision());
         if body.domain != home.domain || body.trust != home.trust {
             return Err(TrustError::Statement("it is of another domain or trust mode"));
         }
         let held = if body.region != home.region {
-            self.others.get_mut(&body.region)
+            self.others.get_mut(&body.region).or(self.dropped.get_mut(&body.region))
         } else if self.is_author {
             merge.own.extend((offered != home.signed()).then(|| offered.clone()));
             return Ok(());
         } else {
             Some(&mut self.home)
         };
-        if let Some(held) = held {
-            if !held.update(offered)? {
+        if let Some(held) = held.filter(|it| it.statement.root() == root) {
+            if !held.update(offered, revision, now)? {
                 return Ok(());
             }
-            held.changed_at = revision;
         } else {
             let statement = Statement::verify(offered.clone(), &[])?;
-            self.others.insert(body.region.clone(), Held::new(statement, revision));
+            self.dropped.remove(&body.region);
+            self.others.insert(body.region.clone(), Held::new(statement, revision.number));
         }
-        self.revision = revision;
+        self.revision = revision.number;
         Ok(())
-    }
-
-    fn prune(&mut self) -> Reach {
-        let (reach, before) = (self.reach(None), self.others.len());
-        self.others.retain(|name, _| reach.routes.contains_key(name));
-        if self.others.len() != before {
-            self.removals += 1;
-            self.revision += 1;
-        }
-        reach
-    }
-
-    /// Walks the introductions outward from home, or only through the neighbour `via`.
-    fn reach(&self, via: Option<&Label>) -> Reach {
-        let mut reach = Reach::default();
-        let home = &self.home.statement;
-        if home.trust == TrustMode::Direct && !self.is_author {
-            return reach;
-        }
-        // What home or its parent has withdrawn is gone, whoever else still vouches for it.
-        let parents = self.home.introductions().filter(|(_, it)| it.relation == Relation::Parent);
-        let judges: Vec<_> =
-            parents.filter_map(|(name, _)| self.others.get(name)).chain([&self.home]).collect();
-        let mut followed = HashSet::new();
-        let mut queue = VecDeque::from([(&self.home, None)]);
-        while let Some((introducer, first_hop)) = queue.pop_front() {
-            for (name, introduction) in introducer.introductions() {
-                let is_followed = match first_hop {
-                    None => via.is_none_or(|via| via == name),
-                    Some(_) => introduction.relation != Relation::Parent,
-                };
-                if !is_followed || judges.iter().any(|it| it.has_revoked(introduction.root)) {
-                    continue;
-                }
-                reach.vouched.insert((name.clone(), introduction.root));
-                let held =
-                    self.others.get(name).filter(|it| it.statement.root() == introduction.root);
-                let Some(held) = held else { continue };
-                let hop: &Label = first_hop.unwrap_or(name);
-                reach.routes.entry(name.clone()).or_insert_with(|| Route {
-                    via: hop.clone(),
-                    introducer: introducer.statement.region.clone(),
-                    relation: introduction.relation,
-                });
-                // Only globals introduce others. What a plain region says about them is ignored.
-                if introduction.relation != Relation::Child && followed.insert(name) {
-                    queue.push_back((held, Some(hop)));
-                }
-            }
-        }
-        reach
-    }
-
-    /// The shortest way to each other region.
-    pub fn routes(&self) -> HashMap<Label, Route> {
-        self.reach(None).routes
-    }
-
-    /// The regions that can be reached through one neighbour, itself included.
-    pub fn behind(&self, neighbour: &Label) -> HashSet<Label> {
-        self.reach(Some(neighbour)).routes.into_keys().collect()
-    }
-
-    /// Names that some global binds to another lineage than the one held.
-    pub fn disputed_names(&self) -> BTreeSet<Label> {
-        let is_disputed = |(name, root): &(Label, KeyId)| {
-            self.get(name).is_some_and(|it| it.statement.root() != *root)
-        };
-        self.reach(None).vouched.into_iter().filter(is_disputed).map(|(name, _)| name).collect()
-    }
-
-    /// The globals other than home whose word counts.
-    pub(crate) fn other_globals(&self) -> Vec<&Held> {
-        let globals =
-            self.routes().into_iter().filter(|(_, route)| route.relation != Relation::Child);
-        globals.filter_map(|(name, _)| self.others.get(&name)).collect()
     }
 }

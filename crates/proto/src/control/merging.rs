@@ -1,0 +1,274 @@
+//! Taking in a statement that this region once signed, and that its ledger has lost.
+
+use std::{collections::HashMap, time::Duration};
+
+use super::{Inputs, catching_up, federation, members, recall, tokens};
+use crate::{
+    identity::Time,
+    ledger::{AuditEntry, AuditEvent, Doubt, LedgerError, MemberRow, Txn},
+    trust::{Shown, Statement, Stop, lineage},
+    wire::{Binding, Relation, RevokedKey, Succession},
+};
+
+/// How long `status` says that a statement which this controller never made is about.
+pub const RIVAL_SHOWN_FOR: Duration = Duration::from_secs(24 * 3600);
+
+/// Who has shown a statement.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Witness {
+    /// This controller's own record, which holds all that it has published.
+    Own,
+    /// A member, a parent or a peer.
+    Neighbour,
+    Stranger,
+}
+
+/// A replica whose database has failed over knows more than that.
+pub(super) fn heed_own_record(txn: &mut Txn, at: &Inputs) -> Result<(), LedgerError> {
+    let (lost, own) = (txn.take_lost_position(), txn.authority()?.statement().clone());
+    let Some(held) = at.state.home() else { return Ok(()) };
+    if let Some(lost) = lost {
+        catching_up::mend(txn, at, lost, false)?;
+        merge(txn, at, held)?;
+    } else if *held != own
+        && (held.order() >= own.order() || !txn.has_reached(held.facts().position)?)
+    {
+        absorb(txn, at, held, Witness::Own)?;
+    }
+    Ok(())
+}
+
+pub fn absorb(
+    txn: &mut Txn,
+    at: &Inputs,
+    shown: &Statement,
+    witness: Witness,
+) -> Result<(), LedgerError> {
+    txn.settle()?;
+    let (own, position) = (txn.authority()?.statement().clone(), shown.facts().position);
+    if shown.root() != own.root() || *shown == own {
+        return Ok(());
+    }
+    let is_known = txn.has_reached(position)? && shown.order() < own.order();
+    let verdict = txn.authority()?.judge(shown, at.now);
+    match verdict {
+        Shown::Stop(why) => stop(txn, at, why)?,
+        Shown::Believed if is_known && !shown.has_news_for(&own) => {}
+        Shown::Believed => {
+            catching_up::mend(txn, at, position, witness != Witness::Own)?;
+            merge(txn, at, shown)?;
+        }
+        Shown::Doubted if witness == Witness::Stranger || is_known => {}
+        Shown::Doubted if txn.authority()?.loss().is_some() => {
+            doubt_what_was_ended(txn, at, shown)?
+        }
+        Shown::Doubted => {}
+    }
+    let is_explained = is_known
+        || (txn.authority()?.loss().is_some()
+            && shown.rank().restore < own.rank().restore
+            && !lineage::is_believed(&shown.lineage, own.facts().believed_from));
+    if verdict == Shown::Doubted
+        && !is_explained
+        && !txn.authority()?.has_met_rival(at.now, RIVAL_SHOWN_FOR / 24)
+    {
+        txn.authority_mut(at.now)?.note_rival(at.now);
+    }
+    Ok(())
+}
+
+/// Stops if a restore that a node has heard of outranks this controller.
+pub fn heed_restore(txn: &mut Txn, at: &Inputs, restore: &Succession) -> Result<(), LedgerError> {
+    let authority = txn.authority()?;
+    match restore
+        .recovery
+        .filter(|_| authority.is_outranked_by(restore, &authority.facts().recovery, at.now))
+    {
+        Some(it) => stop(txn, at, Stop::Superseded(it.number)),
+        None => Ok(()),
+    }
+}
+
+fn stop(txn: &mut Txn, at: &Inputs, why: Stop) -> Result<(), LedgerError> {
+    txn.authority_mut(at.now)?.set_stop(why);
+    tracing::error!("{why}");
+    txn.audit(&AuditEntry::new(at.now, AuditEvent::HistoryLost, why))
+}
+
+/// Afterwards a believed statement has no news for the region's own.
+pub(super) fn merge(txn: &mut Txn, at: &Inputs, shown: &Statement) -> Result<(), LedgerError> {
+    let (ca, now) = (&at.config.ca, at.now);
+    if txn.authority()?.judge(shown, now) != Shown::Believed {
+        return Ok(());
+    }
+    let before = txn.authority()?.facts().believed_from;
+    let authority = txn.authority_mut(now)?;
+    authority.merge_lineage(ca, shown, now)?;
+    authority.merge_anchors(ca, shown, now)?;
+    authority.list_serials(ca, shown.facts().serials.iter().copied(), now)?;
+    if authority.facts().believed_from != before {
+        doubt_the_recalled(txn, at)?;
+    }
+    merge_keys(txn, at, shown)?;
+    merge_bindings(txn, at, shown)?;
+    for (tier, closed_at, is_ended) in txn.authority_mut(now)?.merge_secrets(shown.facts()) {
+        tokens::close_revived(txn, at, tier, closed_at, is_ended)?;
+    }
+    txn.reach(shown.facts().position, shown.issued_at)
+}
+
+fn merge_keys(txn: &mut Txn, at: &Inputs, shown: &Statement) -> Result<(), LedgerError> {
+    let own = txn.authority()?.statement().clone();
+    let listed: HashMap<_, _> =
+        own.facts().keys.iter().map(|it| (it.key, it.is_name_free)).collect();
+    let mut keys: Vec<_> = shown
+        .facts()
+        .keys
+        .iter()
+        .filter(|it| listed.get(&it.key).is_none_or(|is_free| it.is_name_free && !is_free))
+        .copied()
+        .collect();
+    for &key in shown.revoked.iter().filter(|key| !own.has_revoked(**key)) {
+        let region = txn.region_with_root(key)?;
+        if shown.is_version_1()
+            && region.is_none()
+            && shown.introductions.values().all(|it| it.root != key)
+        {
+            keys.push(RevokedKey { key, at: shown.issued_at, is_name_free: false });
+        } else {
+            txn.authority_mut(at.now)?.revoke_for_good(key);
+            region.map(|row| end_again(txn, at, &row, false)).transpose()?;
+        }
+    }
+    for entry in keys {
+        txn.bar_key(entry.key, None, entry.at)?;
+        txn.authority_mut(at.now)?.list_key(entry);
+        // A region outlives the keys of its controllers.
+        if let Some(row) = txn.member(entry.key)?.filter(|row| row.root.is_none()) {
+            end_again(txn, at, &row, entry.is_name_free)?;
+        }
+    }
+    for entry in &shown.facts().names {
+        if !own.facts().names.iter().any(|it| it.name == entry.name && it.era >= entry.era) {
+            txn.bar_name(entry)?;
+            txn.authority_mut(at.now)?.list_name(entry.clone());
+            if let Some(row) = txn
+                .holder_of(&entry.name)?
+                .filter(|it| it.notes.era < entry.era && it.notes.recalled_by.is_some())
+            {
+                members::doubt(txn, at, &row, Doubt::NameRevoked)?;
+            }
+        }
+    }
+    Ok(())
+}
+
+fn end_again(
+    txn: &mut Txn,
+    at: &Inputs,
+    before: &MemberRow,
+    free_name: bool,
+) -> Result<(), LedgerError> {
+    members::end_row(txn, at, before, free_name, "in history that the ledger had lost")
+}
+
+fn merge_bindings(txn: &mut Txn, at: &Inputs, shown: &Statement) -> Result<(), LedgerError> {
+    // Version 1 had no dates, and left no trace of a former parent.
+    let undated = shown.introductions.iter().filter(|(name, it)| {
+        it.relation != Relation::Parent && shown.facts().binding(name).is_none()
+    });
+    let undated = undated.map(|(name, _)| Binding {
+        name: name.clone(),
+        since: Time::default(),
+        dialled: None,
+    });
+    for binding in shown.facts().bindings.iter().cloned().chain(undated) {
+        let (name, authority) = (binding.name.clone(), txn.authority()?);
+        let (theirs, own) = (
+            shown.introductions.get(&name).copied(),
+            authority.body().introductions.get(&name).copied(),
+        );
+        let own_since =
+            authority.facts().binding(&name).map(|it| it.since).or(own.map(|_| Time::default()));
+        let is_void = theirs.is_some_and(|it| authority.body().revoked.contains(&it.root));
+        let (holder, era) = (txn.holder_of(&name)?, authority.era());
+        drop(authority);
+        let is_rival = theirs
+            .zip(own)
+            .is_some_and(|(a, b)| a.root != b.root && a.relation != Relation::Parent);
+        // The first binding of a name stands, so one made since the loss gives way.
+        let is_intruder = is_rival
+            && !is_void
+            && holder.as_ref().is_some_and(|it| it.notes.era >= era && it.secret.is_some());
+        if Some(binding.since) <= own_since && !is_intruder {
+            continue;
+        }
+        let since = binding.since.max(own_since.unwrap_or_default() + Duration::from_millis(1));
+        let is_kept = is_rival && is_void;
+        if let Some(row) = holder
+            .filter(|row| !is_kept && row.root.is_some() && row.root != theirs.map(|it| it.root))
+        {
+            match is_rival {
+                true => members::revoke_row(
+                    txn,
+                    at,
+                    &row,
+                    true,
+                    "its name was another's before the loss",
+                )?,
+                false => {
+                    txn.put_member(Some(&row), &MemberRow { holds_name: false, ..row.clone() })?
+                }
+            }
+        }
+        let introduction = if is_kept { own } else { theirs };
+        txn.authority_mut(at.now)?.bind(Binding { since, ..binding }, introduction);
+        if let Some(it) = introduction.filter(|it| it.relation != Relation::Parent && !is_kept) {
+            recall::region(txn, at, &name, it, shown)?;
+        }
+    }
+    federation::keep_one_parent(txn, at)
+}
+
+/// A thief may have ended them, or the operator before the theft.
+fn doubt_what_was_ended(txn: &mut Txn, at: &Inputs, shown: &Statement) -> Result<(), LedgerError> {
+    let authority = txn.authority()?;
+    let is_ended = |row: &MemberRow| {
+        shown.has_revoked(row.root.unwrap_or(row.id))
+            || shown.facts().names.iter().any(|it| it.name == row.name && it.era > row.notes.era)
+    };
+    for row in txn
+        .approved_members()?
+        .into_iter()
+        .filter(|it| is_ended(it) && members::is_from_before_loss(&authority, it))
+    {
+        members::doubt(txn, at, &row, Doubt::Ended)?;
+    }
+    // The settings may still hold a secret that went onto the stolen disk after the backup.
+    for own in authority
+        .facts()
+        .secrets
+        .iter()
+        .filter(|_| !lineage::is_believed(&shown.lineage, authority.facts().believed_from))
+    {
+        if !own.is_ended
+            && shown.facts().secrets.iter().any(|it| it.tag == own.tag)
+            && txn.authority_mut(at.now)?.suspend_secret(own.tier, at.now)
+        {
+            tokens::close_revived(txn, at, own.tier, at.now, false)?;
+        }
+    }
+    Ok(())
+}
+
+/// Lost history has disowned a CA, on whose word members may have been taken back.
+fn doubt_the_recalled(txn: &mut Txn, at: &Inputs) -> Result<(), LedgerError> {
+    let authority = txn.authority()?;
+    let is_doubtful = |row: &MemberRow| {
+        !row.notes.was_approved && row.notes.recalled_by.is_some_and(|ca| !authority.believes(ca))
+    };
+    txn.approved_members()?
+        .into_iter()
+        .filter(is_doubtful)
+        .try_for_each(|row| members::doubt(txn, at, &row, Doubt::Unvouched))
+}

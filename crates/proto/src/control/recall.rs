@@ -1,0 +1,281 @@
+//! Members that the ledger has lost, or of which it may have lost something.
+
+use super::{Inputs, JoinRequest, members};
+use crate::{
+    identity::{KeyId, Label, Text, Tier, Time},
+    ledger::{
+        AuditEntry, AuditEvent, Decision, Doubt, LedgerError, MemberRow, Notes, Standing, Txn,
+    },
+    trust::{Authority, Statement, lineage},
+    wire::{Introduction, Refusal, Relation, VoucherBody},
+};
+
+/// What a caller's voucher says, once its signature is checked.
+pub(super) struct Vouched {
+    pub body: VoucherBody,
+    pub signer: KeyId,
+    /// Otherwise it is from a CA of this region that may be in other hands.
+    pub is_believed: bool,
+}
+
+impl Vouched {
+    pub fn check(request: &JoinRequest, authority: &Authority) -> Option<Self> {
+        let voucher =
+            request.application.voucher.as_ref().filter(|_| !request.application.is_controller)?;
+        let (body, signer) =
+            (voucher.read().filter(|it| it.member == request.key.id())?, voucher.signer.id());
+        let is_believed = authority.believes(signer);
+        let is_of_region = || {
+            let shown =
+                request.shown.as_ref().filter(|it| it.root() == authority.statement().root());
+            lineage::contains(&authority.body().lineage, signer)
+                || shown.is_some_and(|it| {
+                    lineage::contains(&it.lineage, signer)
+                        || it.facts().missed.iter().any(|ca| ca.key == signer)
+                })
+        };
+        ((is_believed || is_of_region()) && voucher.is_signed(authority.statement().identity()))
+            .then_some(Self { body, signer, is_believed })
+    }
+
+    /// Why the ledger cannot simply take its word for a member that it lacks.
+    fn doubt(&self, txn: &mut Txn, was_dismissed: bool) -> Result<Option<Doubt>, LedgerError> {
+        let (authority, body) = (txn.authority()?, &self.body);
+        Ok(if was_dismissed {
+            Some(Doubt::Dismissed)
+        } else if !self.is_believed {
+            Some(Doubt::Unvouched)
+        } else if authority.loss().is_some_and(|loss| body.issued_at < loss.doubts_before) {
+            Some(Doubt::LongAway)
+        } else {
+            txn.was_revoked_since(&body.name, body.issued_at)?.then_some(Doubt::NameRevoked)
+        })
+    }
+
+    /// The row of an agent that the ledger lacks. It holds its name if it has the better claim.
+    pub fn recall(
+        &self,
+        txn: &mut Txn,
+        at: &Inputs,
+        request: &JoinRequest,
+    ) -> Decision<MemberRow, Refusal> {
+        let VoucherBody { member, name, secret, joined_at, named_at, position, .. } =
+            self.body.clone();
+
+        let doubt = self.doubt(txn, request.application.was_dismissed)?;
+        let notes = Notes {
+            named_at: Some(named_at),
+            recalled_by: Some(self.signer),
+            doubt,
+            ..Notes::default()
+        };
+        let standing = if doubt.is_some() { Standing::Pending } else { Standing::Approved };
+        let new = MemberRow::new(
+            member,
+            name.clone(),
+            Tier::Agent,
+            None,
+            request.address.clone(),
+            at.now,
+        );
+        let row = MemberRow { holds_name: false, standing, secret, joined_at, notes, ..new };
+        if txn.is_name_barred(&name, position.era)? {
+            txn.put_member(None, &row)?;
+            members::revoke_row(
+                txn,
+                at,
+                &row,
+                false,
+                "its name was revoked while the ledger had lost it",
+            )?;
+            return Ok(Err(Refusal::Revoked));
+        }
+        let holder = txn.holder_of(&name)?;
+        if txn.controller(&name).is_some() || holder.as_ref().is_some_and(|it| keeps_name(it, &row))
+        {
+            return Ok(Ok(row));
+        }
+        if let Some(holder) = holder {
+            members::take_name_from(
+                txn,
+                at,
+                &holder,
+                "its name was another's in history that the ledger had lost",
+            )?;
+        }
+        Ok(Ok(MemberRow { holds_name: true, ..row }))
+    }
+}
+
+/// A holder that the ledger has admitted itself came either before the lost member, which then
+/// replaced it, or after the loss, when the name was not free. Between two that were lost, the later wins.
+fn keeps_name(holder: &MemberRow, lost: &MemberRow) -> bool {
+    let is_later = holder.notes.recalled_by.is_some() && holder.named_at() > lost.named_at();
+    match (holder.standing, lost.standing) {
+        _ if holder.root.is_some() => true,
+        (Standing::Approved, Standing::Pending) => true,
+        (Standing::Pending, Standing::Approved) => false,
+        _ => is_later,
+    }
+}
+
+/// What a returning member's own word and voucher change about its row.
+pub(super) fn review(
+    txn: &mut Txn,
+    at: &Inputs,
+    request: &JoinRequest,
+    row: MemberRow,
+) -> Result<MemberRow, LedgerError> {
+    let authority = txn.authority()?;
+    let Some(loss) = authority.loss().filter(|_| row.notes.doubt.is_none()) else { return Ok(row) };
+    let is_old = members::is_from_before_loss(&authority, &row);
+    let last_issued = row.leaves.last().map_or(row.joined_at, |it| it.terms.issued_at);
+    let is_absent = is_old && row.root.is_none() && last_issued < loss.doubts_before;
+    let vouched = (is_absent || row.standing == Standing::Pending)
+        .then(|| Vouched::check(request, &authority))
+        .flatten();
+    let doubt = if is_old && request.application.was_dismissed {
+        Some(Doubt::Dismissed)
+    } else {
+        // After a theft its voucher proves nothing, but neither does a thief need this member.
+        (is_absent && vouched.as_ref().is_none_or(|it| it.body.issued_at < loss.doubts_before))
+            .then_some(Doubt::LongAway)
+    };
+    let changed = match (doubt, vouched) {
+        (Some(doubt), _) if row.standing == Standing::Approved => {
+            members::hold(txn, at, &row, doubt)?
+        }
+        (None, Some(vouched)) if vouched.is_believed && row.standing == Standing::Pending => {
+            let approved = MemberRow { standing: Standing::Approved, ..row.clone() };
+            txn.put_member(Some(&row), &approved)?;
+            txn.audit(
+                &AuditEntry::new(
+                    at.now,
+                    AuditEvent::Approved,
+                    "in history that the ledger had lost",
+                )
+                .about(&row),
+            )?;
+            approved
+        }
+        _ => row,
+    };
+    Ok(changed)
+}
+
+/// Gives a region that a believed statement introduces its row again.
+pub(super) fn region(
+    txn: &mut Txn,
+    at: &Inputs,
+    name: &Label,
+    introduction: Introduction,
+    shown: &Statement,
+) -> Result<(), LedgerError> {
+    let before = txn.region_with_root(introduction.root)?;
+    if let Some(holder) = txn.holder_of(name)?.filter(|it| it.root != Some(introduction.root)) {
+        members::take_name_from(
+            txn,
+            at,
+            &holder,
+            "its name was a region's in history that the ledger had lost",
+        )?;
+    }
+    let known = before.clone().unwrap_or_else(|| lost_region(name, introduction, shown, at.now));
+    let standing = match known.standing {
+        _ if txn.authority()?.body().revoked.contains(&introduction.root) => Standing::Revoked,
+        Standing::Pending => Standing::Approved,
+        standing => standing,
+    };
+    let row = MemberRow {
+        holds_name: true,
+        standing,
+        notes: Notes { doubt: None, ..known.notes.clone() },
+        ..known
+    };
+    txn.put_member(before.as_ref(), &row)?;
+    match txn.is_name_barred(name, shown.facts().position.era)? {
+        true => members::revoke_row(
+            txn,
+            at,
+            &row,
+            false,
+            "its name was revoked while the ledger had lost it",
+        ),
+        false => Ok(()),
+    }
+}
+
+/// Its root stands for its controller's key, until that has dialled in.
+pub(super) fn lost_region(
+    name: &Label,
+    Introduction { root, relation }: Introduction,
+    shown: &Statement,
+    now: Time,
+) -> MemberRow {
+    let tier = if relation == Relation::Peer { Tier::Global } else { Tier::Region };
+    let notes = Notes { recalled_by: Some(shown.newest_key().id()), ..Notes::default() };
+    MemberRow {
+        notes,
+        ..MemberRow::new(root, name.clone(), tier, Some(root), Text::default(), now)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        control::catching_up,
+        identity::PrivateKey,
+        testing::*,
+        wire::{self, Application, Request, Response, Voucher},
+    };
+
+    /// How a ledger that has lost `web1` answers it, once `change` has had its say.
+    fn answer(change: impl FnOnce(&East, &mut Application)) -> Result<(), Refusal> {
+        let mut east = East::new();
+        let empty = east.decide(|txn, _| txn.dump());
+        let mut web1 = Agent::new("web1", east.secret(), &[]);
+        web1.join(&mut east).unwrap();
+        east.decide(|txn, at| {
+            txn.load(&empty)?;
+            catching_up::note_loss(txn, 0, false, at.now)
+        });
+        let (_, mut request, _) =
+            web1.client.request(*web1.check(&east, "east").unwrap(), &web1.state).unwrap();
+        let Request::Resume { application, .. } = &mut request else { panic!() };
+        application.holds = None;
+        change(&east, application);
+        let Response::Verdict(verdict) = east.answer(&web1, request).0 else { panic!() };
+        verdict.map(drop)
+    }
+
+    #[test]
+    fn only_the_regions_own_voucher_for_that_key_proves_a_lost_membership() {
+        assert_eq!(answer(|_, _| ()), Ok(()));
+        let changes: [fn(&East, &mut Application); 4] = [
+            |_, it| it.voucher = None,
+            |east, it| {
+                let (body, ca) =
+                    (it.voucher.take().unwrap().read().unwrap(), PrivateKey::generate().unwrap());
+                it.voucher = Voucher::sign(east.state.home().unwrap().identity(), &body, &ca).ok();
+            },
+            |_, it| {
+                let voucher = it.voucher.as_mut().unwrap();
+                voucher.body =
+                    wire::encode(&VoucherBody { name: label("db1"), ..voucher.read().unwrap() })
+                        .into();
+            },
+            |east, it| {
+                let body = VoucherBody {
+                    member: KeyId([1; 20]),
+                    ..it.voucher.take().unwrap().read().unwrap()
+                };
+                let signing = east.ledger().authority.signing(None, Some(body));
+                it.voucher = signing.sign(&east.config.ca.identity).unwrap().voucher;
+            },
+        ];
+        for change in changes {
+            assert_eq!(answer(change), Err(Refusal::UnknownMember));
+        }
+    }
+}

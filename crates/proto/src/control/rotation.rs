@@ -1,0 +1,79 @@
+//! `ca rotate`, and what goes with `--now` so that a copy of the controller's disk is worth nothing.
+
+use std::collections::HashSet;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Inputs, OperatorError, tokens};
+use crate::{
+    gate::Seal,
+    identity::{KeyId, SecretKey, Tier, Time, TrustMode},
+    ledger::{AuditEntry, AuditEvent, Awaited, Decision, LedgerError, Txn},
+};
+
+/// How long the old CAs stay after `--now` at most, while the members that were online renew.
+pub const HEARTBEATS: u32 = 12;
+
+/// What came of `ca rotate`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Rotation {
+    /// The number of the new CA.
+    pub ca: usize,
+    /// When it starts to sign for members.
+    pub signs_from: Time,
+    /// The tiers whose secret comes from the settings, and is suspended until it is changed there.
+    pub suspended: Vec<Tier>,
+}
+
+pub fn rotate(txn: &mut Txn, at: &Inputs) -> Decision<Rotation, OperatorError> {
+    if at.config.ca.trust == TrustMode::Direct {
+        return Ok(Err(OperatorError::NoCa));
+    }
+    txn.authority_mut(at.now)?.rotate(&at.config.ca, false, at.now)?;
+    record(txn, at, Vec::new()).map(Ok)
+}
+
+/// A shared ledger needs a `ledger_key` other than its present one.
+pub fn rotate_now(
+    txn: &mut Txn,
+    at: &Inputs,
+    online: &HashSet<KeyId>,
+    ledger_key: Option<&SecretKey>,
+) -> Decision<Rotation, OperatorError> {
+    if let Some(key) = ledger_key
+        && !txn.change_key(key)?
+    {
+        return Ok(Err(OperatorError::SameLedgerKey));
+    }
+    txn.authority_mut(at.now)?.rotate(&at.config.ca, true, at.now)?;
+    tokens::replace_all(txn, at.now)?;
+    txn.await_members(Awaited::Renewal, online.iter().copied())?;
+    if online.is_empty() {
+        finish(txn, at)?;
+    }
+    record(txn, at, at.config.secrets.iter().map(Seal::tier).collect()).map(Ok)
+}
+
+fn record(txn: &mut Txn, at: &Inputs, suspended: Vec<Tier>) -> Result<Rotation, LedgerError> {
+    let authority = txn.authority()?;
+    let (ca, signs_from) =
+        (authority.newest_ca() as usize, authority.newest_issues_from().unwrap_or(at.now));
+    let detail = format!("CA {ca}, by the operator, signs from {signs_from}");
+    txn.audit(&AuditEntry::new(at.now, AuditEvent::CaRotated, detail))?;
+    Ok(Rotation { ca, signs_from, suspended })
+}
+
+/// The member has a new leaf, or will get none.
+pub(super) fn renewed(txn: &mut Txn, at: &Inputs, id: KeyId) -> Result<(), LedgerError> {
+    if txn.authority()?.has_disowned_cas() && txn.stop_awaiting(Awaited::Renewal, id)? {
+        finish(txn, at)
+    } else {
+        Ok(())
+    }
+}
+
+/// Takes the old CAs out of the bundles.
+pub fn finish(txn: &mut Txn, at: &Inputs) -> Result<(), LedgerError> {
+    txn.authority_mut(at.now)?.drop_disowned_cas();
+    txn.await_members(Awaited::Renewal, [])
+}

@@ -1,0 +1,84 @@
+//! Whether one statement of a region says something that another has lost.
+//!
+//! A node takes no statement that has, and the region's controller merges until that is over. So
+//! whatever is compared here, `control::merging` must make up for.
+
+use std::collections::BTreeMap;
+
+use super::{Statement, lineage};
+use crate::{
+    identity::{KeyId, Label, Time},
+    wire::{Facts, Introduction, Relation, RevokedName, RevokedSerial, SecretState},
+};
+
+impl Statement {
+    /// Whether `other` has lost something that this one says, and has no right to.
+    pub fn has_news_for(&self, other: &Self) -> bool {
+        let (own, theirs) = (self.facts(), other.facts());
+        let rank = |facts: &Facts| facts.believed_from.map(|it| it.rank);
+        // What a CA that may be stolen has signed is no news.
+        lineage::is_believed(&self.lineage, theirs.believed_from)
+            && (self.has_revocations_for(other)
+                || rank(own) > rank(theirs)
+                || (self.rank().restore == other.rank().restore
+                    && own.recovery.keys.len() > theirs.recovery.keys.len())
+                || self.has_bindings_for(other)
+                || own.secrets.iter().any(|it| is_secret_news(it, theirs)))
+    }
+
+    /// Whether `other` lacks a revocation that has not aged out there.
+    pub fn has_revocations_for(&self, other: &Self) -> bool {
+        let (own, theirs) = (self.facts(), other.facts());
+        let is_lost = |key, at: Time| at > theirs.keys_until && !other.has_revoked(key);
+        let shared: Vec<_> = self
+            .cas()
+            .filter(|ca| other.cas().any(|it| it == *ca))
+            .map(|(number, _)| number)
+            .collect();
+        let is_serial_lost = |it: &RevokedSerial| {
+            it.not_after >= theirs.serials_until
+                && shared.contains(&it.ca)
+                && !other.lists_serial(it.serial)
+        };
+        let is_name_lost = |it: &RevokedName| {
+            it.at > theirs.keys_until
+                && !theirs.names.iter().any(|kept| kept.name == it.name && kept.era >= it.era)
+        };
+        // Version 1 kept every key for good.
+        let is_lost_for_good = |key: &KeyId| {
+            if self.is_version_1() {
+                is_lost(*key, self.issued_at)
+            } else {
+                !other.has_revoked(*key)
+            }
+        };
+        own.keys.iter().any(|it| is_lost(it.key, it.at))
+            || self.revoked.iter().any(is_lost_for_good)
+            || own.serials.iter().any(is_serial_lost)
+            || own.names.iter().any(is_name_lost)
+    }
+
+    fn has_bindings_for(&self, other: &Self) -> bool {
+        let theirs: BTreeMap<_, _> =
+            other.facts().bindings.iter().map(|it| (&it.name, it.since)).collect();
+        let is_lost = |(name, it): (&Label, &Introduction)| {
+            it.relation != Relation::Parent
+                && !theirs.contains_key(name)
+                && !other.introductions.contains_key(name)
+                && !other.has_revoked(it.root)
+        };
+        self.facts()
+            .bindings
+            .iter()
+            .any(|it| theirs.get(&it.name).is_none_or(|since| *since < it.since))
+            || self.introduced().any(is_lost)
+    }
+}
+
+fn is_secret_news(own: &SecretState, other: &Facts) -> bool {
+    let theirs = other.standing_secret(own.tier);
+    !own.is_ended
+        && theirs.is_none_or(|it| {
+            it.since < own.since || (it.tag == own.tag && own.is_suspended && !it.is_suspended)
+        })
+}

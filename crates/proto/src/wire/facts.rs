@@ -1,0 +1,116 @@
+//! The part of a statement by which lost history is noticed and made up for.
+
+use std::time::Duration;
+
+use super::{RankedKey, RecoveryKeys};
+use crate::{
+    byte_id,
+    identity::{HostPort, KeyId, Label, Tier, Time},
+    trust::Serial,
+};
+
+/// The kind of the statement's entry that holds its [`Facts`].
+pub const FACTS_KIND: u32 = 0;
+
+byte_id! {
+    /// Names a secret only to those who hold it, differently in each region.
+    SecretTag, 8
+}
+
+/// How far a ledger had got when it signed something.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Position {
+    /// Rises each time that the ledger finds that it has lost history.
+    pub era: u64,
+    /// Random for each start, each connection to the database and each jump of the clock.
+    pub run: u64,
+    pub count: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Facts {
+    pub position: Position,
+    /// When this changes every link ends, so that the ledger decides about each member again.
+    pub recheck: u64,
+    /// The longest that a leaf of its anchors lasts.
+    pub lifetime_s: u64,
+    /// Only this CA, its successors and later restores are believed. The others may be stolen.
+    pub believed_from: Option<RankedKey>,
+    /// CAs that a restore has missed, and whose vouchers count.
+    pub missed: Vec<RankedKey>,
+    pub recovery: RecoveryKeys,
+    /// It has members and no recovery key.
+    pub needs_backup: bool,
+    /// When each name was last bound or let go.
+    pub bindings: Vec<Binding>,
+    /// Its standing secrets, and the last that were ended.
+    pub secrets: Vec<SecretState>,
+    /// Keys and names that were revoked up to this time have aged out.
+    pub keys_until: Time,
+    /// So have the serials of leaves that expired before this time.
+    pub serials_until: Time,
+    pub names: Vec<RevokedName>,
+    /// Oldest first, as are the serials, so that two statements differ at few places.
+    pub keys: Vec<RevokedKey>,
+    pub serials: Vec<RevokedSerial>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Binding {
+    pub name: Label,
+    pub since: Time,
+    /// If this region dials that one: the controller that answered, and where.
+    pub dialled: Option<(Label, HostPort)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct SecretState {
+    pub tier: Tier,
+    pub tag: SecretTag,
+    /// Later than that of every secret that the tier has had before.
+    pub since: Time,
+    /// When it stopped admitting unattended.
+    pub closed_at: Option<Time>,
+    /// A holder of it was stolen.
+    pub is_suspended: bool,
+    /// Another has taken its place.
+    pub is_ended: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct RevokedKey {
+    pub key: KeyId,
+    pub at: Time,
+    pub is_name_free: bool,
+}
+
+/// A name that was revoked while its holder was not in the ledger.
+#[derive(Clone, Debug, PartialEq)]
+pub struct RevokedName {
+    pub name: Label,
+    pub at: Time,
+    /// It bars the vouchers of earlier eras.
+    pub era: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct RevokedSerial {
+    pub serial: Serial,
+    pub ca: u64,
+    pub at: Time,
+    pub not_after: Time,
+}
+
+impl Facts {
+    pub fn binding(&self, name: &Label) -> Option<&Binding> {
+        self.bindings.iter().find(|it| it.name == *name)
+    }
+
+    pub fn standing_secret(&self, tier: Tier) -> Option<&SecretState> {
+        self.secrets.iter().find(|it| it.tier == tier && !it.is_ended)
+    }
+
+    pub fn lifetime(&self) -> Duration {
+        Duration::from_secs(self.lifetime_s)
+    }
+}

@@ -1,0 +1,53 @@
+//! What a member asks for at a join or a renewal, and what it is given.
+
+use serde::{Deserialize, Serialize};
+
+use super::Position;
+use crate::identity::{Blob, KeyId, Label, PublicKey, SecretId, Time};
+
+/// A region's word that a key is its agent. It outlasts the ledger that gave it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct VoucherBody {
+    pub member: KeyId,
+    pub name: Label,
+    pub secret: Option<SecretId>,
+    pub joined_at: Time,
+    /// When it last got that name.
+    pub named_at: Time,
+    pub issued_at: Time,
+    pub position: Position,
+}
+
+/// A member keeps it unread, so that it shows a later version what that one wrote.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Voucher {
+    pub body: Blob,
+    pub signer: PublicKey,
+    pub signature: Blob,
+}
+
+/// The key that a member wants in its next leaf.
+#[derive(Clone, Debug, PartialEq)]
+pub struct LeafKey {
+    pub key: PublicKey,
+    /// Its signature over the member's id, so that nobody has another's key certified.
+    pub proof: Blob,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum LeafRequest {
+    /// With a regional CA.
+    Sign(LeafKey),
+    /// In direct trust: the leaf that the agent has made.
+    Pin(Blob),
+    /// Of a later version, by its number.
+    Unknown(u32),
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Issued {
+    /// With a regional CA.
+    pub leaf: Option<Blob>,
+    /// For an agent.
+    pub voucher: Option<Voucher>,
+}

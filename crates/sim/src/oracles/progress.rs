@@ -1,0 +1,296 @@
+//! What must hold once the faults have stopped.
+
+use std::collections::BTreeSet;
+
+use meshjoin_proto::{
+    identity::{FullName, KeyId, Role, Tier},
+    ledger::{Doubt, MemberRow},
+    mail::{MAX_AGE, MailTxn, REGION_QUEUE},
+    trust::Statement,
+    wire::{MessageKind, SecretState, SecretTag},
+};
+
+use super::{Oracle, verifies};
+use crate::{
+    expectations::{KnownMember, KnownSecret, MONTH, Memory, SentLetter},
+    machine::{CERTIFICATE_LIFETIME, label},
+    network::MachineId,
+    world::World,
+};
+
+impl World {
+    pub fn send_between_all_regions(&mut self) {
+        for from in self.controllers() {
+            for to in self.mesh_of(from).into_iter().filter(|to| *to != from) {
+                self.send(
+                    from,
+                    FullName { node: label("c1"), region: label(self.machines[to].name) },
+                    true,
+                );
+            }
+        }
+    }
+
+    pub fn check_progress(&mut self) {
+        for id in self.honest() {
+            if let Some((oracle, fault)) = self.fault_of(id) {
+                self.fail(oracle, format!("{} {fault}", self.machines[id].name));
+            }
+        }
+        for id in self.honest() {
+            self.check_stays_out(id);
+            if self.has_link(id) || self.controllers().contains(&id) {
+                self.check_revocations_on(id, None);
+            }
+            self.check_thefts_on(id);
+        }
+        for id in self.controllers() {
+            let linked =
+                self.honest().filter(|it| self.has_link(*it) && self.parents_of(*it).contains(&id));
+            let keys: BTreeSet<_> = linked.map(|it| self.machines[it].disk.key.id()).collect();
+            let is_whole = !self.expected.losses.contains_key(&id) && !self.expected.is_tainted(id);
+            self.check_names_on(id, |key| is_whole || keys.contains(&key));
+            self.check_aging(id);
+        }
+        self.check_withdrawals();
+        self.check_letters();
+    }
+
+    fn check_stays_out(&mut self, id: MachineId) {
+        let (machine, key) = (&self.machines[id], self.machines[id].disk.key.id());
+        let Some(&home) = self.parents_of(id).first().filter(|_| self.has_link(id)) else { return };
+        if self.expected.revoked_replicas.contains(&id)
+            && !self.find(machine.settings.region).is_some_and(|it| {
+                self.expected.losses.contains_key(&it) || self.expected.is_tainted(it)
+            })
+        {
+            return self.fail(Oracle::ReplicasAreTheRegions, "a revoked replica is linked".into());
+        }
+        let Some(member) = self.expected.members.get(&(home, key)) else { return };
+        let is_ended = |secret: &KnownSecret| {
+            let was_ended = |it: &SecretState, root| {
+                it.is_ended
+                    && it.tag == SecretTag::of(&secret.key, Tier::Agent, root)
+                    && it.closed_at < Some(self.time_at(member.admitted_at))
+            };
+            let is_known =
+                |own: &Statement| own.facts().secrets.iter().any(|it| was_ended(it, own.root()));
+            !self.expected.has_wrong_clock
+                && secret.ended.is_some_and(|memory| {
+                    self.holds(home, memory.max(Memory::IfWitnessed), is_known)
+                })
+        };
+        if member
+            .revoked
+            .is_some_and(|(memory, _)| self.holds(home, memory, |it| it.has_revoked(key)))
+        {
+            let oracle = if self.expected.losses.contains_key(&home) {
+                Oracle::EndedStaysEnded
+            } else {
+                Oracle::RevocationIsTrue
+            };
+            self.fail(oracle, format!("{} is revoked, and linked", machine.name));
+        } else if member.suspect.and_then(|it| self.expected.secrets.get(&it)).is_some_and(is_ended)
+        {
+            self.fail(
+                Oracle::EndedStaysEnded,
+                format!("{} has joined with an ended secret, and is linked", machine.name),
+            );
+        }
+    }
+
+    /// Why a node that should be in is not.
+    pub fn fault_of(&self, id: MachineId) -> Option<(Oracle, &'static str)> {
+        let (machine, expected, parents) =
+            (&self.machines[id], &self.expected, self.parents_of(id));
+        let (key, stored) = (machine.disk.key.id(), machine.stored());
+        let is_out = |other| {
+            expected.is_withdrawn(other) || expected.withdrawn.keys().any(|(by, _)| *by == id)
+        };
+        let is_excused = match machine.settings.role {
+            Role::Agent => {
+                expected.is_revoked_anywhere(key)
+                    || !parents.iter().any(|it| self.is_due_at(*it, key))
+            }
+            _ => machine.is_replica() || is_out(id) || parents.iter().all(|it| is_out(*it)),
+        };
+        let has_certificate = || {
+            let verifier = parents
+                .first()
+                .filter(|_| machine.settings.role == Role::Agent)
+                .and_then(|it| self.state(*it));
+            verifier.is_none_or(|state| {
+                stored.leaf.as_ref().is_some_and(|leaf| verifies(leaf, &state, self.time()))
+            })
+        };
+        let is_removed = || {
+            stored.home().zip(stored.first_id()).is_some_and(|(home, own)| home.has_revoked(own))
+        };
+        let fault = match machine.process {
+            _ if machine.is_replica()
+                && !expected.revoked_replicas.contains(&id)
+                && is_removed() =>
+            {
+                return Some((Oracle::ReplicasAreTheRegions, "is removed"));
+            }
+            None if !machine.is_replica() => "cannot start",
+            _ if is_excused => return None,
+            _ if self.is_linked_to_thief(id) => "is linked to a thief",
+            _ if !self.has_link(id) => "has no link",
+            _ if !has_certificate() => "has no certificate that its controller accepts",
+            _ => return None,
+        };
+        let involved = || parents.iter().copied().chain([id]);
+        let oracle = if involved().any(|it| {
+            expected.thefts.iter().any(|theft| theft.victim == it && theft.has_had_effect)
+        }) {
+            Oracle::BackupBeatsDisk
+        } else if involved()
+            .any(|it| self.authority(it).is_some_and(|own| own.statement().rank().restore > 0))
+        {
+            Oracle::OneBackupIsEnough
+        } else if involved().any(|it| expected.losses.contains_key(&it)) {
+            Oracle::LossIsNoticed
+        } else {
+            Oracle::MembersReturn
+        };
+        Some((oracle, fault))
+    }
+
+    /// Whether this key should be a member there. Of two that have had one name across a loss, either may have it.
+    fn is_due_at(&self, controller: MachineId, key: KeyId) -> bool {
+        let expected = &self.expected;
+        let Some(member) = expected
+            .members
+            .get(&(controller, key))
+            .filter(|it| !it.is_displaced && it.suspect.is_none())
+        else {
+            return false;
+        };
+        let is_rival = |((at, other), it): (&(MachineId, KeyId), &KnownMember)| {
+            let is_gone = it
+                .revoked
+                .is_some_and(|(memory, when)| when < member.admitted_at && memory != Memory::Void)
+                && !expected.is_tainted(controller);
+            *at == controller && *other != key && it.name == member.name && !is_gone
+        };
+        let has_lost = expected.losses.contains_key(&controller) || expected.is_tainted(controller);
+        // A thief may have revoked it in a region that it roams to, which no restore undoes.
+        let is_exposed = self.machines[member.machine].settings.roams
+            && expected.thefts.iter().any(|it| it.has_had_effect);
+        !(is_exposed || (has_lost && expected.members.iter().any(is_rival)))
+    }
+
+    /// A former member waits for `approve`.
+    pub fn check_wait(&mut self, controller: MachineId, row: &MemberRow) {
+        let expected = &self.expected;
+        let is_named =
+            row.root.is_some() && row.notes.doubt.is_none_or(|it| it == Doubt::ClosedSecret);
+        let has_reason = expected.is_tainted(controller)
+            || expected.has_wrong_clock
+            || is_named
+            || expected
+                .members
+                .get(&(controller, row.id))
+                .is_some_and(|it| it.may_wait || !self.is_due_at(controller, row.id))
+            || (row.root.is_some()
+                && (!expected.withdrawn.is_empty()
+                    || expected.thefts.iter().any(|it| it.has_had_effect)));
+        if !has_reason {
+            self.fail(
+                Oracle::OneBackupIsEnough,
+                format!("{} waits for approval: {:?}", row.name, row.notes.doubt),
+            );
+        }
+    }
+
+    fn check_aging(&mut self, id: MachineId) {
+        let machine = &self.machines[id];
+        let ran_for = machine
+            .process
+            .as_ref()
+            .and_then(|it| it.controller.as_ref())
+            .map(|it| self.now() - it.started);
+        let limit = MONTH + 2 * CERTIFICATE_LIFETIME;
+        let is_judged = ran_for > Some(limit)
+            && !self.expected.has_wrong_clock
+            && !self.expected.losses.contains_key(&id);
+        let is_stale = |it: &Statement| {
+            it.facts().keys.iter().any(|key| self.time().since(key.at) > limit)
+                || it
+                    .facts()
+                    .serials
+                    .iter()
+                    .any(|it| self.time().since(it.not_after) > 2 * CERTIFICATE_LIFETIME)
+        };
+        if is_judged && machine.stored().home().is_some_and(is_stale) {
+            self.fail(
+                Oracle::RevocationStaysCheap,
+                format!("{} still lists old revocations", machine.name),
+            );
+        }
+    }
+
+    fn check_withdrawals(&mut self) {
+        for ((global, out), memory) in self.expected.withdrawn.clone() {
+            let (region, root) = (
+                label(self.machines[out].name),
+                self.machines[out].stored().home().map(Statement::root),
+            );
+            let trusts = |id: &MachineId| {
+                self.machines[*id].stored().bundle.as_ref().is_some_and(|it| it.trusts(&region))
+            };
+            // Its new global has the last word on a region that has moved.
+            let has_moved = self.machines[out].settings.role == Role::Region
+                && self.parents_of(out).iter().any(|it| *it != global);
+            let counts = !self.expected.is_withdrawn(global)
+                && !has_moved
+                && self.holds(global, memory, |it| root.is_some_and(|root| it.has_revoked(root)));
+            if let Some(id) = self.mesh_of(global).into_iter().find(trusts).filter(|_| counts) {
+                self.fail(
+                    Oracle::WithdrawalHolds,
+                    format!("{} still trusts {region}", self.machines[id].name),
+                );
+            }
+        }
+    }
+
+    fn check_letters(&mut self) {
+        let mut stored = Vec::new();
+        for id in self.controllers() {
+            let read = |mail: &mut MailTxn| {
+                let mut queue = String::new();
+                while let Some(next) =
+                    mail.txn.next_queue(&queue)?.filter(|it| !it.as_str().starts_with(REGION_QUEUE))
+                {
+                    queue = next.to_string();
+                    stored.extend(
+                        mail.txn
+                            .letters(&queue, 0, u64::MAX, u64::MAX, mail.now)?
+                            .into_iter()
+                            .map(|it| it.letter),
+                    );
+                }
+                Ok(())
+            };
+            self.on(id, |process, io| process.with_mail(io, read));
+        }
+        // Nobody reads here, so after a week a notice has expired too.
+        let may_be_lost = self.expected.has_lost_mail
+            || !self.expected.withdrawn.is_empty()
+            || self.age() > MAX_AGE;
+        for SentLetter { id, from, to, must_arrive } in std::mem::take(&mut self.expected.letters) {
+            let copies = stored.iter().filter(|it| it.id == id).count();
+            let is_returned = stored.iter().any(|it| it.kind == MessageKind::Undelivered(id));
+            if copies > 1 || (copies == 0 && (must_arrive || !(is_returned || may_be_lost))) {
+                self.fail(
+                    Oracle::MailArrives,
+                    format!(
+                        "{copies} copies of a message from {} have reached {to}",
+                        self.machines[from].name
+                    ),
+                );
+            }
+        }
+    }
+}

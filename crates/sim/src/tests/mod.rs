@@ -1,0 +1,59 @@
+mod recovery;
+
+use meshjoin_proto::identity::TrustMode;
+
+use crate::{
+    generate::{self, Days},
+    story::{self, Act, Story},
+    tests::Act::{Forget, Join, Revoke, Wait},
+    world::World,
+};
+
+fn told(acts: &[Act]) -> Story {
+    Story { seed: 0, trust: TrustMode::RegionalCa, acts: acts.into() }
+}
+
+fn break_nothing(days: Days, seeds: std::ops::Range<u64>) {
+    for seed in seeds {
+        let violation = World::run(&generate::story(seed, days)).violation;
+        assert_eq!(violation, None, "see `meshjoin-sim seed {seed} --days {days:?}`");
+    }
+}
+
+#[test]
+fn ordinary_seeds_break_nothing() {
+    break_nothing(Days::Ordinary, 0..20);
+}
+
+#[test]
+fn bad_seeds_break_nothing() {
+    break_nothing(Days::Bad, 0..20);
+}
+
+#[test]
+fn a_quiet_mesh_stays_whole_through_a_rollover() {
+    let acts = [generate::quiet_mesh(), vec![Wait { hours: 110 }]].concat();
+    let world = World::run(&told(&acts));
+    assert_eq!(world.violation, None);
+    let east = world.machines[world.find("east").unwrap()].stored();
+    assert_eq!(east.home().unwrap().lineage.len(), 2);
+}
+
+#[test]
+fn a_seed_gives_the_same_trace_each_time() {
+    let trace = |seed| World::run(&generate::story(seed, Days::Ordinary)).trace;
+    let first = trace(7);
+    assert!(first.iter().any(|line| line.contains("admits")), "{first:?}");
+    assert_eq!(trace(7), first);
+    assert_ne!(trace(8), first);
+}
+
+#[test]
+fn a_story_shrinks_to_the_acts_that_matter() {
+    let has_revoked =
+        |story: &Story| World::run(story).expected.members.values().any(|it| it.revoked.is_some());
+    let long = (0..).map(|seed| generate::story(seed, Days::Ordinary)).find(has_revoked).unwrap();
+    let short = story::shrink(long.clone(), &has_revoked);
+    assert!(long.acts.len() > 10 && has_revoked(&short));
+    assert!(matches!(short.acts[..], [_, Join { .. }, Revoke { .. } | Forget { .. }]), "{short}");
+}

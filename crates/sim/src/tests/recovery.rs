@@ -1,0 +1,207 @@
+//! Bad days, told act by act. Each must break no oracle, and reach no limit of the threat model.
+
+use meshjoin_proto::identity::TrustMode;
+
+use crate::{
+    story::{
+        Act::{self, *},
+        Deed, Name, Story, Ticket,
+    },
+    world::World,
+};
+
+const HQ: Act = FoundGlobal { region: "hq" };
+const EAST: Act = region("east", None, false);
+const BACKUP: Act = Backup { region: "east", new_key: false };
+const RESTORE: Act = Restore { region: "east", stolen: false };
+const RESTORE_STOLEN: Act = Restore { region: "east", stolen: true };
+const SNAPSHOT: Act = Snapshot { machine: "east" };
+const REVERT: Act = Revert { machine: "east" };
+const COPY: Act = CopyDisk { machine: "east" };
+const ROTATE_NOW: Act = RotateCa { region: "east", at_once: true };
+const A_DAY: Act = Wait { hours: 18 };
+const AN_HOUR: Act = Wait { hours: 1 };
+
+const fn region(region: Name, parent: Option<Name>, forgets: bool) -> Act {
+    FoundRegion { region, parent, forgets, shares_secret: forgets && parent.is_some() }
+}
+
+const fn join(machine: Name, name: Name) -> Act {
+    join_with(machine, name, Ticket::Standing)
+}
+
+const fn join_with(machine: Name, name: Name, with: Ticket) -> Act {
+    Join { machine, name, region: "east", with, roams: false }
+}
+
+const fn revoke(machine: Name) -> Act {
+    Revoke { machine, from_global: false }
+}
+
+const fn misuse(deed: Deed) -> Act {
+    Misuse { region: "east", deed }
+}
+
+/// In both trust modes, exactly these machines end with a link that they have dialled.
+#[track_caller]
+fn ends_with(acts: &[Act], linked: &[Name]) {
+    for trust in [TrustMode::RegionalCa, TrustMode::Direct] {
+        ends_in(trust, acts, linked);
+    }
+}
+
+#[track_caller]
+fn ends_in(trust: TrustMode, acts: &[Act], linked: &[Name]) -> World {
+    let world = World::run(&Story { seed: 0, trust, acts: acts.into() });
+    let has_link = |id: &usize| {
+        world.machines[*id].process.as_ref().is_some_and(|it| it.parents().next().is_some())
+    };
+    let found: Vec<_> = world.honest().filter(has_link).map(|id| world.machines[id].name).collect();
+    assert_eq!(
+        (&world.violation, world.limit, &found[..]),
+        (&None, None, linked),
+        "{}",
+        world.trace.join("\n")
+    );
+    world
+}
+
+macro_rules! stories {
+    ($($name:ident: $acts:expr => $linked:expr;)+) => {$(
+        #[test]
+        fn $name() {
+            ends_with(&$acts, &$linked);
+        }
+    )+};
+}
+
+stories! {
+    a_backup_from_before_a_rollover_carries_the_region_on:
+        [EAST, join("m1", "web1"), BACKUP, Wait { hours: 110 }, RESTORE, join("m2", "db1")] => ["m1", "m2"];
+    after_a_restore_a_revocation_reaches_a_leaf_that_the_backup_lacks:
+        [EAST, join("m1", "web1"), join("m2", "db1"), BACKUP, A_DAY, Crash { machine: "m1" }, RESTORE, revoke("m1")] => ["m2"];
+    after_a_revert_too:
+        [EAST, join("m1", "web1"), join("m2", "db1"), SNAPSHOT, A_DAY, Crash { machine: "m1" }, REVERT, revoke("m1")] => ["m2"];
+    a_node_goes_on_enforcing_a_revocation_that_is_repeated: [
+        EAST, join("m1", "web1"), join("m2", "db1"), BACKUP, A_DAY, revoke("m1"), Crash { machine: "m1" },
+        CutOff { machine: "m2" }, RESTORE, revoke("m1"), Reconnect { machine: "m2" },
+    ] => ["m2"];
+    a_device_that_the_backup_lacks_is_revoked_while_it_is_off:
+        [EAST, BACKUP, join("m1", "web1"), join("m2", "db1"), Crash { machine: "m1" }, RESTORE, revoke("m1")] => ["m2"];
+    a_revert_keeps_later_members_their_names_and_spent_tokens: [
+        EAST, CreateToken { region: "east", uses: 1, approval: false }, SNAPSHOT, Restart { machine: "east" },
+        join_with("m1", "web1", Ticket::Token), join("m2", "db1"), CutOff { machine: "m2" }, REVERT, AN_HOUR,
+        join("m3", "db1"), join_with("m4", "cam1", Ticket::Token),
+    ] => ["m1", "m2"];
+    a_failover_keeps_a_revocation_that_the_standby_lacks: [
+        EAST, AddReplica { region: "east" }, join("m1", "web1"), join("m2", "db1"), SNAPSHOT, revoke("m1"),
+        FailOver { region: "east" },
+    ] => ["m2"];
+    a_restore_revives_no_rotated_secret_and_takes_back_what_it_admitted_meanwhile: [
+        EAST, BACKUP, join("m1", "web1"), RotateSecret { region: "east" }, CutOff { machine: "m1" }, RESTORE,
+        join_with("m2", "db1", Ticket::Former), Reconnect { machine: "m1" }, AN_HOUR, join_with("m3", "cam1", Ticket::Former),
+    ] => ["m1"];
+    a_restore_keeps_an_approval_and_a_replacement: [
+        EAST, CreateToken { region: "east", uses: 1, approval: true }, join_with("m1", "web1", Ticket::Token),
+        join("m2", "db1"), BACKUP, Approve { machine: "m1" }, Forget { machine: "m2" }, join("m3", "db1"), RESTORE,
+    ] => ["m1", "m3"];
+    after_a_hurried_rotation_a_copied_disk_is_worth_nothing: [
+        HQ, region("east", Some("hq"), false), join("m1", "web1"), COPY, ROTATE_NOW, AN_HOUR, misuse(Deed::Enroll),
+        misuse(Deed::Rotate), Impersonate { region: "east" },
+    ] => ["east", "m1"];
+    a_revoked_device_that_is_wiped_waits_for_approval:
+        [EAST, join("m1", "web1"), revoke("m1"), Wipe { machine: "m1", name: "cam1" }, CopyCerts { machine: "m1" }] => [];
+    a_region_that_moves_to_a_peer_global_keeps_its_mail:
+        [HQ, FoundGlobal { region: "hq2" }, region("west", Some("hq2"), false), Move { region: "west", global: "hq" }] => ["hq2", "west"];
+    and_its_new_global_withdraws_it_everywhere: [
+        HQ, FoundGlobal { region: "hq2" }, region("west", Some("hq2"), false), Move { region: "west", global: "hq" },
+        Withdraw { global: "hq", region: "west" },
+    ] => ["hq2"];
+    a_ring_drops_a_withdrawn_global_and_admits_no_other_with_its_secret: [
+        HQ, FoundGlobal { region: "hq2" }, FoundGlobal { region: "hq3" }, Withdraw { global: "hq", region: "hq3" },
+    ] => ["hq2"];
+
+    a_global_does_not_join_a_peer_that_it_has_withdrawn: [
+        HQ, FoundGlobal { region: "hq2" }, FoundGlobal { region: "hq3" },
+        Join { machine: "m1", name: "web1", region: "hq3", with: Ticket::Standing, roams: false },
+        Withdraw { global: "hq2", region: "hq" }, Forget { machine: "m1" },
+    ] => ["hq3"];
+    a_thief_that_says_revoked_does_not_hide_the_restored_controller: [
+        EAST, BACKUP, join("m1", "web1"), COPY, Impersonate { region: "east" }, misuse(Deed::Revoke),
+    ] => ["m1"];
+    a_node_that_only_waits_for_approval_displaces_no_absent_member: [
+        region("east", None, true), join("m1", "web1"), CreateToken { region: "east", uses: 1, approval: true },
+        CutOff { machine: "m1" }, AN_HOUR, AN_HOUR, join_with("m2", "web1", Ticket::Token),
+    ] => ["m1"];
+    the_backup_wins_over_a_thief_who_acted_first: [
+        HQ, region("east", Some("hq"), false), join("m1", "web1"), BACKUP, join("m2", "db1"), COPY, Crash { machine: "east" },
+        Impersonate { region: "east" }, misuse(Deed::Rotate), misuse(Deed::Enroll), misuse(Deed::Revoke), misuse(Deed::Restore),
+    ] => ["east", "m1", "m2"];
+    and_over_one_who_acts_later:
+        [EAST, join("m1", "web1"), BACKUP, COPY, RESTORE_STOLEN, AN_HOUR, misuse(Deed::Restore), Impersonate { region: "east" }] => ["m1"];
+    and_over_one_who_postdates_a_key_of_its_own: [
+        EAST, BACKUP, join("m1", "web1"), COPY, Impersonate { region: "east" }, misuse(Deed::Claim),
+    ] => ["m1"];
+    a_stolen_global_is_a_restore_too: [
+        HQ, FoundGlobal { region: "hq2" }, region("east", Some("hq"), false), Backup { region: "hq", new_key: false },
+        region("west", Some("hq"), false), CopyDisk { machine: "hq" }, Impersonate { region: "hq" },
+        Misuse { region: "hq", deed: Deed::Rotate }, Misuse { region: "hq", deed: Deed::Revoke },
+    ] => ["hq2", "east", "west"];
+    a_controller_that_is_reverted_past_a_rollover_stops_until_it_is_restored:
+        [EAST, BACKUP, join("m1", "web1"), SNAPSHOT, ROTATE_NOW, join("m2", "db1"), REVERT] => ["m1", "m2"];
+    a_member_whose_revocation_has_aged_out_stays_out: [
+        EAST, join("m1", "web1"), join("m2", "db1"), BACKUP, Crash { machine: "m1" }, revoke("m1"), Wait { hours: 800 }, RESTORE,
+    ] => ["m2"];
+    the_key_in_certs_dir_is_no_membership_even_after_a_restore:
+        [EAST, BACKUP, join("m1", "web1"), RESTORE, CopyCerts { machine: "m1" }, A_DAY] => ["m1"];
+    revocations_age_out_and_travel_as_differences: [
+        EAST, join("m1", "web1"), join("m2", "db1"), Churn { region: "east", count: 60 }, revoke("m2"), Wait { hours: 800 },
+    ] => ["m1"];
+}
+
+#[test]
+fn only_its_own_region_removes_a_replica_which_then_loses_its_link() {
+    let start = [HQ, region("east", Some("hq"), false), AddReplica { region: "east" }];
+    for (from_global, linked) in [(true, &["east", "a replica"][..]), (false, &["east"])] {
+        ends_in(
+            TrustMode::RegionalCa,
+            &[&start[..], &[RevokeReplica { region: "east", from_global }]].concat(),
+            linked,
+        );
+    }
+}
+
+#[test]
+fn reusing_its_old_name_leaves_an_agent_that_has_roamed_alone() {
+    let acts = [
+        HQ,
+        region("east", Some("hq"), true),
+        region("west", Some("hq"), true),
+        Join { machine: "m1", name: "web1", region: "east", with: Ticket::Standing, roams: true },
+        CutOff { machine: "east" },
+        AN_HOUR,
+        AN_HOUR,
+        Reconnect { machine: "east" },
+        join("m2", "web1"),
+    ];
+    ends_in(TrustMode::RegionalCa, &acts, &["east", "west", "m1", "m2"]);
+}
+
+#[test]
+fn a_dead_disk_costs_no_leaf_its_validity() {
+    let acts = [
+        EAST,
+        BACKUP,
+        join("m1", "web1"),
+        join("m2", "db1"),
+        Wait { hours: 130 },
+        Crash { machine: "m2" },
+        RESTORE,
+        AN_HOUR,
+    ];
+    let mut world = World::new(0, TrustMode::RegionalCa);
+    world.play(&acts);
+    let stored = |name| world.machines[world.find(name).unwrap()].stored();
+    let (held, leaf) = (stored("m1").home().unwrap(), stored("m2").leaf.as_ref().unwrap());
+    assert!(held.rank().restore > 0 && held.has_signed(leaf) && !held.disowns(leaf));
+}

@@ -1,0 +1,71 @@
+//! Two controllers that each take the region for their own.
+
+use crate::{
+    common::Host,
+    recovery::{
+        agent, brisk_site, linked,
+        program::{leaf, wait_until_accepted, wait_until_refused},
+        safe::{Backup, Snapshot},
+        wait_until_current,
+    },
+};
+
+#[test]
+fn a_superseded_controller_stops_and_says_why_and_a_restore_there_wins() {
+    let site = brisk_site("regional-ca");
+    let (mut first, mut second) = (site.region("east"), site.controller("region", "east"));
+    let web1 = linked(agent(&site, &first, "web1").with(&["--parent", &second.address]));
+    let backup = Backup::of(&site, &first);
+    let takes_over = |winner: &mut Host, loser: &Host| {
+        backup.restore(winner, &[]).ok();
+        winner.start();
+        assert_eq!(loser.wait_for_problem("another controller was restored")["healthy"], false);
+        wait_until_current(&web1, winner);
+        wait_until_accepted(&web1, winner);
+    };
+    takes_over(&mut second, &first);
+    first.crash_and_restart();
+    first.wait_for_problem("another controller was restored");
+    first.cli(&["token", "create"]).fails(1, &["meshjoin restore"]);
+
+    first.stop();
+    takes_over(&mut first, &second);
+    agent(&site, &first, "web2").join().ok();
+}
+
+#[test]
+fn a_restore_takes_members_from_a_thief_who_is_still_running() {
+    let site = brisk_site("regional-ca");
+    let (thief, mut own) = (site.region("east"), site.controller("region", "east"));
+    let web1 = linked(agent(&site, &thief, "web1").with(&["--parent", &own.address]));
+    let backup = Backup::of(&site, &thief);
+    thief.cli(&["ca", "rotate", "--now"]).ok();
+    let accomplice = linked(agent(&site, &thief, "accomplice"));
+    wait_until_accepted(&web1, &accomplice);
+
+    backup.restore(&own, &["--stolen"]).ok();
+    own.start();
+    wait_until_current(&web1, &own);
+    for stolen in [&thief, &accomplice] {
+        wait_until_refused(&web1, &leaf(stolen));
+    }
+    wait_until_accepted(&own, &web1);
+}
+
+#[test]
+fn a_controller_that_is_reverted_past_a_rollover_stops_until_it_is_restored() {
+    let site = brisk_site("regional-ca");
+    let mut east = site.region("east");
+    let (backup, snapshot) = (Backup::of(&site, &east), Snapshot::of(&site, &mut east));
+    east.cli(&["ca", "rotate", "--now"]).ok();
+    let web1 = linked(agent(&site, &east, "web1"));
+
+    let mut east = snapshot.revert(east);
+    assert_eq!(east.wait_for_problem("meshjoin restore")["healthy"], false);
+    web1.wait_for_problem("older");
+    east.stop();
+    backup.restore(&east, &[]).ok();
+    east.start();
+    wait_until_current(&web1, &east);
+    wait_until_accepted(&east, &web1);
+}
