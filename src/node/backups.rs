@@ -100,13 +100,13 @@ fn fill(
     Ok((record, key, Restored { name, region, taken_at, members, has_recovery_key }))
 }
 
-/// A shared ledger that holds the region is under the key on the stolen disk, so the thief could
-/// read the new CA from it.
-fn check_is_empty(database: &mut dyn Database) -> Result<(), LedgerError> {
+/// Otherwise the thief could read the new CA from a shared ledger. One that holds the region is
+/// under the key on the stolen disk.
+fn check_is_fresh(database: &mut dyn Database, has_old_key: bool) -> Result<(), LedgerError> {
     const WHY: &str = "the stolen disk holds this ledger's key and password too; stop every replica, put a new key from `meshjoin secret new` in ledger_key_file, change the password, and restore into an empty database";
-    transact(database, |txn| match txn.cache().authority {
-        Some(_) => Err(LedgerError::Refused(WHY.into())),
-        None => Ok(()),
+    transact(database, |txn| match has_old_key || txn.cache().authority.is_some() {
+        true => Err(LedgerError::Refused(WHY.into())),
+        false => Ok(()),
     })
 }
 
@@ -149,7 +149,8 @@ pub fn restore(
     let run = || {
         let OpenLedger { mut database, clock, .. } = ledger::connect(config, &dir, true, clock)?;
         if is_stolen && config.is_replica() {
-            check_is_empty(&mut *database)?;
+            let has_old_key = config.ledger_key.as_ref().is_some_and(|it| backup.has_had(&it.key));
+            check_is_fresh(&mut *database, has_old_key)?;
         }
         fill(&mut *database, Restore { backup, secret, is_stolen, present: own, now: clock.now() })
     };

@@ -137,6 +137,7 @@ fn on_postgresql_a_restore_after_a_theft_takes_a_ledger_that_the_thief_cannot_re
     }
 
     cluster.sql("mesh", &format!("DROP SCHEMA {} CASCADE", cluster.schema()));
+    backup.restore(&east, &["--stolen"]).fails(1, &["ledger_key_file"]);
     fs::write(&cluster.key_file, meshjoin::Secret::generate().expose_token().as_bytes()).unwrap();
     backup.restore(&east, &["--stolen"]).ok();
     east.start();

@@ -343,9 +343,10 @@ impl World {
         let request = BackupRequest { secret, change, other_secrets: Vec::new(), online };
         let (backup, registration) =
             self.command(id, |txn, at| recovery::take_backup(txn, &at.state, &request, at.now))?;
-        self.command(id, |txn, at| recovery::note_backup(txn, &registration, at.now))?;
+
         let key = recovery_key::derive(&request.secret, backup.record.home()?.root()).ok()?;
         self.expected.recovery_keys.extend((!self.machines[id].is_thiefs).then(|| key.id()));
+        self.command(id, |txn, at| recovery::note_backup(txn, &registration, at.now))?;
         self.expected.overlook_moles(id);
         self.machines[id].backup = Some((backup.seal(&request.secret), request.secret));
         Some(())

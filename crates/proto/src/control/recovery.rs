@@ -107,6 +107,7 @@ pub fn take_backup(
             key: None,
             registers,
             online: online.clone(),
+            settings_tags: other_secrets.iter().map(|it| Backup::tag(it, of.root)).collect(),
             record,
             ledger: txn.dump()?,
         },

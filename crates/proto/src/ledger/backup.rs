@@ -7,9 +7,9 @@ use zeroize::Zeroizing;
 
 use super::{Dump, sealing};
 use crate::{
-    identity::{KeyId, SecretKey, StoredKey, Time},
+    identity::{KeyId, SecretKey, StoredKey, Tier, Time},
     state::StoredState,
-    wire::RecoveryKey,
+    wire::{RecoveryKey, SecretTag},
 };
 
 const MAGIC: &[u8] = b"meshjoin backup\n";
@@ -44,6 +44,9 @@ pub struct Backup {
     /// The members that were linked.
     #[serde(default)]
     pub online: Option<Vec<KeyId>>,
+    /// Names the secrets in the settings, among them the key of a shared ledger.
+    #[serde(default)]
+    pub settings_tags: Vec<SecretTag>,
     pub record: StoredState,
     pub ledger: Dump,
 }
@@ -53,6 +56,17 @@ impl Backup {
 
     pub fn is_one(file: &[u8]) -> bool {
         file.starts_with(MAGIC)
+    }
+
+    pub(crate) fn tag(secret: &SecretKey, root: KeyId) -> SecretTag {
+        SecretTag::of(secret, Tier::Network, root)
+    }
+
+    /// Whether the controller had this in its settings, where a thief of its disk finds it.
+    pub fn has_had(&self, secret: &SecretKey) -> bool {
+        self.record
+            .home()
+            .is_some_and(|it| self.settings_tags.contains(&Self::tag(secret, it.root())))
     }
 
     pub fn seal(&self, secret: &SecretKey) -> Vec<u8> {
