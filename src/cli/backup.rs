@@ -120,8 +120,10 @@ pub fn take(
                 .map(KeyChange::From)
                 .or(lost_key.then_some(KeyChange::Lost))
                 .unwrap_or_default();
+            // The key file is compared with each join secret that this user can read.
+            let whole = environment.settings.resolve(environment.state_dir.clone());
             let sealed = backups::take(
-                &config(environment)?,
+                &whole.or_else(|_| config(environment))?,
                 key,
                 change,
                 Clock::new(SystemTime::now),

@@ -100,14 +100,10 @@ fn fill(
     Ok((record, key, Restored { name, region, taken_at, members, has_recovery_key }))
 }
 
-/// Otherwise the thief could read the new CA from a shared ledger. One that holds the region is
-/// under the key on the stolen disk.
-fn check_is_fresh(database: &mut dyn Database, has_old_key: bool) -> Result<(), LedgerError> {
+/// The thief could read the new CA from a shared ledger that is under the key on the stolen disk.
+fn stolen_ledger_key() -> LedgerError {
     const WHY: &str = "the stolen disk holds this ledger's key and password too; stop every replica, put a new key from `meshjoin secret new` in ledger_key_file, change the password, and restore into an empty database";
-    transact(database, |txn| match has_old_key || txn.cache().authority.is_some() {
-        true => Err(LedgerError::Refused(WHY.into())),
-        false => Ok(()),
-    })
+    LedgerError::Refused(WHY.into())
 }
 
 /// Restores it in memory, where nobody hears of that.
@@ -146,11 +142,15 @@ pub fn restore(
     if dir.is_used() && own.is_none() {
         return Err(OperatorError::StateDirInUse(dir.path().into()).into());
     }
+    let needs_new_ledger = is_stolen && config.is_replica();
+    if needs_new_ledger && config.ledger_key.as_ref().is_some_and(|it| backup.has_had(&it.key)) {
+        return Err(stolen_ledger_key().into());
+    }
     let run = || {
         let OpenLedger { mut database, clock, .. } = ledger::connect(config, &dir, true, clock)?;
-        if is_stolen && config.is_replica() {
-            let has_old_key = config.ledger_key.as_ref().is_some_and(|it| backup.has_had(&it.key));
-            check_is_fresh(&mut *database, has_old_key)?;
+        if needs_new_ledger && transact(&mut *database, |txn| Ok(txn.cache().authority.is_some()))?
+        {
+            return Err(stolen_ledger_key().into());
         }
         fill(&mut *database, Restore { backup, secret, is_stolen, present: own, now: clock.now() })
     };

@@ -104,10 +104,14 @@ impl Operator {
     /// signs from now, every member renews, and the controller's keys and secrets are replaced.
     pub async fn rotate_ca(&self, at_once: bool) -> Result<Rotation, Error> {
         let rotation = if at_once {
-            let file = self.config.ledger_key_file.clone().filter(|_| self.config.is_replica());
-            let key = blocking(move || file.map(|it| super::ledger::reread_key(&it)).transpose())
-                .await?
-                .flatten();
+            let key = self.ledger_key_in_file().await?;
+            if key
+                .as_ref()
+                .zip(self.config.ledger_key.as_ref())
+                .is_some_and(|(new, first)| new.key.same_as(&first.key))
+            {
+                return Err(OperatorError::SameLedgerKey.into());
+            }
             let online = self.controller.online().await?;
             self.decide(move |txn, at| {
                 rotation::rotate_now(txn, at, &online, key.as_ref().map(|it| &it.key))
@@ -119,6 +123,14 @@ impl Operator {
         self.controller.keep_trust_current().await?;
         self.write_files().await;
         Ok(rotation)
+    }
+
+    /// It may have been replaced since the start.
+    async fn ledger_key_in_file(&self) -> Result<Option<Secret>, Error> {
+        let file = self.config.ledger_key_file.clone().filter(|_| self.config.is_replica());
+        Ok(blocking(move || file.map(|it| super::ledger::reread_key(&it)).transpose())
+            .await?
+            .flatten())
     }
 
     /// This controller's members or, on a global, those of one of its regions.
@@ -241,8 +253,12 @@ impl Operator {
         change: KeyChange,
     ) -> Result<SealedBackup, Error> {
         let online = Some(self.controller.online().await?.into_iter().collect());
-        let request =
+        let mut request =
             BackupRequest { online, ..backups::request(&self.config, secret.clone(), change) };
+        // A file that cannot be read just now is no reason to go without a backup.
+        request
+            .other_secrets
+            .extend(self.ledger_key_in_file().await.ok().flatten().map(|it| it.key));
         let taken = self
             .decide(move |txn, at| recovery::take_backup(txn, &at.state, &request, at.now))
             .await?;

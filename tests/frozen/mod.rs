@@ -127,6 +127,14 @@ fn a_rollover_goes_on_where_it_was_and_revoked_serials_stay_listed() {
 }
 
 #[test]
+fn a_file_of_the_operators_among_the_regions_is_kept() {
+    let archive = Archive::today();
+    std::fs::write(archive.path("ca/east/certs/regions/README"), "kept").unwrap();
+    let east = archive.controller("ca/east", None);
+    until("it is moved aside", || east.read_cert_file("regions.old/README") == "kept");
+}
+
+#[test]
 fn a_stored_roster_is_used_while_its_server_is_away() {
     let archive = Archive::today();
     let alice = archive.start("ca/alice", None, |config| {

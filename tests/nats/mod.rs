@@ -13,6 +13,7 @@ mod ordinary;
 mod relays;
 mod reloads;
 mod repeats;
+mod restores;
 mod server;
 
 use crate::common::{Host, Site};

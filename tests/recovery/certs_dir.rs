@@ -6,7 +6,7 @@ use meshjoin_proto::{identity::PrivateKey, trust::presented_key};
 
 use crate::{
     common::{Site, until},
-    recovery::{agent, program::read_together},
+    recovery::{agent, brisk_site, program::read_together, safe::Backup},
 };
 
 #[test]
@@ -37,4 +37,16 @@ fn each_renewal_brings_a_new_key_that_is_not_the_member_key_and_the_files_switch
         .map(|name| fs::read_link(web1.cert_file(name)).unwrap().parent().unwrap().to_owned());
     assert!(folders.iter().all(|it| *it == folders[0]), "{folders:?}");
     assert!(web1.state_dir.join("certs").join(&folders[0]).is_symlink());
+}
+
+#[test]
+fn a_restored_controller_takes_over_its_own_folder() {
+    let site = brisk_site("regional-ca");
+    let folder = site.path("shared").display().to_string();
+    let east = site.controller("region", "east").with(&["--certs-dir", &folder]).started();
+    east.cli(&["ca", "rotate", "--now"]).ok();
+    let read = || fs::read_to_string(site.path("shared/cert.pem")).unwrap();
+    let before = read();
+    let _east = Backup::of(&site, &east).replace(&site, east, &[]);
+    until("it has written its files", || read() != before);
 }

@@ -81,3 +81,14 @@ fn a_drill_changes_nothing() {
     assert_eq!(seen(), before);
     web1.join().ok();
 }
+
+#[test]
+fn a_join_secret_is_no_key_file_also_while_the_controller_is_stopped() {
+    let site = brisk_site("regional-ca");
+    let backup = Backup::new(&site);
+    let secret = fs::read_to_string(&backup.key).unwrap();
+    let mut east = site.controller("region", "east").with_secret("agent", &secret).started();
+    backup.write(&east, &[]).fails(1, &["one of this controller's secrets"]);
+    east.stop();
+    backup.write(&east, &[]).fails(1, &["one of this controller's secrets"]);
+}

@@ -101,6 +101,8 @@ fn on_postgresql_a_hurried_rotation_takes_a_new_ledger_key() {
     let leaked = site.file("leaked.key", fs::read(&cluster.key_file).unwrap());
 
     c1.cli(&["ca", "rotate", "--now"]).fails(1, &["ledger_key_file"]);
+    fs::write(&cluster.key_file, c1.token("agent")).unwrap();
+    c1.cli(&["ca", "rotate", "--now"]).fails(1, &["used for nothing else"]);
     assert_eq!(c1.status()["controller"]["ca"]["number"], 0);
     fs::write(&cluster.key_file, meshjoin::Secret::generate().expose_token().as_bytes()).unwrap();
     c1.cli(&["ca", "rotate", "--now"]).ok();
@@ -110,6 +112,14 @@ fn on_postgresql_a_hurried_rotation_takes_a_new_ledger_key() {
     old_leaves.iter().for_each(|it| wait_until_refused(&web1, it));
     wait_until_accepted(&web1, &c2);
     agent(&site, &c2, "web2").join().ok();
+    let (reused, present) = (
+        Backup { key: cluster.key_file.clone(), ..Backup::new(&site) },
+        fs::read(&cluster.key_file).unwrap(),
+    );
+    reused.write(&c1, &[]).fails(1, &["one of this controller's secrets"]);
+    fs::copy(&leaked, &cluster.key_file).unwrap();
+    c1.cli(&["ca", "rotate", "--now"]).fails(1, &["ledger_key_file"]);
+    fs::write(&cluster.key_file, present).unwrap();
 
     let mut thief = replica("c3").with_variable("MESHJOIN_LEDGER_KEY_FILE", &leaked);
     thief.spawn();

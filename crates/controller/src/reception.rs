@@ -189,7 +189,7 @@ async fn read_statement<T: Send + 'static>(
     permit: &mut Permit,
     check: impl FnOnce(Credentials) -> Result<T, Refusal> + Send + 'static,
 ) -> Option<Result<T, Refusal>> {
-    let _place =
+    let place =
         if claim == Claim::Unproved { Some(permit.unproved_statement().await?) } else { None };
     connection.set_frame_limit(MEMBER_FRAME_LIMIT);
     let received = match claim {
@@ -198,6 +198,8 @@ async fn read_statement<T: Send + 'static>(
     };
     permit
         .during(blocking(move || {
+            // The check goes on if the caller runs out of time.
+            let _place = place;
             check(received.map_err(|error| Refusal::TryLater(Text::new(error)))?)
         }))
         .await

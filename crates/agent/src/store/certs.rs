@@ -69,7 +69,7 @@ impl CertFiles {
         let joined = |ders: Vec<Blob>| ders.iter().map(|der| pem("CERTIFICATE", der)).collect();
         let regions = anchors.into_iter().map(|(region, ders)| (region, joined(ders))).collect();
         Some(Self {
-            owner: record.first_id()?,
+            owner: record.files_id()?,
             key: key.expose_pem(),
             cert: pem("CERTIFICATE", &leaf.der),
             regions,
@@ -182,8 +182,12 @@ impl CertsDir {
     fn link(&self, name: &str, target: &Path) -> Result<(), StoreError> {
         let (path, new) =
             (self.path.join(name), self.path.join(format!("{}link", files::TEMPORARY_PREFIX)));
+        // Version 1 had a folder here, which may hold files of the operator's too.
         if path.is_dir() && !path.is_symlink() {
-            files::remove_if_present(&path)?;
+            region_files(&path).iter().try_for_each(|it| files::remove_if_present(it))?;
+            fs::remove_dir(&path)
+                .or_else(|_| fs::rename(&path, path.with_extension("old")))
+                .map_err(StoreError::io("move", &path))?;
         }
         symlink(target, &new)
             .and_then(|()| fs::rename(&new, &path))
@@ -199,7 +203,7 @@ impl CertsDir {
 
     /// Refuses a directory that holds, under our names, a key or certificate that this node has not written.
     pub fn claim(&self, record: &StoredState) -> Result<(), StoreError> {
-        let prefix = record.first_id().map(|id| format!("{VERSION_PREFIX}{id}-"));
+        let prefix = record.files_id().map(|id| format!("{VERSION_PREFIX}{id}-"));
         let is_in_own_folder = |path: &PathBuf| {
             fs::canonicalize(path).is_ok_and(|it| {
                 prefix.as_ref().is_some_and(|own| {
@@ -212,7 +216,7 @@ impl CertsDir {
             })
         };
         // Version 1 wrote the member key itself.
-        let own = [record.first_id(), record.leaf.as_ref().map(|it| it.key.id())];
+        let own = [record.files_id(), record.leaf.as_ref().map(|it| it.key.id())];
         for path in [KEY, CERT]
             .map(|name| self.path.join(name))
             .into_iter()

@@ -14,6 +14,7 @@ use bytesize::ByteSize;
 use meshjoin_agent::Context;
 use meshjoin_controller::ledger::Ledger;
 use meshjoin_proto::{
+    control::catching_up,
     identity::{FullName, KeyId, Label, Text},
     ledger::{AuditEntry, AuditEvent, charge_for},
     mail::routing,
@@ -117,9 +118,10 @@ impl MailStore {
     }
 
     async fn make_ready(&self, queue: &Queue, to: &FullName) -> Result<(), MailError> {
+        let unknown = |error| catching_up::unless_early(&self.ledger.view().authority, error);
         match queue {
             Queue::Outbox(region) if !self.knows_region(region) => {
-                return Err(MailError::UnknownRegion(to.clone()));
+                return Err(unknown(MailError::UnknownRegion(to.clone())));
             }
             Queue::Outbox(_) if self.queues.borrow().contains_key(queue) => {}
             Queue::Outbox(_) => self.open(queue, None).await?,
@@ -131,7 +133,7 @@ impl MailStore {
                     row.map_err(MailError::unavailable)?.is_some_and(|it| has_inbox(&it));
                 return Err(match is_member || *to == self.home {
                     true => MailError::unavailable(format!("the inbox of {to} is being made")),
-                    false => MailError::UnknownRecipient(to.clone()),
+                    false => unknown(MailError::UnknownRecipient(to.clone())),
                 });
             }
         }

@@ -50,10 +50,17 @@ impl MailStore {
     }
 
     /// An inbox goes by its owner's key, so that whoever gets the name later does not get its mail.
+    /// An owner that the ledger has lost may return for as long as that mail lasts.
     fn is_wanted(&self, queue: &Queue, owner: Option<KeyId>, index: &MemberIndex) -> bool {
+        let authority = self.ledger.view().authority.clone();
+        let has_lost =
+            authority.loss().is_some_and(|it| self.ledger.now().distance(it.at) < MAX_AGE);
         match queue {
-            Queue::Inbox(name) => owner.is_some() && index.owners.get(name) == owner.as_ref(),
-            Queue::Outbox(region) => self.knows_region(region),
+            Queue::Inbox(name) => owner.is_some_and(|owner| match index.owners.get(name) {
+                Some(present) => *present == owner,
+                None => has_lost && !self.is_revoked(owner),
+            }),
+            Queue::Outbox(region) => self.knows_region(region) || authority.catch_up().is_some(),
         }
     }
 

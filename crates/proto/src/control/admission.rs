@@ -89,8 +89,10 @@ impl Admission<'_, '_> {
         let Some(shown) = &request.shown else {
             let is_vouched =
                 Vouched::check(request, &*self.txn.authority()?).is_some_and(|it| it.is_believed);
-            let is_proved =
-                row.is_some() || is_vouched || request.has_live_secret(self.txn, self.at)?;
+            let is_revoked = row.as_ref().is_some_and(|it| it.standing == Standing::Revoked)
+                || self.txn.is_barred(request.key.id())?;
+            let is_proved = !is_revoked
+                && (row.is_some() || is_vouched || request.has_live_secret(self.txn, self.at)?);
             let may_know = is_proved || application.voucher.is_some() || request.region.is_some();
             let is_read = row.is_some_and(|it| it.notes.doubt.is_some() || !is_ahead);
             let claim = if is_proved { Claim::Proved } else { Claim::Unproved };

@@ -4,8 +4,8 @@ use super::Inputs;
 use crate::{
     identity::{KeyId, Text, Time},
     ledger::{AuditEntry, AuditEvent, Awaited, LedgerError, Txn},
-    trust::CatchUp,
-    wire::Position,
+    trust::{Authority, CatchUp},
+    wire::{MailError, Position},
 };
 
 /// How long that lasts at most. It is time enough to lose a link and make another.
@@ -13,7 +13,7 @@ pub const HEARTBEATS: u32 = 6;
 
 /// Notes that the ledger has lost something that was signed in `era`. `is_long` says that a
 /// revocation can have aged out meanwhile.
-pub(super) fn note_loss(
+pub(crate) fn note_loss(
     txn: &mut Txn,
     era: u64,
     is_long: bool,
@@ -80,6 +80,11 @@ pub(super) fn reported(txn: &mut Txn, at: &Inputs, id: KeyId) -> Result<(), Ledg
 pub fn end(txn: &mut Txn, at: &Inputs) -> Result<(), LedgerError> {
     txn.authority_mut(at.now)?.set_catch_up(None);
     txn.await_members(Awaited::Report, [])
+}
+
+/// A recipient that the ledger has lost may be about to return.
+pub fn unless_early(authority: &Authority, unknown: MailError) -> MailError {
+    if authority.catch_up().is_some() { MailError::Unavailable(refusal()) } else { unknown }
 }
 
 pub fn refusal() -> Text {

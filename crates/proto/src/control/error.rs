@@ -93,9 +93,9 @@ pub enum OperatorError {
         "the backup would be over 4 GiB, which `restore` refuses; have the waiting messages read first"
     )]
     BackupTooLarge,
-    /// `ledger_key_file` holds the key that the ledger has now.
+    /// `ledger_key_file` holds a key that the ledger has or had, a join secret, or a key file's.
     #[error(
-        "a copy of a replica's disk holds the ledger key too; put a new one from `meshjoin secret new` in ledger_key_file on every replica, without restarting them, and run this again"
+        "a copy of a replica's disk holds the ledger key too; put a new one from `meshjoin secret new`, used for nothing else, in ledger_key_file on every replica, without restarting them, and run this again"
     )]
     SameLedgerKey,
     /// The region's backups are under another key file.

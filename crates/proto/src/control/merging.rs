@@ -7,7 +7,7 @@ use crate::{
     identity::Time,
     ledger::{AuditEntry, AuditEvent, Doubt, LedgerError, MemberRow, Txn},
     trust::{Shown, Statement, Stop, lineage},
-    wire::{Binding, Relation, RevokedKey, Succession},
+    wire::{Binding, Relation, RevokedKey, SecretState, Succession},
 };
 
 /// How long `status` says that a statement which this controller never made is about.
@@ -59,7 +59,7 @@ pub fn absorb(
             merge(txn, at, shown)?;
         }
         Shown::Doubted if witness == Witness::Stranger || is_known => {}
-        Shown::Doubted if txn.authority()?.loss().is_some() => {
+        Shown::Doubted if txn.authority()?.may_have_lost(shown, at.now) => {
             doubt_what_was_ended(txn, at, shown)?
         }
         Shown::Doubted => {}
@@ -244,7 +244,16 @@ fn doubt_what_was_ended(txn: &mut Txn, at: &Inputs, shown: &Statement) -> Result
     {
         members::doubt(txn, at, &row, Doubt::Ended)?;
     }
-    // The settings may still hold a secret that went onto the stolen disk after the backup.
+    // The settings may still hold a secret that went onto the stolen disk after the backup. Its
+    // tag is no secret, so any that comes after it is left alone.
+    let lost_at = authority.loss().map(|it| it.at).unwrap_or_default();
+    let may_be_old = |own: &SecretState| {
+        let mut others =
+            authority.facts().secrets.iter().filter(|it| it.tier == own.tier && it.is_ended);
+        own.since < lost_at
+            || (at.config.secrets.iter().any(|it| it.tier() == own.tier)
+                && !others.any(|it| it.since > lost_at))
+    };
     for own in authority
         .facts()
         .secrets
@@ -252,6 +261,7 @@ fn doubt_what_was_ended(txn: &mut Txn, at: &Inputs, shown: &Statement) -> Result
         .filter(|_| !lineage::is_believed(&shown.lineage, authority.facts().believed_from))
     {
         if !own.is_ended
+            && may_be_old(own)
             && shown.facts().secrets.iter().any(|it| it.tag == own.tag)
             && txn.authority_mut(at.now)?.suspend_secret(own.tier, at.now)
         {

@@ -141,11 +141,19 @@ pub(super) fn review(
         (is_absent && vouched.as_ref().is_none_or(|it| it.body.issued_at < loss.doubts_before))
             .then_some(Doubt::LongAway)
     };
+    let is_cleared = |txn: &mut Txn, it: &Vouched| {
+        Ok::<_, LedgerError>(
+            it.doubt(txn, false)?.is_none()
+                && !txn.is_name_barred(&it.body.name, it.body.position.era)?,
+        )
+    };
     let changed = match (doubt, vouched) {
         (Some(doubt), _) if row.standing == Standing::Approved => {
             members::hold(txn, at, &row, doubt)?
         }
-        (None, Some(vouched)) if vouched.is_believed && row.standing == Standing::Pending => {
+        (None, Some(vouched))
+            if row.standing == Standing::Pending && is_cleared(txn, &vouched)? =>
+        {
             let approved = MemberRow { standing: Standing::Approved, ..row.clone() };
             txn.put_member(Some(&row), &approved)?;
             txn.audit(
@@ -224,14 +232,17 @@ pub(super) fn lost_region(
 mod tests {
     use super::*;
     use crate::{
-        control::catching_up,
+        control::{
+            Claim, Objection, ReceptionStep, catching_up,
+            members::{Ending, Selector},
+        },
         identity::PrivateKey,
+        state::NodeState,
         testing::*,
         wire::{self, Application, Request, Response, Voucher},
     };
 
-    /// How a ledger that has lost `web1` answers it, once `change` has had its say.
-    fn answer(change: impl FnOnce(&East, &mut Application)) -> Result<(), Refusal> {
+    fn lose_web1() -> (East, Agent) {
         let mut east = East::new();
         let empty = east.decide(|txn, _| txn.dump());
         let mut web1 = Agent::new("web1", east.secret(), &[]);
@@ -240,6 +251,55 @@ mod tests {
             txn.load(&empty)?;
             catching_up::note_loss(txn, 0, false, at.now)
         });
+        (east, web1)
+    }
+
+    fn revoke_web1(east: &mut East) {
+        let selector = Selector::Agent(label("web1"));
+        east.decide(|txn, at| members::revoke(txn, at, &selector, Ending::default(), "")).unwrap();
+    }
+
+    #[test]
+    fn a_revoked_member_that_waits_as_a_newcomer_does_not_approve_itself_with_its_voucher() {
+        let (mut east, web1) = lose_web1();
+        revoke_web1(&mut east);
+        let mut disguised = Agent::new("web1", east.secret(), &[]);
+        disguised.state = NodeState::new(Default::default(), web1.state.key().clone());
+        assert_eq!(disguised.refusal(&mut east), Some(Refusal::Pending(label("web1"))));
+        let (_, mut request, _) =
+            web1.client.request(*web1.check(&east, "east").unwrap(), &web1.state).unwrap();
+        let Request::Resume { application, .. } = &mut request else { panic!() };
+        application.holds = None;
+        assert!(matches!(east.answer(&web1, request).0, Response::Verdict(Err(_))));
+    }
+
+    #[test]
+    fn a_revoked_member_that_says_it_knows_more_is_heard_like_a_stranger() {
+        let (mut east, web1, ..) = linked();
+        let claim = |east: &mut East| {
+            let (_, mut request, _) =
+                web1.client.request(*web1.check(east, "east").unwrap(), &web1.state).unwrap();
+            let Request::Resume { application, .. } = &mut request else { panic!() };
+            application.holds.as_mut().unwrap().count = u64::MAX;
+            let ReceptionStep::Decide(waiting) =
+                east.reception(&web1).receive(request, &east.ledger(), &east.config)
+            else {
+                panic!()
+            };
+            let Err(Objection::MustShow(claim)) = east.decide(|txn, at| waiting.1.decide(txn, at))
+            else {
+                panic!()
+            };
+            claim
+        };
+        assert_eq!(claim(&mut east), Claim::Proved);
+        revoke_web1(&mut east);
+        assert_eq!(claim(&mut east), Claim::Unproved);
+    }
+
+    /// How a ledger that has lost `web1` answers it, once `change` has had its say.
+    fn answer(change: impl FnOnce(&East, &mut Application)) -> Result<(), Refusal> {
+        let (mut east, web1) = lose_web1();
         let (_, mut request, _) =
             web1.client.request(*web1.check(&east, "east").unwrap(), &web1.state).unwrap();
         let Request::Resume { application, .. } = &mut request else { panic!() };

@@ -93,8 +93,13 @@ pub fn take_backup(
         }
         _ => Some(recovery_key::register(of, &key, old.as_ref(), now)?),
     };
-    let mut record =
-        StoredState { leaf: None, leaf_key: None, new_key: None, ..StoredState::clone(state) };
+    let mut record = StoredState {
+        leaf: None,
+        leaf_key: None,
+        new_key: None,
+        files_id: state.files_id(),
+        ..StoredState::clone(state)
+    };
     record.parents = record
         .parents
         .iter()
@@ -229,9 +234,12 @@ impl Restore<'_> {
             leaf: None,
             certs_dir: None,
             was_restored: true,
+            files_id: backup.record.files_id(),
             ..backup.record.clone()
         };
         record.replace_key(key.clone(), txn.authority()?.statement().fresh_start().id());
+        // The replica that took the backup may have been revoked since.
+        record.new_key.iter_mut().for_each(|it| it.first = key.id());
         Ok((record, key))
     }
 }

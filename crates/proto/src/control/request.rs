@@ -46,9 +46,9 @@ pub(super) struct Region {
 pub enum Claim {
     /// A live secret, or a member's key. It may take as long as its path needs.
     Proved,
-    /// It is revoked, or the ledger cannot say. It keeps a stranger's time.
+    /// The ledger cannot say. It keeps a stranger's time.
     Doubtful,
-    /// Only that statement can show that it is a member. Few such are read at once.
+    /// It is revoked, or only that statement can show that it is a member. Few such are read at once.
     Unproved,
 }
 
@@ -133,7 +133,7 @@ impl JoinRequest {
             Basis::Membership(_) => Err(Refusal::UnknownMember),
         };
         Ok(if txn.member(self.key.id())?.is_some_and(|it| it.standing == Standing::Revoked) {
-            Ok(Claim::Doubtful)
+            Ok(Claim::Unproved)
         } else if has_known_certificates || txn.member(self.key.id())?.is_some() {
             Ok(Claim::Proved)
         } else if matches!(self.basis, Basis::Membership(_)) && self.application.holds.is_some() {

@@ -8,7 +8,9 @@ use super::{Inputs, OperatorError, tokens};
 use crate::{
     gate::Seal,
     identity::{KeyId, SecretKey, Tier, Time, TrustMode},
-    ledger::{AuditEntry, AuditEvent, Awaited, Decision, LedgerError, Txn},
+    ledger::{AuditEntry, AuditEvent, Awaited, Backup, Decision, LedgerError, Txn},
+    trust::recovery_key,
+    wire::SecretTag,
 };
 
 /// How long the old CAs stay after `--now` at most, while the members that were online renew.
@@ -41,7 +43,7 @@ pub fn rotate_now(
     ledger_key: Option<&SecretKey>,
 ) -> Decision<Rotation, OperatorError> {
     if let Some(key) = ledger_key
-        && !txn.change_key(key)?
+        && !(is_new_secret(txn, at, key)? && txn.change_key(key)?)
     {
         return Ok(Err(OperatorError::SameLedgerKey));
     }
@@ -52,6 +54,24 @@ pub fn rotate_now(
         finish(txn, at)?;
     }
     record(txn, at, at.config.secrets.iter().map(Seal::tier).collect()).map(Ok)
+}
+
+/// Notes a ledger key, unless it was one before, or others hold it as a join secret or key file.
+fn is_new_secret(txn: &mut Txn, at: &Inputs, key: &SecretKey) -> Result<bool, LedgerError> {
+    let (authority, tokens) = (txn.authority()?, txn.cache().tokens.clone());
+    let root = authority.statement().root();
+    let (tag, as_key_file) = (Backup::tag(key, root), recovery_key::derive(key, root)?.public());
+    let mut former: Vec<SecretTag> = txn.document("ledger_keys")?.unwrap_or_default();
+    let mut secrets =
+        tokens.iter().map(|it| &it.key).chain(at.config.secrets.iter().map(Seal::key));
+    if former.contains(&tag)
+        || secrets.any(|it| it.same_as(key))
+        || authority.facts().recovery.keys.iter().any(|it| it.key == as_key_file)
+    {
+        return Ok(false);
+    }
+    former.push(tag);
+    txn.put_document("ledger_keys", &former).map(|()| true)
 }
 
 fn record(txn: &mut Txn, at: &Inputs, suspended: Vec<Tier>) -> Result<Rotation, LedgerError> {

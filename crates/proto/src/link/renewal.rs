@@ -4,28 +4,23 @@ use std::time::Duration;
 
 use crate::{
     identity::{Identity, Time},
-    trust::{Leaf, Statement},
+    trust::Leaf,
 };
 
 /// Lets a hurried CA reach the other regions before the leaves that it signs.
 const DISOWNED_DELAY: Duration = Duration::from_millis(500);
 
-/// How long until `leaf` should be replaced. `age` is how long `issuer` has been known.
+/// How long until `leaf` should be replaced. `disowned_for` is how long the parent is known to want that early.
 pub(super) fn due_in(
     leaf: Option<&Leaf>,
     identity: &Identity,
-    issuer: &Statement,
-    age: Duration,
+    disowned_for: Option<Duration>,
     now: Time,
 ) -> Duration {
     match leaf {
         Some(leaf) if leaf.identity == *identity && !leaf.is_due(now) => {
             let scheduled = leaf.renew_at().since(now);
-            if issuer.disowns(leaf) {
-                scheduled.min(DISOWNED_DELAY.saturating_sub(age))
-            } else {
-                scheduled
-            }
+            disowned_for.map_or(scheduled, |age| scheduled.min(DISOWNED_DELAY.saturating_sub(age)))
         }
         _ => Duration::ZERO,
     }

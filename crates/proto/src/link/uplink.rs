@@ -21,10 +21,10 @@ use crate::{
     },
     join::{Accepted, DialRoute, JoinClient},
     state::{NodeState, StateChange},
-    trust::{Bundle, Credential, Leaf, Terms, TrustError, profile},
+    trust::{Bundle, Credential, Held, Leaf, Terms, TrustError, profile},
     wire::{
         Answer, BrokerOffer, Frame, Issued, LeafKey, LeafRequest, OutOfTurn, Question, Refusal,
-        Relation, Replica,
+        Relation, Replica, Voucher,
     },
 };
 
@@ -236,12 +236,16 @@ impl Uplink {
         }
     }
 
+    /// After a loss the ledger lacks the leaf, and after a hurried rotation the voucher proves nothing.
     fn is_disowned(&self, state: &NodeState) -> bool {
         let region = &self.status.name.region;
-        state
-            .held(region)
-            .zip(state.leaf_from(region))
-            .is_some_and(|(held, leaf)| held.statement.disowns(leaf))
+        let Some(Held { statement, .. }) = state.held(region) else { return false };
+        let is_stale = |it: &Voucher| {
+            !statement.is_since_fresh_start(it.signer)
+                || it.read().is_some_and(|it| it.position.era < statement.facts().position.era)
+        };
+        state.leaf_from(region).is_some_and(|leaf| statement.disowns(leaf))
+            || state.parent(region).and_then(|it| it.voucher.as_ref()).is_some_and(is_stale)
     }
 
     fn watch_clock(&mut self, view: &LinkView) {
@@ -272,8 +276,7 @@ impl Uplink {
             false => renewal::due_in(
                 state.leaf_from(region),
                 &self.identity,
-                issuer,
-                now - self.trust_changed_at,
+                self.is_disowned(state).then(|| now - self.trust_changed_at),
                 time,
             ),
         };

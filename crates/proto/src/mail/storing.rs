@@ -77,19 +77,13 @@ impl<'a, 'b> MailTxn<'a, 'b> {
         routing::knows_region(self.state.bundle.as_ref(), region)
     }
 
-    /// A recipient that the ledger has lost may be about to return.
-    fn unless_catching_up(&self, unknown: MailError) -> MailError {
-        let is_early = self.txn.authority().is_ok_and(|it| it.catch_up().is_some());
-        if is_early { MailError::Unavailable(catching_up::refusal()) } else { unknown }
-    }
-
     fn queue_for(&mut self, to: &FullName) -> Outcome<String> {
+        let authority = self.txn.authority()?;
         if to.region != self.home.region {
             let queue = || format!("{REGION_QUEUE}{}", to.region);
-            return Ok(self
-                .knows_region(&to.region)
-                .then(queue)
-                .ok_or_else(|| self.unless_catching_up(MailError::UnknownRegion(to.clone()))));
+            return Ok(self.knows_region(&to.region).then(queue).ok_or_else(|| {
+                catching_up::unless_early(&authority, MailError::UnknownRegion(to.clone()))
+            }));
         }
         if self.txn.controller(&to.node).is_some() {
             return Ok(Ok(Mailbox::Controller(to.node.clone()).queue()));
@@ -98,9 +92,9 @@ impl<'a, 'b> MailTxn<'a, 'b> {
             .txn
             .holder_of(&to.node)?
             .filter(|row| row.tier == Tier::Agent && row.standing == Standing::Approved);
-        Ok(member
-            .map(|row| Mailbox::Agent { name: row.name, id: row.id }.queue())
-            .ok_or_else(|| self.unless_catching_up(MailError::UnknownRecipient(to.clone()))))
+        Ok(member.map(|row| Mailbox::Agent { name: row.name, id: row.id }.queue()).ok_or_else(
+            || catching_up::unless_early(&authority, MailError::UnknownRecipient(to.clone())),
+        ))
     }
 
     /// A letter from the owner of an inbox here, who can name no other sender.

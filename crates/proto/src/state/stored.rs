@@ -26,6 +26,9 @@ pub struct StoredState {
     /// The region's fresh start when this controller's key was made.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fresh_start: Option<KeyId>,
+    /// Marks its files in `certs_dir`, if that is not its first id. A restored controller has it from the backup.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub files_id: Option<KeyId>,
     /// It came from a backup, so it may have a parent that it has yet to hear of.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub was_restored: bool,
@@ -139,6 +142,10 @@ impl StoredState {
     /// The id that the node had at first.
     pub fn first_id(&self) -> Option<KeyId> {
         self.new_key.as_ref().map(|it| it.first).or(self.id)
+    }
+
+    pub fn files_id(&self) -> Option<KeyId> {
+        self.files_id.or(self.first_id())
     }
 
     pub(crate) fn replace_key(&mut self, key: PrivateKey, fresh_start: KeyId) {

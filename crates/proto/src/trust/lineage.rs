@@ -143,9 +143,11 @@ pub fn leads_from(
 
 /// Whether the newest CA of `lineage` is believed, once those before `first` may be stolen.
 pub fn is_believed(lineage: &[Succession], first: Option<RankedKey>) -> bool {
-    first.is_none_or(|first| {
-        rank(lineage).restore > first.rank.restore || contains(lineage, first.key)
-    })
+    // Anyone can put that key into an earlier part of a lineage, so its rank must fit too.
+    let mut cas =
+        ranks(lineage).zip(lineage).map(|(rank, it)| RankedKey { rank, key: it.key.id() });
+    first
+        .is_none_or(|first| rank(lineage).restore > first.rank.restore || cas.any(|it| it == first))
 }
 
 pub fn contains(lineage: &[Succession], pin: KeyId) -> bool {

@@ -142,6 +142,9 @@ stories! {
     and_over_one_who_postdates_a_key_of_its_own: [
         EAST, BACKUP, join("m1", "web1"), COPY, Impersonate { region: "east" }, misuse(Deed::Claim),
     ] => ["m1"];
+    a_hurried_rotation_before_the_loss_costs_no_member_its_voucher: [
+        EAST, BACKUP, join("m1", "web1"), ROTATE_NOW, RESTORE,
+    ] => ["m1"];
     a_stolen_global_is_a_restore_too: [
         HQ, FoundGlobal { region: "hq2" }, region("east", Some("hq"), false), Backup { region: "hq", new_key: false },
         region("west", Some("hq"), false), CopyDisk { machine: "hq" }, Impersonate { region: "hq" },

@@ -228,6 +228,14 @@ impl Authority {
         }
     }
 
+    /// Whether a statement that is not believed may yet hold what the operator did in lost history.
+    /// If not, only a thief would show it.
+    pub(crate) fn may_have_lost(&self, shown: &Statement, now: Time) -> bool {
+        let restore = lineage::last_restore(&self.body().lineage).and_then(|it| it.recovery);
+        restore.is_some_and(|it| it.is_stolen && shown.rank().restore < it.number)
+            || self.loss.as_ref().is_some_and(|it| now.distance(it.at) < self.keys_kept())
+    }
+
     /// Whether a restore by this key would outrank this controller on its members.
     pub fn is_outranked_by(&self, entry: &Succession, recovery: &RecoveryKeys, now: Time) -> bool {
         let (own, known) = (&self.statement, KnownKey::first_heard(&self.facts().recovery));
@@ -264,14 +272,16 @@ impl Authority {
             };
         }
         let restored_by = lineage::last_restore(own).and_then(|it| it.recovery).map(|it| it.by);
-        let is_handed_over = |it: &RecoveryKey| {
-            it.handover.as_ref().map(|(old, _)| *old) == restored_by
-                && !facts.recovery.keys.contains(it)
-        };
-        if shown.rank().restore < rank.restore
-            && restored_by == known.key
-            && theirs.recovery.keys.iter().any(is_handed_over)
-        {
+        let heir = theirs.recovery.keys.iter().fold(restored_by, |key, it| {
+            if it.handover.as_ref().is_some_and(|(old, _)| Some(*old) == key) {
+                Some(it.key)
+            } else {
+                key
+            }
+        });
+        let is_replaced =
+            heir.is_some_and(|heir| facts.recovery.keys.iter().all(|it| it.key != heir));
+        if shown.rank().restore < rank.restore && restored_by == known.key && is_replaced {
             return Shown::Stop(Stop::KeyReplaced);
         }
         // An earlier restore, or successors of a CA that was live when history was lost.
@@ -328,9 +338,16 @@ impl Authority {
             places.partition_point(|at| !lineage::is_believed(&shown.lineage[..=*at], first));
         let ranked = lineage::ranks(&shown.lineage).zip(&shown.lineage).skip(common.max(start));
         missed.extend(ranked.map(|(rank, it)| RankedKey { rank, key: it.key.id() }));
-        missed.extend(theirs.missed.iter().filter(|_| theirs.believed_from == first));
+        // Nothing proves these ranks, and the next restore must be above them.
+        let highest = shown.rank().number.saturating_add(lineage::MAX_LEN as u64);
+        missed.extend(
+            theirs
+                .missed
+                .iter()
+                .filter(|it| theirs.believed_from == first && it.rank.number <= highest),
+        );
         facts.missed = missed.into_iter().rev().take(lineage::MAX_LEN).rev().collect();
-        merge_recovery_keys(&mut facts.recovery, &theirs.recovery, is_same_restore);
+        merge_recovery_keys(&mut facts.recovery, &theirs.recovery, is_same_restore, now);
         if let Some(loss) = &mut self.loss {
             loss.disowned
                 .extend(shown.lineage[common.min(start)..start].iter().map(|it| it.key.id()));
@@ -410,7 +427,12 @@ impl Authority {
 }
 
 /// A restore takes back what only a CA has claimed, so keys from before it are not merged.
-fn merge_recovery_keys(own: &mut RecoveryKeys, shown: &RecoveryKeys, is_same_restore: bool) {
+fn merge_recovery_keys(
+    own: &mut RecoveryKeys,
+    shown: &RecoveryKeys,
+    is_same_restore: bool,
+    now: Time,
+) {
     let common = own.keys.iter().zip(&shown.keys).take_while(|(a, b)| a.key == b.key).count();
     if is_same_restore && common < shown.keys.len() && own.keys.len() <= shown.keys.len() {
         let since: Vec<_> = own
@@ -418,7 +440,17 @@ fn merge_recovery_keys(own: &mut RecoveryKeys, shown: &RecoveryKeys, is_same_res
             .drain(common..)
             .filter(|it| shown.keys.iter().all(|other| other.key != it.key))
             .collect();
-        own.keys = shown.keys.iter().cloned().chain(since).take(recovery_key::MAX_KEYS).collect();
+        for it in &shown.keys[common..] {
+            let in_force = KnownKey::first_heard(own).in_force(now);
+            let is_handed_over = it.handover.as_ref().is_some_and(|(old, _)| {
+                [in_force, own.keys.last().map(|last| last.key)].contains(&Some(*old))
+            });
+            // A claim may be a thief's, so its wait starts when the region hears of it.
+            let claim = RecoveryKey { registered_at: now, handover: None, ..it.clone() };
+            own.keys.push(if is_handed_over { it.clone() } else { claim });
+        }
+        own.keys.extend(since);
+        own.keys.truncate(recovery_key::MAX_KEYS);
     }
     let known: HashSet<_> = own.backings.iter().map(|it| (it.ca.id(), it.recovery_key)).collect();
     let is_wanted = |it: &&Backing| {

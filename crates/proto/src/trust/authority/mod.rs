@@ -17,6 +17,8 @@ use crate::{
 use ca::{Ca, MissedCa};
 
 mod ca;
+#[cfg(test)]
+mod crafted;
 mod issuing;
 mod losses;
 mod revocations;

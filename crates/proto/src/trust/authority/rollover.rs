@@ -171,7 +171,7 @@ impl Authority {
         let ca = Ca::new(
             config,
             PrivateKey::generate()?,
-            previous.number + 1,
+            previous.number.saturating_add(1),
             now,
             now + config.certificate_lifetime,
         )?;

@@ -1,0 +1,132 @@
+//! Statements that a thief with a copy of the ledger writes by hand.
+
+use super::*;
+use crate::{
+    control::{
+        catching_up,
+        merging::{self, Witness},
+        tokens,
+    },
+    identity::{KeyId, Tier},
+    ledger::Standing,
+    testing::*,
+    trust::{
+        lineage,
+        recovery_key::{CLAIM_DELAY, KnownKey},
+    },
+    wire::{Rank, RankedKey},
+};
+
+fn new_key() -> PrivateKey {
+    PrivateKey::generate().unwrap()
+}
+
+fn copy(east: &East) -> Authority {
+    Authority::clone(&east.ledger().authority)
+}
+
+fn register(authority: &mut Authority, new: &PrivateKey, old: Option<&PrivateKey>, dated: Time) {
+    let entry = recovery_key::register(authority.statement.identity(), new, old, dated);
+    authority.register_recovery_key(entry.unwrap()).unwrap();
+}
+
+fn change(east: &mut East, change: impl FnOnce(&mut Authority, &CaConfig, Time)) {
+    east.decide(|txn, at| txn.authority_mut(at.now).map(|it| change(it, &at.config.ca, at.now)));
+}
+
+fn restore(east: &mut East, key: &PrivateKey, is_stolen: bool) {
+    east.decide(|txn, at| catching_up::note_loss(txn, 0, true, at.now));
+    change(east, |it, config, now| it.recover(config, key, is_stolen, 0, now).unwrap());
+}
+
+fn backed_up() -> (East, PrivateKey) {
+    let (mut east, key) = (East::new(), new_key());
+    change(&mut east, |it, _, now| register(it, &key, None, now));
+    (east, key)
+}
+
+fn signed(mut thief: Authority) -> Statement {
+    thief.publish(7, 7, start().time).unwrap();
+    thief.statement
+}
+
+fn show(east: &mut East, thief: Authority) {
+    east.decide(|txn, at| merging::absorb(txn, at, &signed(thief), Witness::Neighbour));
+}
+
+#[test]
+fn putting_the_new_ca_into_an_old_lineage_does_not_make_that_believed() {
+    let (mut east, key) = backed_up();
+    restore(&mut east, &key, false);
+    let mut thief = copy(&east);
+    restore(&mut east, &key, true);
+    let own = copy(&east);
+    let spliced = lineage::recover(
+        own.statement.identity(),
+        &new_key(),
+        own.statement.newest_key(),
+        1,
+        false,
+    );
+    thief.edit().body.lineage.insert(1, spliced.unwrap());
+    assert_eq!(own.judge(&signed(thief), start().time), Shown::Doubted);
+}
+
+#[test]
+fn a_made_up_ca_does_not_use_up_the_numbers_of_restores() {
+    let (mut east, _) = backed_up();
+    let mut thief = copy(&east);
+    let rank = Rank { restore: 0, number: u64::MAX };
+    thief.edit().facts.missed.push(RankedKey { rank, key: KeyId([1; 20]) });
+    show(&mut east, thief);
+    assert!(copy(&east).loss().is_some());
+    assert_eq!(copy(&east).highest_number(), 0);
+}
+
+#[test]
+fn a_claim_that_is_shown_to_the_controller_waits_thirty_days_whatever_its_date() {
+    for old in [None, Some(new_key())] {
+        let (mut east, key) = backed_up();
+        let mut thief = copy(&east);
+        register(&mut thief, &new_key(), old.as_ref(), Time::default());
+        show(&mut east, thief);
+        let known = KnownKey::first_heard(&copy(&east).facts().recovery);
+        assert_eq!(known.key, Some(key.public()));
+        assert_eq!(known.claim.unwrap().counts_from, start().time + CLAIM_DELAY);
+    }
+}
+
+#[test]
+fn only_a_handover_to_another_key_stops_a_controller_that_was_restored_with_the_old_one() {
+    let (mut east, key) = backed_up();
+    let lost = copy(&east);
+    restore(&mut east, &key, false);
+    for (new, verdict) in
+        [(key.clone(), Shown::Believed), (new_key(), Shown::Stop(Stop::KeyReplaced))]
+    {
+        let mut lost = lost.clone();
+        register(&mut lost, &new, Some(&key), start().time);
+        assert_eq!(copy(&east).judge(&signed(lost), start().time), verdict);
+    }
+}
+
+#[test]
+fn a_disowned_ca_suspends_no_new_secret_and_long_after_a_loss_holds_no_member() {
+    for (waited, standing) in
+        [(Duration::ZERO, Standing::Pending), (CLAIM_DELAY, Standing::Approved)]
+    {
+        let (mut east, web1, ..) = linked();
+        east.decide(|txn, at| catching_up::note_loss(txn, 0, false, at.now));
+        let (mut thief, id) = (copy(&east), web1.state.key().id());
+        east.now = after(waited + SECOND);
+        east.rotate_now();
+        thief.revoke_key(id, false, start().time);
+        thief.edit().facts.secrets = copy(&east).facts().secrets.clone();
+        show(&mut east, thief);
+        assert_eq!(east.decide(|txn, _| txn.member(id)).unwrap().standing, standing);
+        assert_eq!(
+            Vec::from_iter(tokens::suspended(&east.ledger(), &east.config)),
+            [(Tier::Agent, false); 0]
+        );
+    }
+}
