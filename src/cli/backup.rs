@@ -15,6 +15,8 @@ use meshjoin_proto::{
     control::recovery::KeyChange,
     identity::{Blob, SecretKey, Tier, Time},
     ledger::Backup,
+    state::StoredState,
+    trust::Statement,
 };
 use serde_json::json;
 use zeroize::Zeroizing;
@@ -72,20 +74,24 @@ fn config(environment: &Environment) -> Result<Config, ConfigError> {
         .resolve(environment.state_dir.clone())
 }
 
-/// A slip of the arguments must not replace the key file, or anything else, with a backup.
-fn check_replaceable(path: &Path) -> Outcome {
-    let start = || read_start(&mut File::open(path)?);
-    let is_other = match path.is_file() {
-        true => start().is_ok_and(|it| !it.is_empty() && !Backup::is_one(&it)),
-        false => path.exists(),
+/// A slip of the arguments must not replace the key file, another region's backup, or anything else.
+fn check_replaceable(path: &Path, keys: &[&SecretKey], own: &StoredState) -> Outcome {
+    let refuse = |what| {
+        Err(Failure::new(2, format!("{} exists and is {what}; name another file", path.display())))
     };
-    if is_other {
-        Err(Failure::new(
-            2,
-            format!("{} exists and is not a backup; name another file", path.display()),
-        ))
-    } else {
-        Ok(())
+    let held = match path.is_file().then(|| read_backup(path)) {
+        Some(Ok(held)) if Backup::is_one(&held) => held,
+        Some(Ok(held)) if !held.is_empty() => return refuse("not a backup"),
+        None if path.exists() => return refuse("not a backup"),
+        _ => return Ok(()),
+    };
+    let root = |record: &StoredState| record.home().map(Statement::root);
+    match keys.iter().find_map(|key| Backup::open(&held, key).ok()) {
+        None => refuse("a backup that this key file does not open"),
+        Some(it) if own.home().is_some() && root(&it.record) != root(own) => {
+            refuse("the backup of another region")
+        }
+        Some(_) => Ok(()),
     }
 }
 
@@ -95,7 +101,11 @@ pub fn take(
 ) -> Outcome {
     let key = read_key("--key-file", key_file)?;
     let old_key = old_key_file.as_ref().map(|it| read_key("--old-key-file", it)).transpose()?;
-    check_replaceable(file)?;
+    check_replaceable(
+        file,
+        &Vec::from_iter(old_key.iter().chain([&key])),
+        &environment.remembered(),
+    )?;
     let request = Request::Operator(OperatorRequest::Backup {
         key: key.expose().into(),
         old_key: old_key.as_ref().map(|it| it.expose().into()),
@@ -138,13 +148,19 @@ pub fn take(
         bytesize::ByteSize(bytes as u64)
     );
     if let Some(time) = counts_from {
-        text += &format!(
-            "\nMembers accept the new key 30 days after they hear of it, from {time}. Until then only the lost one can restore this region."
-        );
+        text += &waiting_key(time);
+    } else if old_key_file.is_some() {
+        text += "\nBackups under the old key file no longer restore.";
     }
     environment.report(
         &json!({ "file": file.to_string_lossy(), "bytes": bytes, "counts_from": counts_from }),
         |_| text,
+    )
+}
+
+fn waiting_key(counts_from: Time) -> String {
+    format!(
+        "\nThis key file replaces a lost one, so members refuse a restore by it until 30 days after they have heard of it: {counts_from} at the earliest."
     )
 }
 
@@ -174,15 +190,16 @@ pub fn restore(
     let restored = match config {
         Some(config) => process::become_owner(&config)
             .and_then(|()| Ok(backups::restore(&config, &file, &key, *stolen, clock)?))?,
-        None => backups::check(&file, &key, clock)?,
+        None => backups::check(&environment.remembered(), &file, &key, clock)?,
     };
-    environment.report(&restored, |Restored { name, region, taken_at, members, has_recovery_key }| {
+    environment.report(&restored, |Restored { name, region, taken_at, members, has_recovery_key, counts_from }| {
         let mut text = match (check, stolen) {
             (true, _) => format!("The backup of {name}.{region} opens and restores. It is of {taken_at}, with {members} members. Nothing has changed."),
             (_, false) => format!("Restored {name}.{region} as of {taken_at}. Start it with `meshjoin run`.\nMembers return by themselves, with what has happened since. Limited tokens are void."),
             (_, true) => format!("Restored {name}.{region} as of {taken_at}, with new keys and secrets. Start it with `meshjoin run`.\nMembers that the backup lists return by themselves. Others wait for `meshjoin approve`: compare each id with the machine's own."),
         };
-        if !has_recovery_key {
+        if let Some(time) = counts_from { text += &waiting_key(*time); }
+if !has_recovery_key {
             text += "\nIt is of version 1, which had no recovery key, so it carries the region on only if there has been no rollover since. Take a new backup.";
         }
         text

@@ -1,6 +1,6 @@
 //! `meshjoin ca`
 
-use meshjoin_proto::control::rotation::Rotation;
+use meshjoin_proto::{control::rotation::Rotation, identity::TrustMode};
 
 use super::{Environment, Outcome, output};
 use crate::admin::OperatorRequest;
@@ -20,10 +20,12 @@ pub fn run(environment: &Environment, &Command::Rotate { now }: &Command) -> Out
         if !now {
             return format!("Published CA {ca}, which signs from {signs_from} ({}).", output::relative(*signs_from));
         }
-        let mut text = format!(
-            "Published CA {ca}, which signs from now. The older ones leave the bundles once the online members have renewed.\n\
-             This controller has new keys and secrets, and its limited tokens are void; `meshjoin token show` prints the new secret."
-        );
+        let is_direct = environment.remembered().home().is_some_and(|it| it.trust == TrustMode::Direct);
+        let mut text = match is_direct {
+            true => "The region's former certificates have left the bundles.".into(),
+            false => format!("Published CA {ca}, which signs from now. The older ones leave the bundles once the online members have renewed."),
+        };
+        text += "\nThis controller has new keys and secrets, and its limited tokens are void; `meshjoin token show` prints the new secret.";
         for tier in suspended {
             text += &format!("\nThe {tier} secret comes from the settings, and is suspended until you change it there.");
         }

@@ -83,21 +83,26 @@ pub struct Restored {
     pub members: u32,
     /// A backup of version 1 has none, and is good only until the next rollover.
     pub has_recovery_key: bool,
+    /// Its key file replaces a lost one, and nodes take it only from then on.
+    pub counts_from: Option<Time>,
 }
 
 fn fill(
     database: &mut dyn Database,
     restore: Restore,
 ) -> Result<(StoredState, PrivateKey, Restored), Error> {
-    let ((record, key), members) =
-        transact(database, |txn| Ok((restore.run(txn)?, txn.cache().members)))?;
+    let ((record, key), members, authority) =
+        transact(database, |txn| Ok((restore.run(txn)?, txn.cache().members, txn.authority()?)))?;
+    let recovery = &authority.facts().recovery;
+    let counts_from =
+        recovery.keys.last().and_then(|it| recovery::counts_from(recovery, it.key, restore.now));
     let (name, region) = record
         .name
         .clone()
         .zip(record.home().map(|it| it.region.clone()))
         .ok_or(BackupError::Unreadable)?;
     let (taken_at, has_recovery_key) = (restore.backup.taken_at, restore.backup.key.is_none());
-    Ok((record, key, Restored { name, region, taken_at, members, has_recovery_key }))
+    Ok((record, key, Restored { name, region, taken_at, members, has_recovery_key, counts_from }))
 }
 
 /// The thief could read the new CA from a shared ledger that is under the key on the stolen disk.
@@ -106,15 +111,33 @@ fn stolen_ledger_key() -> LedgerError {
     LedgerError::Refused(WHY.into())
 }
 
+/// Goes by what the node in the state directory has heard, if there is one.
+fn check_key_file(
+    present: &StoredState,
+    backup: &Backup,
+    secret: &SecretKey,
+    now: Time,
+) -> Result<(), OperatorError> {
+    let held = backup
+        .record
+        .home()
+        .and_then(|saved| present.bundle.as_ref()?.last_known(&saved.region, saved.root()));
+    match held.is_some_and(|it| recovery::is_replaced(&it.statement, secret, now)) {
+        true => Err(OperatorError::ReplacedKeyFile),
+        false => Ok(()),
+    }
+}
+
 /// Restores it in memory, where nobody hears of that.
-pub fn check(file: &[u8], secret: &SecretKey, clock: Clock) -> Result<Restored, Error> {
-    let restore = Restore {
-        backup: &Backup::open(file, secret)?,
-        secret,
-        is_stolen: false,
-        present: None,
-        now: clock.now(),
-    };
+pub fn check(
+    present: &StoredState,
+    file: &[u8],
+    secret: &SecretKey,
+    clock: Clock,
+) -> Result<Restored, Error> {
+    let (backup, now) = (&Backup::open(file, secret)?, clock.now());
+    check_key_file(present, backup, secret, now)?;
+    let restore = Restore { backup, secret, is_stolen: false, present: None, now };
     Ok(fill(&mut Sqlite::in_memory()?, restore)?.2)
 }
 
@@ -130,6 +153,7 @@ pub fn restore(
     let backup = &Backup::open(file, secret)?;
     let root = backup.record.home().ok_or(BackupError::Unreadable)?.root();
     let present = StateDir::peek(&config.state_dir).ok().flatten().unwrap_or_default().confirmed();
+    check_key_file(&present, backup, secret, clock.now())?;
     let own = present
         .home()
         .filter(|it| it.root() == root && present.role.is_some_and(Role::is_controller));

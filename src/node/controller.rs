@@ -352,6 +352,7 @@ fn recovery_problems(view: &LedgerView, at: &Inputs) -> Vec<String> {
     problems.extend(authority.facts().needs_backup.then(|| format!("this region has members and no backup; take one, once, with {HOW}, and keep both elsewhere")));
     problems.extend(authority.has_met_rival(at.now, merging::RIVAL_SHOWN_FOR).then(|| {
 "a node holds a statement of this region that this controller never made, by a key that it does not believe; if members stay away, stop this controller and run `meshjoin restore --stolen` here".into() }));
+    problems.extend((view.cache.pending > 0).then(|| format!("{} waiting for approval; `meshjoin members` lists them, and `meshjoin approve NAME` lets one in", view.cache.pending)));
     let regions: Vec<_> = regions_without_backup(&at.state).map(Label::as_str).collect();
     problems.extend((!regions.is_empty()).then(|| {
         format!(

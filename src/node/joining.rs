@@ -3,7 +3,12 @@
 use std::time::Duration;
 
 use meshjoin_agent::Part;
-use meshjoin_proto::{identity::Identity, join::JoinError, state::StateChange, wire::Refusal};
+use meshjoin_proto::{
+    identity::{Identity, Label},
+    join::JoinError,
+    state::StateChange,
+    wire::Refusal,
+};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
@@ -29,10 +34,16 @@ impl Inner {
         loop {
             let mut links = self.context.parents.subscribe();
             let mut report = self.uplinks().map(|it| it.report.subscribe());
+            let record = self.context.state.get();
+            let is_outranked =
+                |region: &Label| record.held(region).is_some_and(|it| it.outranked_by.is_some());
             // In this order, a link that appears in between is not taken for settled.
             let state = self.state();
-            let is_settled =
-                self.running.get().is_some() && links.borrow().values().all(|link| link.is_settled);
+            let is_settled = self.running.get().is_some()
+                && links
+                    .borrow()
+                    .values()
+                    .all(|link| link.is_settled && !is_outranked(&link.name.region));
             // A parent that holds it for approval knows the region too.
             if state != State::Searching && self.context.state.get().is_provisional {
                 self.context.state.apply([StateChange::Confirmed]).await;
@@ -75,8 +86,15 @@ impl Inner {
         self.context.state.recheck_files();
         let stray_secret =
             async { uplinks?.find_stray_secret(&self.config.discovery_scope()).await };
-        let (joined, stray_secret) =
-            tokio::join!(self.joined(Instant::now().checked_add(timeout)), stray_secret);
+        let (scope, deadline) =
+            (self.config.discovery_scope(), Instant::now().checked_add(timeout));
+        let joined = async {
+            if let Some(uplinks) = uplinks {
+                uplinks.look_for_restore(&scope).await;
+            }
+            self.joined(deadline).await
+        };
+        let (joined, stray_secret) = tokio::join!(joined, stray_secret);
         let stray_pin = || uplinks.filter(|_| joined.is_ok())?.find_stray_pin();
         if let Some(stray) = stray_secret.or_else(stray_pin) {
             return Err(stray.into());
@@ -94,11 +112,11 @@ impl Inner {
             address: parent.address.clone(),
             refusal: Refusal::Revoked,
         });
-        let mut failures: Vec<_> = revocations
-            .chain(self.uplinks().into_iter().flat_map(|it| it.report.borrow().failures.clone()))
-            .collect();
-        failures.dedup();
-        failures
+        let found: Vec<_> =
+            self.uplinks().into_iter().flat_map(|it| it.report.borrow().failures.clone()).collect();
+        // The search knows better where that was said.
+        let is_found = found.iter().any(|it| it.refusal() == Some(&Refusal::Revoked));
+        revocations.filter(|_| !is_found).chain(found).collect()
     }
 
     fn best_reason(&self) -> Error {

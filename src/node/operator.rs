@@ -282,6 +282,6 @@ fn revoked(name: String, done: Option<Revocation>) -> Revoked {
 impl SealedBackup {
     /// If its key replaces a lost one: when members start to accept that.
     pub fn counts_from(&self) -> Option<Time> {
-        self.registration.counts_from()
+        self.registration.counts_from
     }
 }

@@ -16,6 +16,8 @@ fn mode(path: impl AsRef<Path>) -> u32 {
 fn files_that_are_removed_or_edited_are_written_again() {
     let site = Site::new();
     let (east, runs) = (site.region("east"), site.path("ran"));
+    // Or its statement would change just after the join.
+    east.back_up();
     let agent = site.agent(&east, "web1").on_change(&["touch", runs.to_str().unwrap()]);
     let agent = agent.with(&["--on-change-interval", "1h"]).joined();
     let names = [

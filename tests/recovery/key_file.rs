@@ -27,6 +27,7 @@ fn another_key_file_is_refused_unless_the_old_one_hands_over() {
     east.start();
     old.write(&east, &[]).fails(1, &["another key file"]);
     wait_until_current(&web1, &east);
+    old.restore(&east, &["--check"]).fails(1, &["has been replaced"]);
 
     let mut east = old.replace(&site, east, &[]);
     assert_eq!(east.wait_for_problem("has been replaced")["healthy"], false);
@@ -46,7 +47,12 @@ fn a_key_file_that_replaces_a_lost_one_shows_in_status_until_the_old_one_cancels
     let web1 = linked(agent(&site, &east, "web1"));
     let old = Backup::of(&site, &east);
     wait_until_current(&web1, &east);
-    assert!(Backup::new(&site).write(&east, &["--lost-key"]).ok().contains("30 days"));
+    let new = Backup::new(&site);
+    for output in
+        [new.write(&east, &["--lost-key"]), new.write(&east, &[]), new.restore(&east, &["--check"])]
+    {
+        assert!(output.ok().contains("30 days"));
+    }
     for node in [&east, &web1] {
         node.wait_for_problem(CLAIM);
     }
@@ -91,4 +97,16 @@ fn a_join_secret_is_no_key_file_also_while_the_controller_is_stopped() {
     backup.write(&east, &[]).fails(1, &["one of this controller's secrets"]);
     east.stop();
     backup.write(&east, &[]).fails(1, &["one of this controller's secrets"]);
+}
+
+#[test]
+fn a_backup_does_not_replace_that_of_another_region() {
+    let site = brisk_site("regional-ca");
+    let (east, west) = (site.region("east"), site.region("west"));
+    let backup = Backup::of(&site, &east);
+    backup.write(&west, &[]).fails(2, &["another region"]);
+    Backup { file: backup.file.clone(), ..Backup::new(&site) }
+        .write(&west, &[])
+        .fails(2, &["does not open"]);
+    assert!(backup.restore(&east, &["--check"]).ok().contains("c1.east"));
 }

@@ -85,6 +85,7 @@ fn a_hurried_rotation_suspends_a_secret_that_comes_from_the_settings() {
     assert!(east.cli(&["ca", "rotate", "--now"]).ok().contains("suspended until you change it"));
     let _web1 = agent(&site, &east, "web1").with_secret("agent", &secret).started();
     east.wait_for_member("web1", "pending");
+    east.wait_for_problem("1 waiting for approval");
 }
 
 #[test]

@@ -69,3 +69,17 @@ fn a_controller_that_is_reverted_past_a_rollover_stops_until_it_is_restored() {
     wait_until_current(&web1, &east);
     wait_until_accepted(&east, &web1);
 }
+
+#[test]
+fn a_node_that_only_runs_join_finds_the_restore_while_the_thief_still_answers() {
+    for has_setting in [true, false] {
+        let site = brisk_site("regional-ca");
+        let (thief, mut own) = (site.region("east"), site.controller("region", "east"));
+        let web1 = agent(&site, &thief, "web1").with(&["--parent", &own.address]);
+        let web1 = if has_setting { web1 } else { web1.without("--parent") };
+        web1.join().ok();
+        Backup::of(&site, &thief).restore(&own, &["--stolen"]).ok();
+        own.start();
+        assert!(web1.join().ok().contains(&own.address));
+    }
+}

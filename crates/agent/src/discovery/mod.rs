@@ -9,4 +9,5 @@ pub mod udp;
 
 pub use source::{Source, SourceError};
 pub use supervisor::supervise;
+pub(crate) use survey::probe;
 pub use survey::{Scope, Survey, survey};

@@ -62,7 +62,7 @@ pub async fn survey(scope: &Scope, dialer: &Dialer, seal: Option<&Seal>) -> Surv
     survey
 }
 
-async fn probe(scope: &Scope, seal: Option<&Seal>) -> Vec<Sighting> {
+pub(crate) async fn probe(scope: &Scope, seal: Option<&Seal>) -> Vec<Sighting> {
     let mut answers = Vec::new();
     for port in scope.probes_on.into_iter().flat_map(|port| [port; ROUNDS]) {
         let mut round = Round::start(&scope.interfaces, port, seal).await;

@@ -4,10 +4,10 @@ mod patience;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use futures_util::{StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use futures_util::{StreamExt, future::BoxFuture, future::join_all, stream::FuturesUnordered};
 use meshjoin_proto::{
     control::federation::NewParent,
-    discovery::{Candidate, UDP_SOURCE},
+    discovery::{Candidate, Sighting, UDP_SOURCE},
     identity::{HostPort, Label, Role},
     join::{
         Accepted, Behind, Check, Intent, JoinClient, JoinError, JoinSettings, Progress, Search,
@@ -32,7 +32,7 @@ use crate::{
     discovery::{
         Scope,
         hub::{SourceState, Subscription},
-        survey,
+        probe, survey,
     },
     link::{Channels, or_never, uplink},
     steady_now,
@@ -43,6 +43,9 @@ use crate::{
 /// Holds the longest lineage.
 const SUCCESSION_FRAME_LIMIT: usize = 12 * 1024 * 1024;
 const NATS_LOOKUP: Duration = Duration::from_secs(2);
+/// How long `join` waits for an address at which a restored controller might answer.
+const LOOK_TIMEOUT: Duration = Duration::from_secs(2);
+const MAX_LOOKS: usize = 16;
 /// A turn of the search that takes longer has gone through a huge roster.
 const COSTLY_TURN: Duration = Duration::from_millis(1);
 
@@ -273,6 +276,26 @@ impl Uplinks {
     pub fn hurry(&self) {
         self.report.send_modify(|report| report.is_final = false);
         self.hurry.notify_one();
+    }
+
+    /// Checks the other places where a parent may be, which tells the node of a restore. A link
+    /// does that only now and then, and that of a `join` is over too soon.
+    pub async fn look_for_restore(&self, scope: &Scope) {
+        let state = self.joiner.context.state.get();
+        if state.parents.is_empty() {
+            return;
+        }
+        let is_parent =
+            |it: &Sighting| state.parents.iter().any(|parent| parent.root == it.node.root);
+        let heard =
+            probe(scope, None).await.into_iter().filter(is_parent).map(|it| it.node.address);
+        let is_other = |it: &HostPort| state.parents.iter().all(|parent| parent.address != *it);
+        let others: BTreeSet<_> =
+            scope.parents.iter().cloned().chain(heard).filter(is_other).take(MAX_LOOKS).collect();
+        let look = async |address: HostPort| {
+            drop(self.joiner.dial(&address.into(), Intent::default(), &Progress::default()).await)
+        };
+        let _ = timeout(LOOK_TIMEOUT, join_all(others.into_iter().map(look))).await;
     }
 
     /// Whether the secret in the settings is another mesh's, going by who answers to it.

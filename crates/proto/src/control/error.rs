@@ -108,6 +108,11 @@ pub enum OperatorError {
         "--old-key-file is not the key file of this region's last backup; name that one, or if it is lost pass --lost-key"
     )]
     NotOldKeyFile,
+    /// The backup is under a key file that the region had before.
+    #[error(
+        "that key file has been replaced, so nodes would refuse this backup; use one that was taken with the new key file"
+    )]
+    ReplacedKeyFile,
     /// The key file holds a secret that the controller has too.
     #[error(
         "that key is also one of this controller's secrets, so a thief of its disk would have it; make another with `meshjoin secret new`"

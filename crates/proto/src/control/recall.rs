@@ -7,7 +7,7 @@ use crate::{
         AuditEntry, AuditEvent, Decision, Doubt, LedgerError, MemberRow, Notes, Standing, Txn,
     },
     trust::{Authority, Statement, lineage},
-    wire::{Introduction, Refusal, Relation, VoucherBody},
+    wire::{Introduction, Refusal, Relation, SecretState, VoucherBody},
 };
 
 /// What a caller's voucher says, once its signature is checked.
@@ -16,6 +16,8 @@ pub(super) struct Vouched {
     pub signer: KeyId,
     /// Otherwise it is from a CA of this region that may be in other hands.
     pub is_believed: bool,
+    /// It joined a ledger that did not know, as this one does, that the secret was closed.
+    had_closed_secret: bool,
 }
 
 impl Vouched {
@@ -34,8 +36,17 @@ impl Vouched {
                         || it.facts().missed.iter().any(|ca| ca.key == signer)
                 })
         };
+        let is_closed = |it: &&SecretState| it.closed_at.is_some_and(|at| at < body.joined_at);
+        let mut open = request
+            .shown
+            .iter()
+            .flat_map(|it| &it.facts().secrets)
+            .filter(|it| it.tier == Tier::Agent && !is_closed(it));
+        let had_closed_secret = open.any(|it| {
+            authority.facts().secrets.iter().filter(is_closed).any(|own| own.tag == it.tag)
+        });
         ((is_believed || is_of_region()) && voucher.is_signed(authority.statement().identity()))
-            .then_some(Self { body, signer, is_believed })
+            .then_some(Self { body, signer, is_believed, had_closed_secret })
     }
 
     /// Why the ledger cannot simply take its word for a member that it lacks.
@@ -45,6 +56,8 @@ impl Vouched {
             Some(Doubt::Dismissed)
         } else if !self.is_believed {
             Some(Doubt::Unvouched)
+        } else if self.had_closed_secret {
+            Some(Doubt::ClosedSecret)
         } else if authority.loss().is_some_and(|loss| body.issued_at < loss.doubts_before) {
             Some(Doubt::LongAway)
         } else {

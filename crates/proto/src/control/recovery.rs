@@ -9,7 +9,7 @@ use crate::{
         Authority, Statement, TrustError,
         recovery_key::{self, KnownKey},
     },
-    wire::RecoveryKey,
+    wire::{RecoveryKey, RecoveryKeys},
 };
 
 /// What `backup` may do about a key file that is not the region's.
@@ -40,16 +40,25 @@ pub struct BackupRequest {
 pub struct Registration {
     key: Option<RecoveryKey>,
     follows: Option<PublicKey>,
+    /// When its key starts to count, if that replaces a lost one and does not count yet.
+    pub counts_from: Option<Time>,
 }
 
-impl Registration {
-    /// When a key that replaces a lost one starts to count.
-    pub fn counts_from(&self) -> Option<Time> {
-        self.key
-            .as_ref()
-            .filter(|it| self.follows.is_some() && it.handover.is_none())
-            .map(|it| it.registered_at + recovery_key::CLAIM_DELAY)
-    }
+/// When nodes that hold these keys start to take a restore by `key`, if they do not yet.
+pub fn counts_from(recovery: &RecoveryKeys, key: PublicKey, now: Time) -> Option<Time> {
+    let known = KnownKey::first_heard(recovery);
+    known.claim.filter(|_| known.in_force(now) != Some(key)).map(|it| it.counts_from)
+}
+
+/// Whether this key file was the region's, and nodes no longer take it.
+pub fn is_replaced(region: &Statement, secret: &SecretKey, now: Time) -> bool {
+    let Ok(key) = recovery_key::derive(secret, region.root()).map(|it| it.public()) else {
+        return false;
+    };
+    let recovery = &region.facts().recovery;
+    let place = |key| recovery.keys.iter().rposition(|it| Some(it.key) == key);
+    place(Some(key))
+        .is_some_and(|own| Some(own) < place(KnownKey::first_heard(recovery).in_force(now)))
 }
 
 /// A new recovery key is only in the backup until [`note_backup`], so that a backup which is never
@@ -105,7 +114,13 @@ pub fn take_backup(
         .iter()
         .map(|it| Parent { has_revoked_us: it.has_revoked_us, ..it.for_another_controller() })
         .collect();
-    let registration = Registration { key: registers.clone(), follows: last };
+    let mut after = recovery.clone();
+    after.keys.extend(registers.clone());
+    let registration = Registration {
+        key: registers.clone(),
+        follows: last,
+        counts_from: counts_from(&after, key.public(), now),
+    };
     Ok(Ok((
         Backup {
             taken_at: now,

@@ -148,10 +148,6 @@ impl MemberRow {
         })
     }
 
-    fn counts(&self) -> bool {
-        self.holds_name && self.standing == Standing::Approved
-    }
-
     pub fn named_at(&self) -> Time {
         self.notes.named_at.unwrap_or(self.joined_at)
     }
@@ -162,7 +158,8 @@ impl MemberRow {
 
     /// In direct trust, the leaves that the controller trusts for it.
     pub fn pins(&self) -> Vec<Blob> {
-        let leaves = self.leaves.iter().filter(|_| self.counts());
+        let leaves =
+            self.leaves.iter().filter(|_| self.holds_name && self.standing == Standing::Approved);
         leaves.filter_map(|leaf| leaf.pinned.clone()).collect()
     }
 }
@@ -235,9 +232,11 @@ impl Txn<'_> {
         )
     }
 
-    pub(super) fn count_members(&mut self) -> Result<u32, LedgerError> {
-        let count =
-            self.number("SELECT count(claim) FROM members WHERE standing = 'approved'", &[])?;
+    pub(super) fn count_members(&mut self, standing: Standing) -> Result<u32, LedgerError> {
+        let count = self.number(
+            "SELECT count(claim) FROM members WHERE standing = ?1",
+            params![standing.as_str()],
+        )?;
         Ok(count.try_into().unwrap_or(u32::MAX))
     }
 
@@ -276,8 +275,13 @@ impl Txn<'_> {
         ];
         self.execute(sql, values)?;
         self.effects.members_changed = true;
-        let counted = u32::from(before.is_some_and(MemberRow::counts));
-        self.cache.members = (self.cache.members + u32::from(row.counts())).saturating_sub(counted);
+        for (count, standing) in [
+            (&mut self.cache.members, Standing::Approved),
+            (&mut self.cache.pending, Standing::Pending),
+        ] {
+            let counts = |it: &MemberRow| u32::from(it.holds_name && it.standing == standing);
+            *count = (*count + counts(row)).saturating_sub(before.map_or(0, counts));
+        }
         if row.pins() != before.map(MemberRow::pins).unwrap_or_default() {
             self.effects.pins.push((row.id, row.pins()));
         }

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::{
-    Database, LedgerError, Row, TokenRow, Value,
+    Database, LedgerError, Row, Standing, TokenRow, Value,
     database::{from_json, to_json},
     runs::Run,
 };
@@ -26,6 +26,8 @@ pub struct LedgerCache {
     pub controllers: Arc<Vec<super::ControllerRow>>,
     /// Approved members that hold a name.
     pub members: u32,
+    /// Those that hold a name and wait for approval.
+    pub pending: u32,
     pub clock: Arc<ClockHistory>,
     /// These two are this process's own.
     pub(super) run: Option<Run>,
@@ -156,7 +158,8 @@ impl Txn<'_> {
             authority: self.document("authority")?,
             tokens: self.document("tokens")?.unwrap_or_default(),
             controllers: self.document("controllers")?.unwrap_or_default(),
-            members: self.count_members()?,
+            members: self.count_members(Standing::Approved)?,
+            pending: self.count_members(Standing::Pending)?,
             clock: self.document(super::clock::DOCUMENT)?.unwrap_or_default(),
             ..self.cache
         };

@@ -177,7 +177,9 @@ pub enum Refusal {
     )]
     RegionTaken(Label),
     /// The node's key is revoked.
-    #[error("this node is revoked; to join as a new node run `meshjoin reset --yes`")]
+    #[error(
+        "this node is revoked. If a thief did that, restore the parent and approve this node there. Otherwise an agent joins anew after `meshjoin reset --yes`, which on a controller would erase its region"
+    )]
     Revoked,
     /// The node has this name, and waits for approval.
     #[error("{0} is waiting for approval; run `meshjoin approve {0}` on the controller")]

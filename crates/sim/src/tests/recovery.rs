@@ -145,6 +145,9 @@ stories! {
     a_hurried_rotation_before_the_loss_costs_no_member_its_voucher: [
         EAST, BACKUP, join("m1", "web1"), ROTATE_NOW, RESTORE,
     ] => ["m1"];
+    a_voucher_does_not_excuse_a_secret_that_the_ledger_knows_to_have_been_ended: [
+        EAST, BACKUP, RotateSecret { region: "east" }, SNAPSHOT, RESTORE, join_with("m1", "web1", Ticket::Former), REVERT,
+    ] => [];
     a_stolen_global_is_a_restore_too: [
         HQ, FoundGlobal { region: "hq2" }, region("east", Some("hq"), false), Backup { region: "hq", new_key: false },
         region("west", Some("hq"), false), CopyDisk { machine: "hq" }, Impersonate { region: "hq" },
