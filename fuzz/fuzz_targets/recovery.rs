@@ -1,13 +1,21 @@
 //! What is read because history was lost: a would-be parent's ancestry, vouchers and differences.
-use std::sync::LazyLock;
-
-use libfuzzer_sys::fuzz_target;
-use meshjoin_fuzz::{decode_checked, plant, region::{self, KEYS}};
-use meshjoin_proto::{trust::{Bundle, Statement, lineage, recovery_key::KnownKey}, wire::{self, Ancestry, Difference, Facts, Voucher}};
 
 #![no_main]
 
-static GENUINE: LazyLock<[Statement; 4]> = LazyLock::new(|| region::statements().map(|it| it.try_into().unwrap()));
+use std::sync::LazyLock;
+
+use libfuzzer_sys::fuzz_target;
+use meshjoin_fuzz::{
+    decode_checked, plant,
+    region::{self, KEYS},
+};
+use meshjoin_proto::{
+    trust::{Bundle, Statement, lineage, recovery_key::KnownKey},
+    wire::{self, Ancestry, Difference, Facts, Voucher},
+};
+
+static GENUINE: LazyLock<[Statement; 4]> =
+    LazyLock::new(|| region::statements().map(|it| it.try_into().unwrap()));
 
 fuzz_target!(init: plant("recovery", seeds()), |bytes: &[u8]| {
     let (founded, agent) = (&GENUINE[0], Bundle::new(GENUINE[0].clone(), false));
@@ -34,7 +42,11 @@ fuzz_target!(init: plant("recovery", seeds()), |bytes: &[u8]| {
 fn seeds() -> Vec<Vec<u8>> {
     let mut relay = Bundle::new(GENUINE[0].clone(), true);
     relay.publish(GENUINE[3].clone());
-    let delta = relay.home().difference_from(GENUINE[0].fingerprint()).map(|it| it.steps[0].to_vec());
+    let delta =
+        relay.home().difference_from(GENUINE[0].fingerprint()).map(|it| it.steps[0].to_vec());
     let ancestries = GENUINE.iter().map(|it| wire::encode(&it.ancestry()));
-    ancestries.chain([wire::encode(&region::voucher()), wire::encode(GENUINE[3].facts())]).chain(delta).collect()
+    ancestries
+        .chain([wire::encode(&region::voucher()), wire::encode(GENUINE[3].facts())])
+        .chain(delta)
+        .collect()
 }

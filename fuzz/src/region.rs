@@ -160,6 +160,7 @@ pub fn voucher() -> Voucher {
         member: KEYS[2].id(),
         name,
         secret: None,
+        admitted_by: None,
         joined_at: at,
         named_at: at,
         issued_at: at,

@@ -49,6 +49,7 @@ pub fn samples() -> Vec<(&'static str, Vec<u8>)> {
         member: root,
         name: label("web1"),
         secret: Some(SecretId([0xbb; 8])),
+        admitted_by: None,
         joined_at: clock,
         named_at: clock,
         issued_at: clock,

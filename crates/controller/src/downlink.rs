@@ -217,7 +217,7 @@ impl Driver {
                 tracing::warn!("{name} ended the link: {end}");
                 let _ = controller
                     .ledger
-                    .decide(move |txn, at| federation::let_go(txn, at, &name))
+                    .decide(move |txn, at| federation::heed_dismissal(txn, at, &name))
                     .await;
             }
             SessionEnd::Link(end @ LinkEnd::NeedsUpgrade) => controller

@@ -120,6 +120,7 @@ impl World {
                 self.rotate_now(id)?;
                 self.expected.overlook_moles(id);
                 self.expect_fresh_start(id, false);
+                self.expected.rotated_at.insert(id, self.now());
             }
             Act::Backup { region, new_key } => {
                 let id = self.find(region)?;
@@ -347,6 +348,14 @@ impl World {
         let key = recovery_key::derive(&request.secret, backup.record.home()?.root()).ok()?;
         self.expected.recovery_keys.extend((!self.machines[id].is_thiefs).then(|| key.id()));
         self.command(id, |txn, at| recovery::note_backup(txn, &registration, at.now))?;
+        if self
+            .expected
+            .thefts
+            .iter()
+            .any(|it| it.victim == id && it.is_open() && !it.revoked.is_empty())
+        {
+            self.give_up("a backup holds what a thief has done");
+        }
         self.expected.overlook_moles(id);
         self.machines[id].backup = Some((backup.seal(&request.secret), request.secret));
         Some(())

@@ -27,6 +27,10 @@ pub struct Expectations {
     /// By the controller that admitted the key.
     pub members: BTreeMap<(MachineId, KeyId), KnownMember>,
     pub approved: BTreeSet<KeyId>,
+    /// Every key of which a revocation was confirmed, also one that only waited for approval.
+    pub ended_keys: BTreeSet<KeyId>,
+    /// By controller, the last `ca rotate --now`.
+    pub rotated_at: BTreeMap<MachineId, Instant>,
     /// Every certificate that an agent has had in its files, with the agent's key.
     pub leaves: Vec<(KeyId, Leaf)>,
     /// The key of every certificate that any node has had in its files.
@@ -102,6 +106,8 @@ pub struct Theft {
     pub disk: Disk,
     pub machine: Option<MachineId>,
     pub answer: Option<Answer>,
+    /// The keys and roots that the thief has revoked there.
+    pub revoked: Vec<KeyId>,
     /// Whether an honest node has taken it for the controller.
     pub has_had_effect: bool,
 }
@@ -170,6 +176,8 @@ impl Default for Expectations {
             letters,
             last_token,
             former_secret,
+            ended_keys: BTreeSet::new(),
+            rotated_at: BTreeMap::new(),
             has_lost_mail: false,
             has_wrong_clock: false,
             peers_secret: Secret::generate(),
@@ -215,7 +223,8 @@ impl Expectations {
     }
 
     pub fn is_revoked_anywhere(&self, key: KeyId) -> bool {
-        self.members.iter().any(|((_, other), it)| *other == key && it.revoked.is_some())
+        self.ended_keys.contains(&key)
+            || self.members.iter().any(|((_, other), it)| *other == key && it.revoked.is_some())
     }
 
     pub fn is_withdrawn(&self, id: MachineId) -> bool {
@@ -355,6 +364,7 @@ impl World {
     ) {
         let (now, lost_at) =
             (self.now(), self.expected.losses.get(&controller).map(|it| it.last_at));
+        self.expected.ended_keys.extend(done.id);
         let memory =
             if self.expected.is_unaware(controller) { Memory::IfWitnessed } else { Memory::Sure };
         for ((_, key), member) in self

@@ -9,6 +9,7 @@ use meshjoin_proto::{
         tokens::{self, TokenRequest},
     },
     identity::{Role, SecretKey, Tier},
+    ledger::Standing,
     state::StoredState,
 };
 
@@ -35,6 +36,7 @@ impl World {
                 disk,
                 machine: None,
                 answer: None,
+                revoked: Vec::new(),
                 has_had_effect: false,
             }),
         }
@@ -94,6 +96,12 @@ impl World {
                     .ledger
                     .as_ref()?
                     .look(|txn| txn.members_after("", u64::MAX))?;
+                let theft = self.expected.thefts.iter_mut().find(|it| it.machine == Some(thief))?;
+                theft.revoked.extend(
+                    all.iter()
+                        .filter(|it| it.standing != Standing::Revoked)
+                        .map(|it| it.root.unwrap_or(it.id)),
+                );
                 for row in all {
                     let selector = if row.root.is_some() {
                         Selector::Region(row.name)

@@ -361,7 +361,9 @@ impl Admission<'_, '_> {
         if limits.is_some() {
             self.txn.spend_token(proved.id)?;
         }
+        let standing = self.txn.authority()?.facts().standing_secret(proved.tier).map(|it| it.tag);
         let notes = Notes {
+            admitted_by: standing.filter(|_| limits.is_none()),
             era: self.txn.authority()?.era(),
             fresh_start: request.fresh_start(),
             ..Notes::default()

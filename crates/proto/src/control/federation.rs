@@ -78,6 +78,7 @@ impl NewParent {
                 Some(true) => (Standing::Pending, AuditEvent::Pending),
                 _ => (Standing::Approved, AuditEvent::Joined),
             };
+        let authority = txn.authority()?;
         let id = if txn.member(self.key)?.is_some() { self.root } else { self.key };
         let new = MemberRow::new(
             id,
@@ -90,7 +91,11 @@ impl NewParent {
         let row = MemberRow {
             secret,
             standing,
-            notes: Notes { era: txn.authority()?.era(), ..Notes::default() },
+            notes: Notes {
+                era: authority.era(),
+                admitted_by: authority.facts().standing_secret(Tier::Global).map(|it| it.tag),
+                ..Notes::default()
+            },
             ..new
         };
         txn.audit(&AuditEntry::new(at.now, event, "global, as a peer").about(&row)).map(|()| row)
@@ -102,7 +107,7 @@ impl NewParent {
 pub fn disown_former_parents(txn: &mut Txn, at: &Inputs) -> Result<(), LedgerError> {
     for (name, introduction) in &txn.authority()?.body().introductions {
         match at.state.parent(name) {
-            Some(parent) if parent.has_revoked_us => let_go(txn, at, name)?,
+            Some(parent) if parent.has_revoked_us => heed_dismissal(txn, at, name)?,
             None if at.state.is_leaving_parents && introduction.relation == Relation::Parent => {
                 let_go(txn, at, name)?
             }
@@ -116,8 +121,18 @@ pub fn disown_former_parents(txn: &mut Txn, at: &Inputs) -> Result<(), LedgerErr
     Ok(())
 }
 
+/// A withdrawal holds across the mesh, so the peers that dial this global may never do so again,
+/// and could not tell it. One that does is introduced anew.
+pub fn heed_dismissal(txn: &mut Txn, at: &Inputs, by: &Label) -> Result<(), LedgerError> {
+    let own = txn.authority()?.statement().clone();
+    let callers = own
+        .introduced()
+        .filter(|(name, it)| it.relation == Relation::Peer && at.state.parent(name).is_none());
+    callers.map(|(name, _)| name).chain([by]).try_for_each(|name| let_go(txn, at, name))
+}
+
 /// Stops vouching for a region, without revoking it.
-pub fn let_go(txn: &mut Txn, at: &Inputs, name: &Label) -> Result<(), LedgerError> {
+fn let_go(txn: &mut Txn, at: &Inputs, name: &Label) -> Result<(), LedgerError> {
     if txn.authority()?.body().introductions.contains_key(name) {
         txn.authority_mut(at.now)?.introduce(name, None, None, at.now);
     }

@@ -91,6 +91,7 @@ impl Grant {
             member: row.id,
             name: row.name.clone(),
             secret: row.secret,
+            admitted_by: row.notes.admitted_by,
             joined_at: row.joined_at,
             named_at: row.named_at(),
             issued_at: at.now,
@@ -142,7 +143,10 @@ impl Grant {
         now: Time,
     ) {
         if let Some(der) = der.filter(|_| ca_config.trust == TrustMode::Direct) {
+            let last = row.leaves.last().map(|it| it.terms);
             let _ = self.pin_leaf(row, der, ca_config, now);
+            // The last that was renewed stays, however many clones of the member call.
+            row.leaves.sort_by_key(|it| Some(it.terms) == last);
         }
     }
 

@@ -323,6 +323,7 @@ pub fn approve(txn: &mut Txn, at: &Inputs, name: &Label) -> Decision<(KeyId, boo
     let notes = Notes {
         era: txn.authority()?.era(),
         was_approved: true,
+        admitted_by: None,
         doubt: None,
         ..before.notes.clone()
     };

@@ -16,8 +16,6 @@ pub(super) struct Vouched {
     pub signer: KeyId,
     /// Otherwise it is from a CA of this region that may be in other hands.
     pub is_believed: bool,
-    /// It joined a ledger that did not know, as this one does, that the secret was closed.
-    had_closed_secret: bool,
 }
 
 impl Vouched {
@@ -36,27 +34,22 @@ impl Vouched {
                         || it.facts().missed.iter().any(|ca| ca.key == signer)
                 })
         };
-        let is_closed = |it: &&SecretState| it.closed_at.is_some_and(|at| at < body.joined_at);
-        let mut open = request
-            .shown
-            .iter()
-            .flat_map(|it| &it.facts().secrets)
-            .filter(|it| it.tier == Tier::Agent && !is_closed(it));
-        let had_closed_secret = open.any(|it| {
-            authority.facts().secrets.iter().filter(is_closed).any(|own| own.tag == it.tag)
-        });
         ((is_believed || is_of_region()) && voucher.is_signed(authority.statement().identity()))
-            .then_some(Self { body, signer, is_believed, had_closed_secret })
+            .then_some(Self { body, signer, is_believed })
     }
 
     /// Why the ledger cannot simply take its word for a member that it lacks.
     fn doubt(&self, txn: &mut Txn, was_dismissed: bool) -> Result<Option<Doubt>, LedgerError> {
         let (authority, body) = (txn.authority()?, &self.body);
+        // Then it joined a ledger that had lost that.
+        let was_closed = |it: &SecretState| {
+            Some(it.tag) == body.admitted_by && it.closed_at.is_some_and(|at| at < body.joined_at)
+        };
         Ok(if was_dismissed {
             Some(Doubt::Dismissed)
         } else if !self.is_believed {
             Some(Doubt::Unvouched)
-        } else if self.had_closed_secret {
+        } else if authority.facts().secrets.iter().any(was_closed) {
             Some(Doubt::ClosedSecret)
         } else if authority.loss().is_some_and(|loss| body.issued_at < loss.doubts_before) {
             Some(Doubt::LongAway)
@@ -79,6 +72,7 @@ impl Vouched {
         let notes = Notes {
             named_at: Some(named_at),
             recalled_by: Some(self.signer),
+            admitted_by: self.body.admitted_by,
             doubt,
             ..Notes::default()
         };
@@ -167,7 +161,8 @@ pub(super) fn review(
         (None, Some(vouched))
             if row.standing == Standing::Pending && is_cleared(txn, &vouched)? =>
         {
-            let approved = MemberRow { standing: Standing::Approved, ..row.clone() };
+            let notes = Notes { admitted_by: vouched.body.admitted_by, ..row.notes.clone() };
+            let approved = MemberRow { standing: Standing::Approved, notes, ..row.clone() };
             txn.put_member(Some(&row), &approved)?;
             txn.audit(
                 &AuditEntry::new(

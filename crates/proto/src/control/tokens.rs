@@ -343,8 +343,7 @@ pub(super) fn close_revived(
     let (id, era) = (standing_id(txn, &at.config, tier), txn.authority()?.era());
     let joined_since = |row: &MemberRow| {
         row.secret == id
-            && !row.notes.was_approved
-            && row.notes.recalled_by.is_none()
+            && row.notes.admitted_by.is_some()
             && (row.notes.era >= era || row.joined_at >= closed_at)
     };
     for row in txn.approved_members()?.into_iter().filter(joined_since) {

@@ -10,6 +10,7 @@ use crate::{
     identity::{Blob, KeyId, Label, PublicKey, SecretId, Text, Tier, Time},
     params,
     trust::Terms,
+    wire::SecretTag,
     word_enum,
 };
 
@@ -52,6 +53,9 @@ pub enum Doubt {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Notes {
+    /// The standing secret that let it in, unless an operator has approved it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub admitted_by: Option<SecretTag>,
     /// The era in which it last proved a secret or was approved. No earlier loss casts doubt on it.
     #[serde(skip_serializing_if = "is_default")]
     pub era: u64,
@@ -164,6 +168,9 @@ impl MemberRow {
     }
 }
 
+/// For `IS NULL`, SQLite would go through every member that was ever forgotten.
+pub(super) const LAPSED: &str = "SELECT * FROM members WHERE coalesce(claim, '') = '' AND name = ?1 AND standing = 'approved' ORDER BY last_seen";
+
 impl Txn<'_> {
     pub fn member(&mut self, id: KeyId) -> Result<Option<MemberRow>, LedgerError> {
         Ok(self.select("SELECT * FROM members WHERE id = ?1", params![id], MemberRow::read)?.pop())
@@ -177,8 +184,7 @@ impl Txn<'_> {
 
     /// Members that lost this name through absence, and could still return.
     pub fn lapsed_from(&mut self, name: &Label) -> Result<Vec<MemberRow>, LedgerError> {
-        let sql = "SELECT * FROM members WHERE claim IS NULL AND name = ?1 AND standing = 'approved' ORDER BY last_seen";
-        self.select(sql, params![name], MemberRow::read)
+        self.select(LAPSED, params![name], MemberRow::read)
     }
 
     /// Up to `limit` members that hold a name, in name order, starting after `after`.
@@ -199,7 +205,7 @@ impl Txn<'_> {
     /// Whether another key has had this name before.
     pub fn has_changed_hands(&mut self, name: &Label) -> Result<bool, LedgerError> {
         Ok(self.number(
-            "SELECT count(*) FROM members WHERE claim IS NULL AND name = ?1",
+            "SELECT count(*) FROM members WHERE coalesce(claim, '') = '' AND name = ?1",
             params![name],
         )? > 0)
     }
@@ -234,7 +240,7 @@ impl Txn<'_> {
 
     pub(super) fn count_members(&mut self, standing: Standing) -> Result<u32, LedgerError> {
         let count = self.number(
-            "SELECT count(claim) FROM members WHERE standing = ?1",
+            "SELECT count(*) FROM members WHERE claim > '' AND standing = ?1",
             params![standing.as_str()],
         )?;
         Ok(count.try_into().unwrap_or(u32::MAX))

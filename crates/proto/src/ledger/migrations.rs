@@ -135,6 +135,8 @@ const MIGRATIONS: &[Migration] = &[
         },
         common: "
             CREATE INDEX endings_by_name ON endings (name);
+            DROP INDEX lapsed_members;
+            CREATE INDEX lapsed_members ON members (name, standing) WHERE coalesce(claim, '') = '';
             CREATE INDEX members_by_root ON members (root) WHERE root IS NOT NULL;
             CREATE UNIQUE INDEX awaited_members ON awaited (purpose, id);",
         postgres: "",
@@ -210,6 +212,8 @@ impl Txn<'_> {
 
 #[cfg(test)]
 mod tests {
+    use crate::identity::Text;
+    use crate::params;
     use serde_json::json;
 
     use super::*;
@@ -247,5 +251,18 @@ mod tests {
         dump.schema = 1;
         let restored = commit(&mut Memory::new(), None, |txn| txn.load(&dump)).unwrap().cache;
         assert_eq!(restored.controllers[0].addresses, ["b:1".parse().unwrap()]);
+    }
+
+    #[test]
+    fn the_former_holders_of_a_name_are_found_without_going_through_all_who_were_forgotten() {
+        let mut database = Memory::new();
+        commit(&mut database, None, |_| Ok(())).unwrap();
+        let plan = database
+            .query(
+                &format!("EXPLAIN QUERY PLAN {}", super::super::members::LAPSED),
+                params!["web1"],
+            )
+            .unwrap();
+        assert!(plan[0].get::<Text>("detail").unwrap().as_str().contains("lapsed_members"));
     }
 }

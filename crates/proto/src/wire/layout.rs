@@ -21,7 +21,7 @@ record! {
     Issued { leaf, voucher }
     LeafKey { key, proof }
     Voucher { body, signer, signature }
-    VoucherBody { member, name, secret, joined_at, named_at, issued_at, position }
+    VoucherBody { member, name, secret, admitted_by, joined_at, named_at, issued_at, position }
     Position { era, run, count }
     Ancestry { lineage, recovery }
     Succession { key, endorsement, recovery }

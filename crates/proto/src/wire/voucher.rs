@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Position;
+use super::{Position, SecretTag};
 use crate::identity::{Blob, KeyId, Label, PublicKey, SecretId, Time};
 
 /// A region's word that a key is its agent. It outlasts the ledger that gave it.
@@ -11,6 +11,8 @@ pub struct VoucherBody {
     pub member: KeyId,
     pub name: Label,
     pub secret: Option<SecretId>,
+    /// The same, if it is a standing secret and no operator has approved the member.
+    pub admitted_by: Option<SecretTag>,
     pub joined_at: Time,
     /// When it last got that name.
     pub named_at: Time,

@@ -189,10 +189,11 @@ impl World {
         let has_reason = expected.is_tainted(controller)
             || expected.has_wrong_clock
             || is_named
-            || expected
-                .members
-                .get(&(controller, row.id))
-                .is_some_and(|it| it.may_wait || !self.is_due_at(controller, row.id))
+            || expected.members.get(&(controller, row.id)).is_some_and(|it| {
+                it.may_wait
+                    || !self.is_due_at(controller, row.id)
+                    || expected.rotated_at.get(&controller) >= Some(&it.renewed_at)
+            })
             || (row.root.is_some()
                 && (!expected.withdrawn.is_empty()
                     || expected.thefts.iter().any(|it| it.has_had_effect)));

@@ -139,7 +139,11 @@ impl World {
             }
             // It may have come by any way.
             let is_copys = |theft: &Theft| {
-                theft.machine.and_then(|it| self.authority(it)).is_some_and(|it| {
+                theft.revoked.iter().any(|key| {
+                    held.statement.has_revoked(*key)
+                        && !self.expected.is_revoked_anywhere(*key)
+                        && self.expected.withdrawn.is_empty()
+                }) || theft.machine.and_then(|it| self.authority(it)).is_some_and(|it| {
                     *it.statement() == held.statement
                         && theft.disk.stored.home() != Some(&held.statement)
                 })

@@ -167,7 +167,8 @@ impl Process {
                 match ending {
                     LinkEnd::Dismissed(refusal) => socket.send(&Frame::Dismissed(refusal)),
                     LinkEnd::DismissedByPeer => {
-                        _ = self.decide(io, |txn, at| federation::let_go(txn, at, &member.name))
+                        _ = self
+                            .decide(io, |txn, at| federation::heed_dismissal(txn, at, &member.name))
                     }
                     _ => {}
                 }

@@ -148,6 +148,22 @@ stories! {
     a_voucher_does_not_excuse_a_secret_that_the_ledger_knows_to_have_been_ended: [
         EAST, BACKUP, RotateSecret { region: "east" }, SNAPSHOT, RESTORE, join_with("m1", "web1", Ticket::Former), REVERT,
     ] => [];
+    nor_one_of_which_it_hears_only_after_a_second_restore: [
+        EAST, BACKUP, join("m1", "web1"), RotateSecret { region: "east" }, CutOff { machine: "m1" }, RESTORE,
+        join_with("m2", "db1", Ticket::Former), RESTORE, AN_HOUR,
+    ] => ["m1"];
+    two_clones_of_an_agent_do_not_cost_it_its_certificate: [
+        EAST, join("m1", "web1"), CopyDisk { machine: "m1" }, ROTATE_NOW, CopyDisk { machine: "m1" }, A_DAY,
+    ] => ["m1"];
+    an_agent_that_waits_for_approval_where_it_roams_goes_home_again: [
+        HQ, region("east", Some("hq"), true), region("west", Some("hq"), true), join("m1", "web1"),
+        Join { machine: "m2", name: "db1", region: "west", with: Ticket::Standing, roams: true },
+        revoke("m1"), CutOff { machine: "west" }, Send { region: "hq", machine: "m2" },
+    ] => ["east", "west", "m2"];
+    a_withdrawn_global_drops_a_peer_that_was_away_too: [
+        HQ, FoundGlobal { region: "hq2" }, FoundGlobal { region: "hq3" }, region("east", Some("hq3"), false), join("m1", "web1"),
+        CutOff { machine: "hq3" }, Withdraw { global: "hq", region: "hq2" }, revoke("m1"),
+    ] => ["hq3", "east"];
     a_stolen_global_is_a_restore_too: [
         HQ, FoundGlobal { region: "hq2" }, region("east", Some("hq"), false), Backup { region: "hq", new_key: false },
         region("west", Some("hq"), false), CopyDisk { machine: "hq" }, Impersonate { region: "hq" },

@@ -36,7 +36,8 @@ impl<C> Search<C> {
                 return false;
             }
             if let Some((asked, _)) = &self.asked {
-                return *asked == candidate.address;
+                // A member that waits for approval in another region goes back to its own.
+                return *asked == candidate.address || (parent.is_some() && !self.must_rejoin);
             }
             let Some(node) = node else { return true };
             let home = state.bundle.as_ref().map(|it| it.home());

@@ -208,7 +208,8 @@ impl<C> Search<C> {
         let address = parent.address.clone();
         self.regions.insert(address.clone(), parent.region().clone());
         if view.linked.contains(parent.region())
-            || self.asked.as_ref().is_some_and(|(asked, _)| *asked != address)
+            || (parent.uses_secret
+                && self.asked.as_ref().is_some_and(|(asked, _)| *asked != address))
         {
             self.queue.abandon(&address);
             return None;
