@@ -110,6 +110,17 @@ impl World {
                     members::revoke(txn, at, &selector, Ending::default(), "by the operator")
                 })?;
                 self.expected.withdrawn.insert((global, id), Memory::Sure);
+                let network = self.network.borrow();
+                let is_linked = self.machines[id].process.as_ref().is_some_and(|it| {
+                    it.neighbours().any(|(name, _)| name.as_str() == self.machines[global].name)
+                });
+                if !is_linked
+                    || network.loss > 0
+                    || network.cut_off.contains(&id)
+                    || network.cut_off.contains(&global)
+                {
+                    self.expected.withdrawn_while_away.insert(id);
+                }
             }
             Act::RotateCa { region, at_once: false } => {
                 _ = self.command(self.find(region)?, rotation::rotate)?

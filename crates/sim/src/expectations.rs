@@ -40,6 +40,8 @@ pub struct Expectations {
     /// Who has withdrawn whom.
     pub withdrawn: BTreeMap<(MachineId, MachineId), Memory>,
     pub revoked_replicas: BTreeSet<MachineId>,
+    /// Those that had no good link just then, or have lost history since.
+    pub withdrawn_while_away: BTreeSet<MachineId>,
     pub thefts: Vec<Theft>,
     /// The agents that thieves have enrolled, and in a copy of what.
     pub moles: BTreeMap<MachineId, MachineId>,
@@ -177,6 +179,7 @@ impl Default for Expectations {
             last_token,
             former_secret,
             ended_keys: BTreeSet::new(),
+            withdrawn_while_away: BTreeSet::new(),
             rotated_at: BTreeMap::new(),
             has_lost_mail: false,
             has_wrong_clock: false,
@@ -443,6 +446,9 @@ impl World {
             .iter_mut()
             .filter(|it| it.victim == controller)
             .for_each(|it| _ = it.answer.take_if(|it| *it == Answer::Restore));
+        if expected.is_withdrawn(controller) {
+            expected.withdrawn_while_away.insert(controller);
+        }
         expected.has_lost_mail = true;
     }
 

@@ -86,7 +86,10 @@ impl World {
                     .any(|it| self.parents_of(it).contains(&id) && self.fault_of(it).is_some())
                     || self.fault_of(id).is_some()
             };
-            if let Some(stolen) = self.advice(id).filter(|_| is_stopped || is_missed()) {
+            if self.expected.thefts.iter().any(|it| it.victim == id && it.is_open()) {
+                self.restore_or_give_up(id, true);
+                has_acted = true;
+            } else if let Some(stolen) = self.advice(id).filter(|_| is_stopped || is_missed()) {
                 self.check_stop(id);
                 // It says to add --stolen if the copy that has run elsewhere is not the operator's.
                 let is_running = |it: &&mut Theft| {

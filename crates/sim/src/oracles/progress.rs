@@ -39,7 +39,8 @@ impl World {
         }
         for id in self.honest() {
             self.check_stays_out(id);
-            if self.has_link(id) || self.controllers().contains(&id) {
+            if (self.has_link(id) || self.controllers().contains(&id)) && !self.is_out_unawares(id)
+            {
                 self.check_revocations_on(id, None);
             }
             self.check_thefts_on(id);
@@ -54,6 +55,22 @@ impl World {
         }
         self.check_withdrawals();
         self.check_letters();
+    }
+
+    /// Whether it or a controller above it was withdrawn while away, by a peer that no longer dials it.
+    fn is_out_unawares(&self, id: MachineId) -> bool {
+        let stored = self.machines[id].stored();
+        let is_untold = |(by, out): &(MachineId, MachineId)| {
+            let (name, by) = (label(self.machines[*out].name), label(self.machines[*by].name));
+            let is_below = *out == id
+                || stored.parent(&name).is_some()
+                || self.parents_of(id).iter().any(|it| self.parents_of(*it).contains(out));
+            is_below
+                && stored.held(&by).is_some()
+                && self.machines[*out].stored().parent(&by).is_none()
+                && self.expected.withdrawn_while_away.contains(out)
+        };
+        self.expected.withdrawn.keys().any(is_untold)
     }
 
     fn check_stays_out(&mut self, id: MachineId) {
@@ -171,7 +188,8 @@ impl World {
             let is_gone = it
                 .revoked
                 .is_some_and(|(memory, when)| when < member.admitted_at && memory != Memory::Void)
-                && !expected.is_tainted(controller);
+                && !expected.is_tainted(controller)
+                && !self.has_link(it.machine);
             *at == controller && *other != key && it.name == member.name && !is_gone
         };
         let has_lost = expected.losses.contains_key(&controller) || expected.is_tainted(controller);

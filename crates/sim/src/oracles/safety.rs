@@ -12,6 +12,7 @@ use meshjoin_proto::{
 
 use super::{Oracle, verifies};
 use crate::{
+    CERTIFICATE_LIFETIME,
     expectations::Memory,
     network::{Body, MachineId, Packet},
     world::World,
@@ -169,7 +170,12 @@ impl World {
                     && it.machine.is_some()
                     && (only.is_some() || it.answer.is_none())
             });
+            // By a clock that is ahead the leaf has long expired, or a ledger has lost that it was ahead.
+            let is_misdated = self.machines[issuer].clock(now).since(leaf.not_after)
+                > CERTIFICATE_LIFETIME
+                || (self.expected.has_wrong_clock && self.expected.losses.contains_key(&issuer));
             !is_copied
+                && !is_misdated
                 && revoked.is_some_and(|(memory, _)| {
                     verifies(leaf, &state, now)
                         && self.holds(issuer, memory, |it| it.has_revoked(*key))

@@ -125,7 +125,7 @@ impl World {
                 .and_then(|it| it.recovery);
             let is_guarded = self.expected.guarded.contains(&(id, region.clone()))
                 && before.held(region).is_some();
-            let is_taken = is_guarded && held.recovery_key.key.is_some_and(|it| !is_own(it));
+            let is_taken = held.recovery_key.key.is_some_and(|it| !is_own(it));
             if is_taken || restore.is_some_and(|it| !is_own(it.by)) {
                 if is_guarded && !self.expected.has_wrong_clock && self.age() < MONTH {
                     return self.fail(
