@@ -10,6 +10,7 @@ use meshjoin_proto::{
     control::members::Ending,
     identity::{FullName, Holder, KeyId, Label, Role, Secret, SecretId, SecretKey, Tier},
     trust::Leaf,
+    trust::Statement,
     wire::{MessageId, Rank, Revocation},
 };
 
@@ -145,6 +146,8 @@ pub struct Losses {
     pub witnesses: Option<BTreeSet<MachineId>>,
     /// What was signed before some point is no longer believed, whoever signed it.
     pub has_disowned: bool,
+    /// What each other node held of the region when that happened.
+    pub held: BTreeMap<MachineId, Statement>,
 }
 
 pub struct SentLetter {
@@ -254,6 +257,7 @@ impl Expectations {
     /// Its disk has been replaced.
     pub fn forget_what_it_knew(&mut self, id: MachineId) {
         self.guarded.retain(|(node, _)| *node != id);
+        self.losses.values_mut().for_each(|it| _ = it.held.remove(&id));
         self.losses
             .values_mut()
             .filter_map(|it| it.witnesses.as_mut())
@@ -414,9 +418,12 @@ impl World {
                 Some(self.honest().filter(is_later).collect())
             }
         };
+        let held_by =
+            |id: MachineId| Some((id, self.machines[id].stored().held(&region)?.statement.clone()));
+        let held = self.honest().filter(|id| *id != controller).filter_map(held_by).collect();
         let expected = &mut self.expected;
         let has_disowned = expected.losses.get(&controller).is_some_and(|it| it.has_disowned);
-        expected.losses.insert(controller, Losses { last_at: now, witnesses, has_disowned });
+        expected.losses.insert(controller, Losses { last_at: now, witnesses, has_disowned, held });
         for (_, member) in expected.members.iter_mut().filter(|((at, _), _)| *at == controller) {
             let is_old = now - member.renewed_at > MONTH - 2 * CERTIFICATE_LIFETIME;
             member.may_wait |= is_old;

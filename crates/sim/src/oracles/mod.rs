@@ -159,9 +159,10 @@ impl World {
         mesh
     }
 
-    /// The statements of this controller's region that the nodes of its mesh hold, which have a link.
+    /// The statements of this controller's region that the linked nodes of its mesh hold, or held at its last loss.
     fn heard_of(&self, controller: MachineId) -> Vec<Statement> {
         let (mesh, region) = (self.mesh_of(controller), label(self.machines[controller].name));
+        let lost = self.expected.losses.get(&controller);
         let is_there = |id: &MachineId| {
             mesh.contains(id)
                 || (self.machines[*id].settings.role == Role::Agent
@@ -170,7 +171,14 @@ impl World {
         };
         self.honest()
             .filter(is_there)
-            .filter_map(|id| Some(self.machines[id].stored().held(&region)?.statement.clone()))
+            .flat_map(|id| {
+                [
+                    self.machines[id].stored().held(&region).map(|it| &it.statement),
+                    lost.and_then(|it| it.held.get(&id)),
+                ]
+            })
+            .flatten()
+            .cloned()
             .collect()
     }
 
