@@ -8,9 +8,10 @@ use clap::{
 };
 use meshjoin_proto::identity::redact_tokens;
 
+#[cfg(feature = "controller")]
+use super::backup;
 use super::{
-    approve, audit, backup, ca, discover, join, members, output, recv, reset, resume, revoke, send,
-    token,
+    approve, audit, ca, discover, join, members, output, recv, reset, resume, revoke, send, token,
 };
 use crate::{
     admin::Failure,
