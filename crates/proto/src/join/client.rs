@@ -125,6 +125,8 @@ pub struct VerifiedParent {
     exporter: [u8; 32],
     /// The restore that it comes of, if the node has no statement of that yet.
     restore: Option<Succession>,
+    /// The last restore that the node knew of when it checked this parent, its own included.
+    last_restore: u64,
 }
 
 /// A request that awaits its verdict.
@@ -140,6 +142,7 @@ pub struct Accepted {
     pub welcome: Welcome,
     pub(crate) parent_key: KeyId,
     pub(crate) signer: PublicKey,
+    pub(crate) last_restore: u64,
     /// The key that this node was admitted with.
     pub(crate) key: KeyId,
     pub(crate) joined: Joined,
@@ -181,6 +184,7 @@ impl JoinClient {
             route: intent.route,
             exporter: peer.exporter,
             restore: None,
+            last_restore: 0,
         };
         if needs_succession {
             let awaits = Awaited::Succession {
@@ -228,6 +232,8 @@ impl JoinClient {
             }
             (Err(mismatch), _) => return Err(untrusted(&parent.address)(mismatch)),
         };
+        let own = parent.restore.as_ref().and_then(|it| it.recovery).map(|it| it.number);
+        parent.last_restore = own.or(known.as_ref().map(|it| it.last_restore())).unwrap_or(0);
         check_identity(&parent.chain, candidate)?;
         Ok(if wants_sighting {
             self.query(parent, now.instant)
@@ -341,7 +347,8 @@ impl JoinClient {
         now: Time,
     ) -> Result<Accepted, JoinError> {
         let JoinAttempt { parent, key, leaf_key } = attempt;
-        let VerifiedParent { address, chain, uses_secret, route, exporter, .. } = parent;
+        let VerifiedParent { address, chain, uses_secret, route, exporter, last_restore, .. } =
+            parent;
         let (seal, no_proof) =
             (self.seal().filter(|_| uses_secret), || untrusted(&address)(ParentMismatch::NoProof));
         let verdict: Verdict = match (response, seal) {
@@ -376,6 +383,7 @@ impl JoinClient {
             welcome,
             parent_key: chain.leaf.key.id(),
             signer: chain.signer(),
+            last_restore,
             key,
             joined,
         })

@@ -23,6 +23,11 @@ impl SignerWatch {
         Self { region, signer, fresh_start, last_restore }
     }
 
+    /// For a signer that was checked earlier. The node may have heard of another restore meanwhile.
+    pub fn checked_after(self, last_restore: u64) -> Self {
+        Self { last_restore, ..self }
+    }
+
     pub fn check(&self, state: &NodeState) -> Result<(), LinkEnd> {
         let Some(held) = state.held(&self.region) else { return Ok(()) };
         let is_replaced = Some(held.statement.fresh_start()) != self.fresh_start

@@ -129,7 +129,7 @@ impl Uplink {
         peer: SocketAddr,
         view: &LinkView,
     ) -> Self {
-        let (Accepted { route, welcome, joined, signer, key, .. }, now) =
+        let (Accepted { route, welcome, joined, signer, key, last_restore, .. }, now) =
             (accepted, view.now.instant);
         let heartbeat = Duration::from_millis(welcome.heartbeat_ms.into())
             .max(MIN_HEARTBEAT)
@@ -138,7 +138,8 @@ impl Uplink {
         Self {
             root: view.state.parent(&joined.parent.region).map(|it| it.root),
             key,
-            signer: SignerWatch::new(joined.parent.region.clone(), signer, view.state),
+            signer: SignerWatch::new(joined.parent.region.clone(), signer, view.state)
+                .checked_after(last_restore),
             lookout: (now + looks.next_delay(), looks, 0),
             session: Session::new(
                 TrustSync::for_child(welcome.holds),
@@ -523,5 +524,20 @@ mod tests {
         let (_, web1, mut up, _) = linked();
         let order = Frame::Ask { id: 1, question: Question::Members };
         assert_eq!(up.receive(order, &view(&web1.state, start())), Err(OutOfTurn.into()));
+    }
+
+    #[test]
+    fn a_restore_that_is_heard_of_between_the_check_and_the_link_ends_that() {
+        let (mut east, mut web1, ..) = linked();
+        let (attempt, request, _) =
+            web1.client.request(*web1.check(&east, "east").unwrap(), &web1.state).unwrap();
+        let response = east.answer(&web1, request).0;
+        let accepted = web1.client.verdict(attempt, response, &web1.state, start().time).unwrap();
+        let (key, of) = (PrivateKey::generate().unwrap(), east.state.home().unwrap().identity());
+        let restore = crate::trust::lineage::recover(of, &key, key.public(), 9, true).unwrap();
+        web1.state.apply(StateChange::Outranked { region: label("east"), restore });
+        let own = view(&web1.state, start());
+        let mut link = Uplink::new(web1.client.clone(), accepted, east.config.listener, &own);
+        assert_eq!(link.poll(&own), Err(LinkEnd::Outdated));
     }
 }
