@@ -6,7 +6,7 @@ use meshjoin::{Config, MessageKind, Node, Role, Tier, TokenRequest};
 
 use crate::common::{
     PATIENCE, Site,
-    embedded::{Dial, joined, soon},
+    embedded::{Dial, joined, soon, status_when},
     until,
 };
 
@@ -69,7 +69,12 @@ async fn mail_tokens_and_anchors_outlast_a_clock_that_was_a_year_ahead_or_behind
 
     dial.set(805 * DAY);
     let east = restart_and_sweep(east, &config, &dial, "first").await;
+    let ahead = east.status().certificate.unwrap().not_after;
     dial.set(75 * DAY);
+    status_when(&east, "it has seen that date", |it| {
+        it.certificate.as_ref().is_some_and(|it| it.not_after < ahead)
+    })
+    .await;
     east.send("reader".parse().unwrap(), "dated a year back").await.unwrap();
     dial.set(440 * DAY);
     let east = restart_and_sweep(east, &config, &dial, "second").await;

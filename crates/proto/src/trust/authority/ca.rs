@@ -28,6 +28,9 @@ pub(super) struct Ca {
     /// Until then, leaves of it that the ledger has lost may be valid.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unlisted_until: Option<Time>,
+    /// The clock has stepped back from there, and leaves of it that expire before are forgotten.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub forgotten_until: Option<Time>,
 }
 
 /// A CA that a restore has missed. Its key is lost, so its CRL cannot change.
@@ -63,6 +66,7 @@ impl Ca {
             issues_from,
             longest_leaf,
             unlisted_until: None,
+            forgotten_until: None,
         })
     }
 
@@ -78,6 +82,13 @@ impl Ca {
     /// Whether a leaf signed now would verify, and last long enough to be of use.
     pub(crate) fn is_usable(&self, now: Time) -> bool {
         (self.created_at - BACKDATE..self.not_after - Duration::from_secs(2)).contains(&now)
+    }
+
+    /// Whether a forgotten leaf of it may be valid now, or soon.
+    pub(crate) fn may_revive(&self, now: Time) -> bool {
+        self.forgotten_until.is_some_and(|until| {
+            (self.created_at - BACKDATE - self.longest_leaf..until - BACKDATE).contains(&now)
+        })
     }
 
     pub fn terms(&self, config: &CaConfig, now: Time) -> Terms {

@@ -137,12 +137,18 @@ impl Authority {
         clock: &ClockHistory,
     ) -> Result<bool, TrustError> {
         let lifetime = self.facts().lifetime().max(config.certificate_lifetime);
-        if now + BACKDATE < self.horizon {
-            // The clock has stepped back to where leaves that the ledger has forgotten may be valid.
+        let has_stepped_back = now + BACKDATE < self.horizon;
+        if has_stepped_back {
+            for ca in &mut self.cas {
+                ca.forgotten_until = ca.forgotten_until.max(Some(self.horizon));
+            }
             self.horizon = now - lifetime;
             let facts = &mut self.edit().facts;
             facts.serials_until = facts.serials_until.min(now - lifetime);
-            return self.replace_cas(config, |_| true, now).map(|()| true);
+        }
+        // A CA that is not valid yet by this clock stays, since it is more likely the clock that is wrong.
+        if has_stepped_back || self.cas.iter().any(|ca| ca.may_revive(now)) {
+            return self.replace_cas(config, |ca| ca.may_revive(now), now).map(|()| true);
         }
         let horizon = clock.cutoff(now, lifetime);
         if horizon < self.horizon + lifetime / 4 {
@@ -193,5 +199,26 @@ impl Authority {
         if early.is_some_and(|at| at >= self.statement.issued_at) {
             self.recheck_members();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{East, start};
+
+    #[test]
+    fn a_ca_goes_once_the_clock_is_back_where_its_forgotten_leaves_were_valid() {
+        let (east, hour) = (East::new(), Duration::from_secs(3600));
+        let (config, began) = (&east.config.ca, start().time);
+        let mut authority = Authority::clone(&east.ledger().authority);
+        authority.maintain(config, began + 3 * hour, &ClockHistory::steady_since(began)).unwrap();
+        let mut is_kept_at = |now| {
+            authority.maintain(config, now, &ClockHistory::default()).unwrap();
+            authority.is_anchor(0)
+        };
+        assert!(is_kept_at(began - 100 * hour));
+        assert!(is_kept_at(began + 3 * hour));
+        assert!(!is_kept_at(began + hour / 2));
     }
 }

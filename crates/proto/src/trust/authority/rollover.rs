@@ -205,5 +205,6 @@ impl Authority {
 
 /// Whether the last leaf of the first of two consecutive CAs has expired.
 fn is_spent(pair: &[Ca], now: Time, clock: &ClockHistory) -> bool {
-    matches!(pair, [ca, next] if clock.surely_past(now, ca.longest_leaf) > ca.not_after.min(next.issues_from + ca.longest_leaf))
+    // In whole seconds, as `issues_from` is: a clock that was behind for a moment has set both.
+    matches!(pair, [ca, next] if clock.surely_past(now, ca.longest_leaf).whole_seconds() > ca.not_after.min(next.issues_from + ca.longest_leaf))
 }
