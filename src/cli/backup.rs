@@ -9,7 +9,7 @@ use std::{
 
 use meshjoin_agent::{
     Clock, input,
-    store::{StoreError, write_private},
+    store::{StoreError, folder_of, write_private},
 };
 use meshjoin_proto::{
     control::recovery::KeyChange,
@@ -83,6 +83,15 @@ fn check_replaceable(path: &Path, keys: &[&SecretKey], own: &StoredState) -> Out
         Some(Ok(held)) if Backup::is_one(&held) => held,
         Some(Ok(held)) if !held.is_empty() => return refuse("not a backup"),
         None if path.exists() => return refuse("not a backup"),
+        None if !folder_of(path).is_dir() => {
+            return Err(Failure::new(
+                2,
+                format!(
+                    "there is no folder {}; create it, or name another file",
+                    folder_of(path).display()
+                ),
+            ));
+        }
         _ => return Ok(()),
     };
     let root = |record: &StoredState| record.home().map(Statement::root);
@@ -101,11 +110,8 @@ pub fn take(
 ) -> Outcome {
     let key = read_key("--key-file", key_file)?;
     let old_key = old_key_file.as_ref().map(|it| read_key("--old-key-file", it)).transpose()?;
-    check_replaceable(
-        file,
-        &Vec::from_iter(old_key.iter().chain([&key])),
-        &environment.remembered(),
-    )?;
+    let remembered = environment.remembered();
+    check_replaceable(file, &Vec::from_iter(old_key.iter().chain([&key])), &remembered)?;
     let request = Request::Operator(OperatorRequest::Backup {
         key: key.expose().into(),
         old_key: old_key.as_ref().map(|it| it.expose().into()),
@@ -122,7 +128,7 @@ pub fn take(
     })?;
     let (bytes, counts_from) = match taken {
         Some(taken) => taken,
-        None if environment.remembered().role.is_none() => {
+        None if remembered.role.is_none() => {
             return Err(Failure::new(1, environment.client().not_running()));
         }
         None => {

@@ -271,8 +271,13 @@ impl Inner {
                 proxy.as_ref().is_some_and(|it| it.serves(address))
             }),
         };
-        let joiner =
-            Joiner::new(self.context.clone(), settings, config.proxy.clone(), region, channels)?;
+        let joiner = Joiner::new(
+            self.context.clone(),
+            settings,
+            config.discovery_scope(),
+            region,
+            channels,
+        )?;
         Ok(Uplinks::start(joiner, self.hub.subscribe_all(), probing))
     }
 }

@@ -84,13 +84,11 @@ impl Inner {
     ) -> Result<JoinReport, Error> {
         let uplinks = self.uplinks().inspect(|it| it.hurry());
         self.context.state.recheck_files();
-        let stray_secret =
-            async { uplinks?.find_stray_secret(&self.config.discovery_scope()).await };
-        let (scope, deadline) =
-            (self.config.discovery_scope(), Instant::now().checked_add(timeout));
+        let stray_secret = async { uplinks?.find_stray_secret().await };
+        let deadline = Instant::now().checked_add(timeout);
         let joined = async {
             if let Some(uplinks) = uplinks {
-                uplinks.look_for_restore(&scope).await;
+                uplinks.look_for_restore().await;
             }
             self.joined(deadline).await
         };

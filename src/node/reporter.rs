@@ -88,7 +88,7 @@ async fn log_search(node: &Inner) {
 
 async fn look_for_strays(node: &Inner) {
     let (Some(uplinks), context) = (node.uplinks(), &node.context) else { return };
-    let mut stray = uplinks.find_stray_secret(&node.config.discovery_scope()).await;
+    let mut stray = uplinks.find_stray_secret().await;
     if stray.is_none() {
         let _ = context
             .parents

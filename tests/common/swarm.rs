@@ -63,7 +63,8 @@ impl Swarm {
                 ..own
             });
             let joiner =
-                Joiner::new(context.clone(), self.settings.clone(), None, None, None).unwrap();
+                Joiner::new(context.clone(), self.settings.clone(), Default::default(), None, None)
+                    .unwrap();
             Uplinks::start(joiner, self.hub.subscribe_all(), watch::Sender::new(false));
             self.agents.push(context);
         }

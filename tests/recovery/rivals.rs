@@ -83,3 +83,13 @@ fn a_node_that_only_runs_join_finds_the_restore_while_the_thief_still_answers() 
         assert!(web1.join().ok().contains(&own.address));
     }
 }
+
+#[test]
+fn a_running_agent_with_only_multicast_leaves_a_thief_for_the_restore() {
+    let site = brisk_site("regional-ca");
+    let (thief, mut own) = (site.region("east"), site.controller("region", "east"));
+    let web1 = linked(agent(&site, &thief, "web1").without("--parent"));
+    Backup::of(&site, &thief).restore(&own, &["--stolen"]).ok();
+    own.start();
+    web1.wait_for("the move", |it| it["parent"]["address"] == own.address);
+}

@@ -23,6 +23,7 @@ const ROUND: Duration = Duration::from_millis(300);
 const DIRECTED_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Where to ask.
+#[derive(Default)]
 pub struct Scope {
     pub parents: Vec<HostPort>,
     pub proxy: Option<Proxy>,

@@ -4,10 +4,14 @@ mod patience;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use futures_util::{StreamExt, future::BoxFuture, future::join_all, stream::FuturesUnordered};
+use futures_util::{
+    StreamExt,
+    future::{BoxFuture, join_all},
+    stream::FuturesUnordered,
+};
 use meshjoin_proto::{
     control::federation::NewParent,
-    discovery::{Candidate, Sighting, UDP_SOURCE},
+    discovery::{Candidate, UDP_SOURCE},
     identity::{HostPort, Label, Role},
     join::{
         Accepted, Behind, Check, Intent, JoinClient, JoinError, JoinSettings, Progress, Search,
@@ -37,15 +41,15 @@ use crate::{
     link::{Channels, or_never, uplink},
     steady_now,
     store::blocking,
-    transport::{Connection, ConnectionError, Dialer, Proxy, resolve},
+    transport::{Connection, ConnectionError, Dialer, resolve},
 };
 
 /// Holds the longest lineage.
 const SUCCESSION_FRAME_LIMIT: usize = 12 * 1024 * 1024;
 const NATS_LOOKUP: Duration = Duration::from_secs(2);
 /// How long `join` waits for an address at which a restored controller might answer.
-const LOOK_TIMEOUT: Duration = Duration::from_secs(2);
-const MAX_LOOKS: usize = 16;
+const LOOK_TIMEOUT: Duration = Duration::from_millis(2600);
+
 /// A turn of the search that takes longer has gone through a huge roster.
 const COSTLY_TURN: Duration = Duration::from_millis(1);
 
@@ -75,7 +79,7 @@ pub struct Joiner {
     pub(crate) client: Arc<JoinClient>,
     pub(crate) region: Option<Arc<dyn OwnRegion>>,
     pub(crate) channels: Option<Arc<dyn Channels>>,
-    proxy: Option<Proxy>,
+    scope: Scope,
     anonymous: Dialer,
     /// Counts the statements that are under way between this node and a verified parent.
     transfers: TaskTracker,
@@ -95,7 +99,7 @@ impl Joiner {
     pub fn new(
         context: Arc<Context>,
         settings: JoinSettings,
-        proxy: Option<Proxy>,
+        scope: Scope,
         region: Option<Arc<dyn OwnRegion>>,
         channels: Option<Arc<dyn Channels>>,
     ) -> Result<Self, TrustError> {
@@ -106,7 +110,7 @@ impl Joiner {
             client,
             region,
             channels,
-            proxy,
+            scope,
             anonymous,
             transfers: TaskTracker::new(),
         })
@@ -123,7 +127,7 @@ impl Joiner {
         progress: &Progress,
     ) -> Result<Passed, JoinError> {
         let (address, proxy) =
-            (&candidate.address, self.proxy.clone().filter(|_| !intent.route.is_direct));
+            (&candidate.address, self.scope.proxy.clone().filter(|_| !intent.route.is_direct));
         let dialer = self.dialer().through(proxy).asking_for(intent.route.server_name.clone());
         let connection = dialer
             .dial(address, progress)
@@ -220,6 +224,21 @@ impl Joiner {
         Ok(Linked { connection, accepted, transfer })
     }
 
+    /// Checks the other places where a parent may be, which tells the node of a restore: one of
+    /// them by its `turn`, or else all.
+    pub(crate) async fn look_for_restore(&self, turn: Option<usize>) {
+        let heard = probe(&self.scope, None).await;
+        let mut places =
+            self.client.places_to_look(&self.context.state.get(), heard, turn.is_some());
+        if let Some(at) = turn.and_then(|it| it.checked_rem(places.len())) {
+            places = vec![places.swap_remove(at)];
+        }
+        let look = async |address: HostPort| {
+            drop(self.dial(&address.into(), Intent::default(), &Progress::default()).await)
+        };
+        join_all(places.into_iter().map(look)).await;
+    }
+
     /// `parent` must be verified.
     pub(crate) async fn heed(&self, parent: &Label, refusal: &Refusal) {
         let Some(change) = StateChange::after_refusal(parent, refusal) else { return };
@@ -278,33 +297,20 @@ impl Uplinks {
         self.hurry.notify_one();
     }
 
-    /// Checks the other places where a parent may be, which tells the node of a restore. A link
-    /// does that only now and then, and that of a `join` is over too soon.
-    pub async fn look_for_restore(&self, scope: &Scope) {
-        let state = self.joiner.context.state.get();
-        if state.parents.is_empty() {
-            return;
+    /// A link looks only now and then, and that of a `join` is over too soon.
+    pub async fn look_for_restore(&self) {
+        if !self.joiner.context.state.get().parents.is_empty() {
+            let _ = timeout(LOOK_TIMEOUT, self.joiner.look_for_restore(None)).await;
         }
-        let is_parent =
-            |it: &Sighting| state.parents.iter().any(|parent| parent.root == it.node.root);
-        let heard =
-            probe(scope, None).await.into_iter().filter(is_parent).map(|it| it.node.address);
-        let is_other = |it: &HostPort| state.parents.iter().all(|parent| parent.address != *it);
-        let others: BTreeSet<_> =
-            scope.parents.iter().cloned().chain(heard).filter(is_other).take(MAX_LOOKS).collect();
-        let look = async |address: HostPort| {
-            drop(self.joiner.dial(&address.into(), Intent::default(), &Progress::default()).await)
-        };
-        let _ = timeout(LOOK_TIMEOUT, join_all(others.into_iter().map(look))).await;
     }
 
     /// Whether the secret in the settings is another mesh's, going by who answers to it.
-    pub async fn find_stray_secret(&self, scope: &Scope) -> Option<JoinError> {
+    pub async fn find_stray_secret(&self) -> Option<JoinError> {
         let (client, state) = (&self.joiner.client, self.joiner.context.state.get());
         client.parent_with_other_secret(&state)?;
         client.find_stray_secret(
             &state,
-            &survey(scope, &self.joiner.dialer(), client.seal()).await.answers,
+            &survey(&self.joiner.scope, &self.joiner.dialer(), client.seal()).await.answers,
         )
     }
 

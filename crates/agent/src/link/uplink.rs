@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use meshjoin_proto::{
-    join::{Intent, Progress},
+    join::Progress,
     link::{LinkEnd, ParentLink, ReplicaMove, Uplink, UplinkTask},
     wire::{Answer, Frame, OutOfTurn, Refusal},
 };
@@ -148,15 +148,10 @@ impl Driver {
                 let answer = region.ok_or(OutOfTurn)?.answer(question);
                 self.answers.push(Box::pin(async move { (id, answer.await) }));
             }
-            UplinkTask::Look(candidate) => {
+            UplinkTask::Look(turn) => {
                 let joiner = self.joiner.clone();
-                // The check itself tells the node of a restore.
-                self.looking = Some(
-                    async move {
-                        drop(joiner.dial(&candidate, Intent::default(), &Progress::default()).await)
-                    }
-                    .boxed(),
-                );
+                self.looking =
+                    Some(async move { joiner.look_for_restore(Some(turn)).await }.boxed());
             }
             UplinkTask::Move(plan) => {
                 self.moving = plan.map(|plan| move_to(self.joiner.clone(), plan).boxed())

@@ -5,6 +5,7 @@ use crate::{
     gate::Proof,
     identity::{Blob, KeyId, Label, PublicKey, SecretId, Text, Tier},
     ledger::{Decision, LedgerError, Standing, Txn},
+    link::SignerWatch,
     trust::{Held, ParentChain, Statement},
     wire::{Application, Credentials, Refusal},
 };
@@ -36,7 +37,7 @@ impl Basis {
 pub(super) struct Region {
     pub statement: Statement,
     pub controller: Label,
-    pub signer: PublicKey,
+    pub signer: SignerWatch,
     /// What this node holds of that region, if the caller has lost some of it.
     pub later: Option<Statement>,
 }
@@ -104,8 +105,8 @@ impl JoinRequest {
     }
 
     /// The CA of a controller's certificate.
-    pub(super) fn signer(&self) -> Option<PublicKey> {
-        self.region.as_ref().map(|it| it.signer)
+    pub(super) fn signer(&self) -> Option<SignerWatch> {
+        self.region.as_ref().map(|it| it.signer.clone())
     }
 
     /// A region's fresh start, if it has had one.
@@ -172,12 +173,14 @@ impl JoinRequest {
                 "its certificate is older than its statement",
             )));
         }
-        self.region = Some(Region {
-            statement,
-            signer: chain.signer(),
-            controller: chain.leaf.identity.name,
-            later,
-        });
+        let signer = SignerWatch::new(
+            statement.region.clone(),
+            chain.signer(),
+            statement.rank().restore,
+            held,
+        );
+        self.region =
+            Some(Region { statement, signer, controller: chain.leaf.identity.name, later });
         Ok(self)
     }
 

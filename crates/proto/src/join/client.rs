@@ -16,11 +16,12 @@ use crate::{
     discovery::{Candidate, Query, Sighting},
     gate::{Purpose, Seal},
     identity::{
-        Domain, Holder, HostPort, Identity, KeyId, Label, Now, PrivateKey, PublicKey, Role, Secret,
-        Text, Time, TrustMode,
+        Domain, Holder, HostPort, Identity, KeyId, Label, Now, PrivateKey, Role, Secret, Text,
+        Time, TrustMode,
     },
+    link::SignerWatch,
     state::{Granted, Joined, NodeState, StateChange},
-    trust::{Credential, Issuer, ParentChain, ParentMismatch, Statement, TrustError},
+    trust::{Credential, Held, Issuer, ParentChain, ParentMismatch, Statement, TrustError},
     wire::{
         Ancestry, Application, Credentials, Hello, Issued, LeafKey, OutOfTurn, Peer, Refusal,
         Request, Response, Succession, Verdict, Welcome,
@@ -125,8 +126,7 @@ pub struct VerifiedParent {
     exporter: [u8; 32],
     /// The restore that it comes of, if the node has no statement of that yet.
     restore: Option<Succession>,
-    /// The last restore that the node knew of when it checked this parent, its own included.
-    last_restore: u64,
+    signer: SignerWatch,
 }
 
 /// A request that awaits its verdict.
@@ -141,8 +141,7 @@ pub struct Accepted {
     pub route: DialRoute,
     pub welcome: Welcome,
     pub(crate) parent_key: KeyId,
-    pub(crate) signer: PublicKey,
-    pub(crate) last_restore: u64,
+    pub(crate) signer: SignerWatch,
     /// The key that this node was admitted with.
     pub(crate) key: KeyId,
     pub(crate) joined: Joined,
@@ -176,6 +175,7 @@ impl JoinClient {
             || (!withdrawn.is_empty() && !chain.is_from_root());
         let wants_sighting = *uses_secret && intent.wants_sighting && candidate.sighting.is_none();
         let parent = VerifiedParent {
+            signer: watch(&chain, None, known.as_ref()),
             address,
             chain,
             uses_secret: *uses_secret,
@@ -184,7 +184,6 @@ impl JoinClient {
             route: intent.route,
             exporter: peer.exporter,
             restore: None,
-            last_restore: 0,
         };
         if needs_succession {
             let awaits = Awaited::Succession {
@@ -232,8 +231,7 @@ impl JoinClient {
             }
             (Err(mismatch), _) => return Err(untrusted(&parent.address)(mismatch)),
         };
-        let own = parent.restore.as_ref().and_then(|it| it.recovery).map(|it| it.number);
-        parent.last_restore = own.or(known.as_ref().map(|it| it.last_restore())).unwrap_or(0);
+        parent.signer = watch(&parent.chain, parent.restore.as_ref(), known.as_ref());
         check_identity(&parent.chain, candidate)?;
         Ok(if wants_sighting {
             self.query(parent, now.instant)
@@ -347,8 +345,7 @@ impl JoinClient {
         now: Time,
     ) -> Result<Accepted, JoinError> {
         let JoinAttempt { parent, key, leaf_key } = attempt;
-        let VerifiedParent { address, chain, uses_secret, route, exporter, last_restore, .. } =
-            parent;
+        let VerifiedParent { address, chain, uses_secret, route, exporter, signer, .. } = parent;
         let (seal, no_proof) =
             (self.seal().filter(|_| uses_secret), || untrusted(&address)(ParentMismatch::NoProof));
         let verdict: Verdict = match (response, seal) {
@@ -378,15 +375,7 @@ impl JoinClient {
             advertised: std::mem::take(&mut welcome.advertised),
             address,
         };
-        Ok(Accepted {
-            route,
-            welcome,
-            parent_key: chain.leaf.key.id(),
-            signer: chain.signer(),
-            last_restore,
-            key,
-            joined,
-        })
+        Ok(Accepted { route, welcome, parent_key: chain.leaf.key.id(), signer, key, joined })
     }
 
     fn check_grant(
@@ -464,6 +453,11 @@ impl Accepted {
     pub fn change(&self) -> StateChange {
         StateChange::Joined(self.joined.clone().into())
     }
+}
+
+fn watch(chain: &ParentChain, restore: Option<&Succession>, known: Option<&Held>) -> SignerWatch {
+    let restore = restore.and_then(|it| it.recovery).map_or(0, |it| it.number);
+    SignerWatch::new(chain.leaf.identity.region.clone(), chain.signer(), restore, known)
 }
 
 pub(super) fn untrusted(address: &HostPort) -> impl FnOnce(ParentMismatch) -> JoinError {

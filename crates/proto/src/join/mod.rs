@@ -5,6 +5,7 @@ mod dial_error;
 mod dial_queue;
 mod error;
 mod expectation;
+mod lookout;
 mod precedence;
 mod search;
 mod stray;

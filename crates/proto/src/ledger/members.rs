@@ -238,12 +238,21 @@ impl Txn<'_> {
         )
     }
 
-    pub(super) fn count_members(&mut self, standing: Standing) -> Result<u32, LedgerError> {
-        let count = self.number(
-            "SELECT count(*) FROM members WHERE claim > '' AND standing = ?1",
-            params![standing.as_str()],
-        )?;
-        Ok(count.try_into().unwrap_or(u32::MAX))
+    /// Counts the cache's members, and those that wait.
+    pub(super) fn count_members(&mut self) -> Result<(), LedgerError> {
+        let sql =
+            "SELECT standing, count(*) AS members FROM members WHERE claim > '' GROUP BY standing";
+        let counts = self.select(sql, &[], |row| {
+            Ok((row.get::<Standing>("standing")?, row.get::<u64>("members")?))
+        })?;
+        let of = |standing| {
+            counts
+                .iter()
+                .find(|(it, _)| *it == standing)
+                .map_or(0, |(_, count)| (*count).try_into().unwrap_or(u32::MAX))
+        };
+        (self.cache.members, self.cache.pending) = (of(Standing::Approved), of(Standing::Pending));
+        Ok(())
     }
 
     /// Stores `row`, which was `before` or is new.

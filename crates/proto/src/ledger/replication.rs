@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use super::{LedgerError, Row, Standing, Txn, database::to_json};
+use super::{LedgerError, Row, Txn, database::to_json};
 use crate::{
     identity::{KeyId, Label, Text},
     params,
@@ -153,9 +153,9 @@ impl Txn<'_> {
 
     /// Other replicas change the count without announcing it.
     pub fn recount_members(&mut self) -> Result<(), LedgerError> {
-        self.cache.pending = self.count_members(Standing::Pending)?;
-        let count = self.count_members(Standing::Approved)?;
-        self.effects.members_changed |= std::mem::replace(&mut self.cache.members, count) != count;
+        let before = self.cache.members;
+        self.count_members()?;
+        self.effects.members_changed |= self.cache.members != before;
         Ok(())
     }
 }

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::{
-    Database, LedgerError, Row, Standing, TokenRow, Value,
+    Database, LedgerError, Row, TokenRow, Value,
     database::{from_json, to_json},
     runs::Run,
 };
@@ -158,13 +158,12 @@ impl Txn<'_> {
             authority: self.document("authority")?,
             tokens: self.document("tokens")?.unwrap_or_default(),
             controllers: self.document("controllers")?.unwrap_or_default(),
-            members: self.count_members(Standing::Approved)?,
-            pending: self.count_members(Standing::Pending)?,
+
             clock: self.document(super::clock::DOCUMENT)?.unwrap_or_default(),
             ..self.cache
         };
         self.effects.cache_changed = true;
-        Ok(())
+        self.count_members()
     }
 
     pub(super) fn announce(&mut self) -> Result<(), LedgerError> {

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     control::{CheckedLeafRequest, Grant},
-    identity::{PublicKey, Tier},
+    identity::Tier,
     state::NodeState,
     wire::{Answer, Frame, Issued, OutOfTurn, Question, Refusal, Relation, Replica},
 };
@@ -42,14 +42,13 @@ pub enum DownlinkTask {
 impl Downlink {
     pub(crate) fn new(
         grant: Grant,
-        signer: Option<PublicKey>,
+        signer: Option<SignerWatch>,
         sync: TrustSync,
         heartbeat: Duration,
         view: &LinkView,
     ) -> Self {
         let session = Session::new(sync, heartbeat, view.now.instant + heartbeat, view.received);
-        let signer =
-            signer.map(|it| SignerWatch::new(grant.member().name.clone(), it, view.state).into());
+        let signer = signer.map(Box::new);
         Self { session, grant, signer, is_renewing: false, replicas: Arc::default() }
     }
 
@@ -176,15 +175,13 @@ impl Link for Downlink {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::wire::LeafKey;
-    use crate::wire::LeafRequest;
     use crate::{
         control::{
             Renewal,
             members::{self, Selector},
         },
         testing::*,
-        wire::FIRST_CRITICAL_KIND,
+        wire::{FIRST_CRITICAL_KIND, LeafKey, LeafRequest},
     };
 
     #[test]

@@ -14,6 +14,7 @@ use std::time::Duration;
 
 pub use downlink::{Downlink, DownlinkTask};
 pub use session::{Action, Link, LinkEnd, LinkView, Neighbour, is_more_than_a_trickle};
+pub(crate) use signer::SignerWatch;
 pub use trust_sync::TrustSync;
 pub use uplink::{ParentLink, RenewalError, ReplicaMove, Uplink, UplinkTask};
 

@@ -7,25 +7,25 @@ use crate::{
     trust::Held,
 };
 
-pub(super) struct SignerWatch {
+#[derive(Clone)]
+pub(crate) struct SignerWatch {
     region: Label,
     signer: PublicKey,
-    /// What was known at first, which the signer has passed. The statement may be older than it.
+    /// What was known at its check, which the signer has passed. The statement may be older than it.
     fresh_start: Option<PublicKey>,
     last_restore: u64,
 }
 
 impl SignerWatch {
-    pub fn new(region: Label, signer: PublicKey, state: &NodeState) -> Self {
-        let held = state.last_known(&region);
-        let (fresh_start, last_restore) =
-            (held.map(|it| it.statement.fresh_start()), held.map_or(0, Held::last_restore));
-        Self { region, signer, fresh_start, last_restore }
-    }
-
-    /// For a signer that was checked earlier. The node may have heard of another restore meanwhile.
-    pub fn checked_after(self, last_restore: u64) -> Self {
-        Self { last_restore, ..self }
+    /// For a signer that has just passed its check against `known`, and comes of the restore with this number.
+    pub fn new(region: Label, signer: PublicKey, restore: u64, known: Option<&Held>) -> Self {
+        let last_restore = known.map_or(0, Held::last_restore).max(restore);
+        Self {
+            region,
+            signer,
+            fresh_start: known.map(|it| it.statement.fresh_start()),
+            last_restore,
+        }
     }
 
     pub fn check(&self, state: &NodeState) -> Result<(), LinkEnd> {

@@ -50,7 +50,7 @@ pub struct Uplink {
     /// The parent's root, and the key that this node dialled with.
     root: Option<KeyId>,
     key: KeyId,
-    /// When to look for a restored controller at the next of the addresses that are set.
+    /// When to look for a restored controller next, and how often that has been done.
     lookout: (Instant, Backoff, usize),
     renew_not_before: Instant,
     renew_backoff: Backoff,
@@ -71,8 +71,9 @@ pub enum UplinkTask {
     },
     /// Keep trying to join there instead, or with `None` stop that.
     Move(Option<ReplicaMove>),
-    /// Dial this and check it, but ask for nothing. Apply [`VerifiedParent::news`](crate::join::VerifiedParent::news).
-    Look(Box<Candidate>),
+    /// Check one of [`JoinClient::places_to_look`], taking them in turn by this number, and ask it
+    /// for nothing. Apply [`VerifiedParent::news`](crate::join::VerifiedParent::news).
+    Look(usize),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -129,7 +130,7 @@ impl Uplink {
         peer: SocketAddr,
         view: &LinkView,
     ) -> Self {
-        let (Accepted { route, welcome, joined, signer, key, last_restore, .. }, now) =
+        let (Accepted { route, welcome, joined, signer, key, .. }, now) =
             (accepted, view.now.instant);
         let heartbeat = Duration::from_millis(welcome.heartbeat_ms.into())
             .max(MIN_HEARTBEAT)
@@ -138,8 +139,7 @@ impl Uplink {
         Self {
             root: view.state.parent(&joined.parent.region).map(|it| it.root),
             key,
-            signer: SignerWatch::new(joined.parent.region.clone(), signer, view.state)
-                .checked_after(last_restore),
+            signer,
             lookout: (now + looks.next_delay(), looks, 0),
             session: Session::new(
                 TrustSync::for_child(welcome.holds),
@@ -218,23 +218,14 @@ impl Uplink {
     }
 
     /// A thief would keep this link for ever. So now and then a member looks whether a restored
-    /// controller answers at an address that it was given, or that a name now leads to.
+    /// controller answers somewhere else.
     fn look_out(&mut self, now: Instant) {
         let (due, backoff, turn) = &mut self.lookout;
         if now < *due {
             return;
         }
         (*due, *turn) = (now + backoff.next_delay(), turn.wrapping_add(1));
-        let others: Vec<_> = self
-            .client
-            .settings
-            .parents
-            .iter()
-            .filter(|it| **it != self.status.address || it.ip().is_none())
-            .collect();
-        if let Some(address) = turn.checked_rem(others.len()).map(|at| others[at].clone()) {
-            self.session.ask(UplinkTask::Look(Box::new(address.into())));
-        }
+        self.session.ask(UplinkTask::Look(*turn));
     }
 
     /// After a loss the ledger lacks the leaf, and after a hurried rotation the voucher proves nothing.
@@ -271,17 +262,18 @@ impl Uplink {
             issuer.trust == TrustMode::Direct,
             self.status.parent_time(now).unwrap_or(view.now.time),
         );
+        let is_disowned = self.is_disowned(state);
         // In direct trust a controller is known by the leaves in its own statement.
         let wait = match is_direct && self.client.settings.role.is_controller() {
             true => CLOCK_CHECK,
             false => renewal::due_in(
                 state.leaf_from(region),
                 &self.identity,
-                self.is_disowned(state).then(|| now - self.trust_changed_at),
+                is_disowned.then(|| now - self.trust_changed_at),
                 time,
             ),
         };
-        let is_settled = !wait.is_zero() && !self.is_disowned(state);
+        let is_settled = !wait.is_zero() && !is_disowned;
         if std::mem::replace(&mut self.status.is_settled, is_settled) != is_settled {
             self.session.ask(UplinkTask::Status);
         }

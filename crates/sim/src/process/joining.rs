@@ -133,7 +133,10 @@ impl Process {
         }
     }
 
-    pub(super) fn look(&mut self, candidate: Box<Candidate>, io: &Io) {
+    pub(super) fn look(&mut self, turn: usize, io: &Io) {
+        let mut places = self.client.places_to_look(&self.state, Vec::new(), true);
+        let Some(at) = turn.checked_rem(places.len()) else { return };
+        let candidate = Box::new(Candidate::from(places.swap_remove(at)));
         let socket = Socket::dial(
             io.network,
             io.machine,

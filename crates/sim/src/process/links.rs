@@ -106,7 +106,7 @@ impl Process {
                         answer.unwrap_or_else(|error| Answer::TryLater(Text::new(error))),
                     );
                 }
-                UplinkTask::Look(candidate) => this.look(candidate, io),
+                UplinkTask::Look(turn) => this.look(turn, io),
                 UplinkTask::Answer { .. }
                 | UplinkTask::Status
                 | UplinkTask::Renewed(_)
