@@ -9,8 +9,7 @@ use std::{
 use meshjoin_proto::{
     control::members::Ending,
     identity::{FullName, Holder, KeyId, Label, Role, Secret, SecretId, SecretKey, Tier},
-    trust::Leaf,
-    trust::Statement,
+    trust::{Leaf, Statement},
     wire::{MessageId, Rank, Revocation},
 };
 
@@ -300,13 +299,13 @@ impl World {
                 }
             }
             Seen::Revoked(name, ending, done) if !is_thiefs => {
-                self.confirm_revocation(self.first_controller(id), &name, ending, done)
+                self.confirm_revocation(id, &name, ending, done)
             }
             _ => {}
         }
     }
 
-    fn first_controller(&self, id: MachineId) -> MachineId {
+    pub fn first_controller(&self, id: MachineId) -> MachineId {
         self.find(self.machines[id].settings.region)
             .filter(|_| self.machines[id].is_replica())
             .unwrap_or(id)
@@ -362,13 +361,15 @@ impl World {
         self.expected.members.entry((id, key)).or_insert(new);
     }
 
+    /// `by` may be a replica. The others hear of it a moment later.
     pub fn confirm_revocation(
         &mut self,
-        controller: MachineId,
+        by: MachineId,
         name: &Label,
         ending: Ending,
         done: Revocation,
     ) {
+        let controller = self.first_controller(by);
         let (now, lost_at) =
             (self.now(), self.expected.losses.get(&controller).map(|it| it.last_at));
         self.expected.ended_keys.extend(done.id);
@@ -390,7 +391,7 @@ impl World {
             }
         }
         if memory == Memory::Sure {
-            self.check_revocations_on(controller, Some(name));
+            self.check_revocations_on(by, Some(name));
         }
     }
 

@@ -196,7 +196,16 @@ impl World {
         // A thief may have revoked it in a region that it roams to, which no restore undoes.
         let is_exposed = self.machines[member.machine].settings.roams
             && expected.thefts.iter().any(|it| it.has_had_effect);
-        !(is_exposed || (has_lost && expected.members.iter().any(is_rival)))
+        let has_name_from_copy = |id: MachineId| {
+            let stored = self.machines[id].stored();
+            stored.name.as_ref() == Some(&member.name)
+                && self.parents_of(id).contains(&controller)
+                && stored.id.is_some_and(|it| !expected.members.contains_key(&(controller, it)))
+        };
+        !(is_exposed
+            || (has_lost
+                && (expected.members.iter().any(is_rival)
+                    || self.honest().any(has_name_from_copy))))
     }
 
     /// A former member waits for `approve`.

@@ -157,10 +157,11 @@ impl World {
     pub fn check_revocations_on(&mut self, id: MachineId, only: Option<&Label>) {
         let (Some(state), now) = (self.state(id), self.time()) else { return };
         let is_broken = |(key, leaf): &&(KeyId, Leaf)| {
-            let Some(issuer) = self
-                .controller_of(&leaf.identity.region)
-                .filter(|it| only.is_none_or(|name| *it == id && *name == leaf.identity.name))
-            else {
+            let Some(issuer) = self.controller_of(&leaf.identity.region).filter(|it| {
+                only.is_none_or(|name| {
+                    *it == self.first_controller(id) && *name == leaf.identity.name
+                })
+            }) else {
                 return false;
             };
             let revoked = self.expected.members.get(&(issuer, *key)).and_then(|it| it.revoked);
