@@ -116,13 +116,12 @@ fn check_key_file(
     present: &StoredState,
     backup: &Backup,
     secret: &SecretKey,
-    now: Time,
 ) -> Result<(), OperatorError> {
     let held = backup
         .record
         .home()
         .and_then(|saved| present.bundle.as_ref()?.last_known(&saved.region, saved.root()));
-    match held.is_some_and(|it| recovery::is_replaced(&it.statement, secret, now)) {
+    match held.is_some_and(|it| recovery::is_replaced(&it.statement, secret)) {
         true => Err(OperatorError::ReplacedKeyFile),
         false => Ok(()),
     }
@@ -136,7 +135,7 @@ pub fn check(
     clock: Clock,
 ) -> Result<Restored, Error> {
     let (backup, now) = (&Backup::open(file, secret)?, clock.now());
-    check_key_file(present, backup, secret, now)?;
+    check_key_file(present, backup, secret)?;
     let restore = Restore { backup, secret, is_stolen: false, present: None, now };
     Ok(fill(&mut Sqlite::in_memory()?, restore)?.2)
 }
@@ -153,7 +152,7 @@ pub fn restore(
     let backup = &Backup::open(file, secret)?;
     let root = backup.record.home().ok_or(BackupError::Unreadable)?.root();
     let present = StateDir::peek(&config.state_dir).ok().flatten().unwrap_or_default().confirmed();
-    check_key_file(&present, backup, secret, clock.now())?;
+    check_key_file(&present, backup, secret)?;
     let own = present
         .home()
         .filter(|it| it.root() == root && present.role.is_some_and(Role::is_controller));

@@ -274,7 +274,7 @@ impl Inner {
         let joiner = Joiner::new(
             self.context.clone(),
             settings,
-            config.discovery_scope(),
+            (config.discovery_scope(), self.hub.clone()),
             region,
             channels,
         )?;

@@ -190,3 +190,34 @@ fn a_stranger_cannot_restore_a_region_that_it_only_knows_of() {
     assert_eq!(restore(&stranger, &stranger), Err(TrustError::NotRecoveryKey));
     assert!(matches!(restore(&stranger, &key), Err(TrustError::Statement(_))));
 }
+
+#[test]
+fn a_node_that_was_away_from_a_lost_key_follows_its_restore_thirty_days_after_meeting_it() {
+    let (mut east, _, mut bundle) = backed_up();
+    let (new, met) = (new_key(), start() + 3 * CLAIM_DELAY);
+    east.register(&new, None, start());
+    let restored = east.restored(&new, start() + 2 * CLAIM_DELAY);
+    for now in [met, met + CLAIM_DELAY - HOUR] {
+        assert!(!follows(&mut bundle, &restored, now));
+    }
+    assert!(follows(&mut bundle, &restored, met + CLAIM_DELAY));
+}
+
+#[test]
+fn neither_a_replaced_key_nor_one_that_an_older_ca_names_gets_such_a_wait() {
+    let (backup, old, mut bundle) = backed_up();
+    let (mut east, mut thief, thiefs) = (backup.clone(), backup.clone(), new_key());
+    thief.register(&thiefs, None, start());
+    east.register(&new_key(), Some(&old), start());
+    for (rival, rotates) in
+        [(backup.restored(&old, start()), false), (thief.restored(&thiefs, start()), true)]
+    {
+        if rotates {
+            east.rotate(true, start());
+        }
+        assert!(follows(&mut bundle, &east, start()));
+        for now in [start(), start() + 2 * CLAIM_DELAY] {
+            assert!(!follows(&mut bundle, &rival, now));
+        }
+    }
+}

@@ -85,11 +85,19 @@ fn a_node_that_only_runs_join_finds_the_restore_while_the_thief_still_answers() 
 }
 
 #[test]
-fn a_running_agent_with_only_multicast_leaves_a_thief_for_the_restore() {
-    let site = brisk_site("regional-ca");
-    let (thief, mut own) = (site.region("east"), site.controller("region", "east"));
-    let web1 = linked(agent(&site, &thief, "web1").without("--parent"));
-    Backup::of(&site, &thief).restore(&own, &["--stolen"]).ok();
-    own.start();
-    web1.wait_for("the move", |it| it["parent"]["address"] == own.address);
+fn a_running_agent_with_only_multicast_or_a_roster_leaves_a_thief_for_the_restore() {
+    for has_roster in [false, true] {
+        let site = brisk_site("regional-ca");
+        let (thief, mut own) = (site.region("east"), site.controller("region", "east"));
+        let list = |host: &Host| {
+            site.file("roster.yml", format!("nodes: [{{ id: c1, addr: \"{}\" }}]", host.address))
+        };
+        let web1 = agent(&site, &thief, "web1").without("--parent");
+        let web1 =
+            linked(if has_roster { web1.with(&["--roster-file", &list(&thief)]) } else { web1 });
+        Backup::of(&site, &thief).restore(&own, &["--stolen"]).ok();
+        own.start();
+        list(&own);
+        web1.wait_for("the move", |it| it["parent"]["address"] == own.address);
+    }
 }

@@ -9,8 +9,7 @@ use meshjoin_proto::{
 };
 
 use crate::{
-    expectations::Answer,
-    expectations::Theft,
+    expectations::{Answer, Theft},
     network::MachineId,
     story::Act,
     world::{PAUSE, World},
@@ -81,10 +80,14 @@ impl World {
         let mut has_acted = false;
         for id in self.controllers() {
             let is_stopped = self.authority(id).is_some_and(|it| it.stop().is_some());
+            // One that has stopped says itself why it is away.
+            let is_away = |it| {
+                self.fault_of(it).is_some()
+                    && self.authority(it).is_none_or(|own| own.stop().is_none())
+            };
             let is_missed = || {
-                self.honest()
-                    .any(|it| self.parents_of(it).contains(&id) && self.fault_of(it).is_some())
-                    || self.fault_of(id).is_some()
+                self.honest().any(|it| self.parents_of(it).contains(&id) && is_away(it))
+                    || is_away(id)
             };
             if self.expected.thefts.iter().any(|it| it.victim == id && it.is_open()) {
                 self.restore_or_give_up(id, true);

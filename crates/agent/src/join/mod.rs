@@ -11,11 +11,11 @@ use futures_util::{
 };
 use meshjoin_proto::{
     control::federation::NewParent,
-    discovery::{Candidate, UDP_SOURCE},
+    discovery::{Candidate, Change, UDP_SOURCE},
     identity::{HostPort, Label, Role},
     join::{
-        Accepted, Behind, Check, Intent, JoinClient, JoinError, JoinSettings, Progress, Search,
-        SearchAction, SearchReport, SearchView, VerifiedParent,
+        Accepted, Behind, Check, DialRoute, Intent, JoinClient, JoinError, JoinSettings, Progress,
+        Search, SearchAction, SearchReport, SearchView, VerifiedParent,
     },
     state::StateChange,
     trust::{Statement, TrustError},
@@ -35,7 +35,7 @@ use crate::{
     clock::until,
     discovery::{
         Scope,
-        hub::{SourceState, Subscription},
+        hub::{Hub, SourceState, Subscription},
         probe, survey,
     },
     link::{Channels, or_never, uplink},
@@ -80,6 +80,8 @@ pub struct Joiner {
     pub(crate) region: Option<Arc<dyn OwnRegion>>,
     pub(crate) channels: Option<Arc<dyn Channels>>,
     scope: Scope,
+    /// The search has its own subscription.
+    sources: Hub<Candidate>,
     anonymous: Dialer,
     /// Counts the statements that are under way between this node and a verified parent.
     transfers: TaskTracker,
@@ -99,7 +101,7 @@ impl Joiner {
     pub fn new(
         context: Arc<Context>,
         settings: JoinSettings,
-        scope: Scope,
+        (scope, sources): (Scope, Hub<Candidate>),
         region: Option<Arc<dyn OwnRegion>>,
         channels: Option<Arc<dyn Channels>>,
     ) -> Result<Self, TrustError> {
@@ -111,6 +113,7 @@ impl Joiner {
             region,
             channels,
             scope,
+            sources,
             anonymous,
             transfers: TaskTracker::new(),
         })
@@ -155,7 +158,10 @@ impl Joiner {
                     self.context.state.apply(parent.news()).await;
                     return Ok((parent, connection));
                 }
-                Check::Behind(behind) => return Err(tell_it_is_behind(*behind, connection).await),
+                Check::Behind(mut behind) => {
+                    self.context.state.apply(behind.news.take()).await;
+                    return Err(tell_it_is_behind(*behind, connection).await);
+                }
                 Check::Ask(request, pending) => (request, pending),
             };
             let is_long = request == Request::Succession;
@@ -224,17 +230,17 @@ impl Joiner {
         Ok(Linked { connection, accepted, transfer })
     }
 
-    /// Checks the other places where a parent may be, which tells the node of a restore: one of
-    /// them by its `turn`, or else all.
+    /// Checks other places where a parent may be, which tells the node of a restore.
     pub(crate) async fn look_for_restore(&self, turn: Option<usize>) {
-        let heard = probe(&self.scope, None).await;
-        let mut places =
-            self.client.places_to_look(&self.context.state.get(), heard, turn.is_some());
-        if let Some(at) = turn.and_then(|it| it.checked_rem(places.len())) {
-            places = vec![places.swap_remove(at)];
-        }
-        let look = async |address: HostPort| {
-            drop(self.dial(&address.into(), Intent::default(), &Progress::default()).await)
+        let (heard, mut present) = (probe(&self.scope, None).await, self.sources.subscribe_all());
+        let listed = std::iter::from_fn(|| present.try_next()).filter_map(|change| match change {
+            (source, Change::Put { item, .. }) if *source != *UDP_SOURCE => Some(item),
+            _ => None,
+        });
+        let places =
+            self.client.places_to_look(&self.context.state.get(), listed.collect(), heard, turn);
+        let look = async |(candidate, route): (Candidate, DialRoute)| {
+            drop(self.dial(&candidate, route.into(), &Progress::default()).await)
         };
         join_all(places.into_iter().map(look)).await;
     }
@@ -251,7 +257,7 @@ impl Joiner {
 
 /// Returns why it is refused, whether or not it has listened.
 async fn tell_it_is_behind(
-    Behind { error, request, statement }: Behind,
+    Behind { error, request, statement, .. }: Behind,
     mut connection: Connection,
 ) -> JoinError {
     connection.set_frame_limit(STRANGER_FRAME_LIMIT);

@@ -50,15 +50,13 @@ pub fn counts_from(recovery: &RecoveryKeys, key: PublicKey, now: Time) -> Option
     known.claim.filter(|_| known.in_force(now) != Some(key)).map(|it| it.counts_from)
 }
 
-/// Whether this key file was the region's, and nodes no longer take it.
-pub fn is_replaced(region: &Statement, secret: &SecretKey, now: Time) -> bool {
+/// Whether this key file has handed over to another. A claim's date may be a thief's, so that never counts here.
+pub fn is_replaced(region: &Statement, secret: &SecretKey) -> bool {
     let Ok(key) = recovery_key::derive(secret, region.root()).map(|it| it.public()) else {
         return false;
     };
-    let recovery = &region.facts().recovery;
-    let place = |key| recovery.keys.iter().rposition(|it| Some(it.key) == key);
-    place(Some(key))
-        .is_some_and(|own| Some(own) < place(KnownKey::first_heard(recovery).in_force(now)))
+    let mut since = region.facts().recovery.keys.iter().rev().take_while(|it| it.key != key);
+    since.any(|it| it.handover.as_ref().is_some_and(|(old, _)| *old == key))
 }
 
 /// A new recovery key is only in the backup until [`note_backup`], so that a backup which is never

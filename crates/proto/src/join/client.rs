@@ -21,7 +21,9 @@ use crate::{
     },
     link::SignerWatch,
     state::{Granted, Joined, NodeState, StateChange},
-    trust::{Credential, Held, Issuer, ParentChain, ParentMismatch, Statement, TrustError},
+    trust::{
+        Credential, Held, Issuer, ParentChain, ParentMismatch, Statement, TrustError, lineage,
+    },
     wire::{
         Ancestry, Application, Credentials, Hello, Issued, LeafKey, OutOfTurn, Peer, Refusal,
         Request, Response, Succession, Verdict, Welcome,
@@ -101,6 +103,8 @@ pub struct Behind {
     pub error: JoinError,
     pub request: Request,
     pub statement: Credentials,
+    /// To be applied, though it is refused.
+    pub news: Option<StateChange>,
 }
 
 /// A check that awaits an answer.
@@ -224,9 +228,27 @@ impl JoinClient {
                     Request::Later(held.outranked_by.clone()),
                     Credentials { statement: held.statement.signed().clone() },
                 );
+                let is_other_key = mismatch != ParentMismatch::SteppedBack;
+                let claim = ancestry.filter(|_| is_other_key).and_then(|it| {
+                    held.missed_claim(
+                        lineage::up_to(&it.lineage, parent.chain.signer())?,
+                        &it.recovery,
+                        now.time,
+                    )
+                });
+                let news = claim.map(|key| StateChange::Claimed {
+                    region: parent.region().clone(),
+                    key,
+                    at: now.time,
+                });
                 return Ok(Check::Behind(
-                    Behind { error: untrusted(&parent.address)(mismatch), request, statement }
-                        .into(),
+                    Behind {
+                        error: untrusted(&parent.address)(mismatch),
+                        request,
+                        statement,
+                        news,
+                    }
+                    .into(),
                 ));
             }
             (Err(mismatch), _) => return Err(untrusted(&parent.address)(mismatch)),

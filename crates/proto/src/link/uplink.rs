@@ -71,8 +71,8 @@ pub enum UplinkTask {
     },
     /// Keep trying to join there instead, or with `None` stop that.
     Move(Option<ReplicaMove>),
-    /// Check one of [`JoinClient::places_to_look`], taking them in turn by this number, and ask it
-    /// for nothing. Apply [`VerifiedParent::news`](crate::join::VerifiedParent::news).
+    /// Check the [`JoinClient::places_to_look`] of this turn, and ask them for nothing.
+    /// Apply [`VerifiedParent::news`](crate::join::VerifiedParent::news).
     Look(usize),
 }
 

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use super::{NodeState, Parent, StoredState};
 use crate::{
-    identity::{Blob, HostPort, Identity, KeyId, Label, PrivateKey, Role, SecretId, Time},
+    identity::{
+        Blob, HostPort, Identity, KeyId, Label, PrivateKey, PublicKey, Role, SecretId, Time,
+    },
     trust::{Bundle, Credential, Merge, Statement, TrustError},
     wire::{Refusal, Replica, SignedStatement, Succession, Voucher},
 };
@@ -20,6 +22,12 @@ pub enum StateChange {
     Outranked {
         region: Label,
         restore: Succession,
+    },
+    /// It comes of a restore by a key that was named while this node was away, which it has heard now.
+    Claimed {
+        region: Label,
+        key: PublicKey,
+        at: Time,
     },
     Joined(Box<Joined>),
     /// A parent has issued or pinned this leaf.
@@ -136,6 +144,9 @@ impl StoredState {
             StateChange::Statements(statements, now) => return self.merge(statements, now),
             StateChange::Outranked { region, restore } => {
                 _ = self.bundle.as_mut().map(|it| it.outrank(&region, restore))
+            }
+            StateChange::Claimed { region, key, at } => {
+                _ = self.bundle.as_mut().map(|it| it.note_claim(&region, key, at))
             }
             StateChange::Key { key, fresh_start } => self.replace_key(key, fresh_start),
             StateChange::Joined(joined) => self.enter(*joined),

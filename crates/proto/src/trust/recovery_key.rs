@@ -129,6 +129,18 @@ impl KnownKey {
         next
     }
 
+    /// Starts the wait for a key that the node has not heard of in any statement.
+    pub(super) fn with_claim(self, key: PublicKey, now: Time) -> Self {
+        Self {
+            key: self.in_force(now),
+            claim: Some(Claim { first: key, key, counts_from: now + CLAIM_DELAY }),
+        }
+    }
+
+    pub(super) fn awaits(&self, key: PublicKey) -> bool {
+        self.claim.is_some_and(|it| it.key == key)
+    }
+
     /// Asked anew each time, so that a clock that was ahead for a moment settles nothing.
     pub fn in_force(&self, now: Time) -> Option<PublicKey> {
         self.claim.filter(|it| now >= it.counts_from).map(|it| it.key).or(self.key)

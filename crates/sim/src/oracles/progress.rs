@@ -213,7 +213,14 @@ impl World {
         let expected = &self.expected;
         let is_named =
             row.root.is_some() && row.notes.doubt.is_none_or(|it| it == Doubt::ClosedSecret);
-        let has_reason = expected.is_tainted(controller)
+        // A secret from the settings is only suspended, and it may be by a region that shares it.
+        let was_suspended = row.notes.doubt == Some(Doubt::ClosedSecret)
+            && self.machines[controller].settings.agent_secret.is_some()
+            && !(expected.rotated_at.is_empty()
+                && expected.stolen.is_empty()
+                && expected.losses.values().all(|it| !it.has_disowned));
+        let has_reason = was_suspended
+            || expected.is_tainted(controller)
             || expected.has_wrong_clock
             || is_named
             || expected.members.get(&(controller, row.id)).is_some_and(|it| {
@@ -269,8 +276,16 @@ impl World {
                 self.machines[*id].stored().bundle.as_ref().is_some_and(|it| it.trusts(&region))
             };
             // Its new global has the last word on a region that has moved.
+            let names_another = |it: &Statement| {
+                it.parent().is_some_and(|name| name.as_str() != self.machines[global].name)
+            };
             let has_moved = self.machines[out].settings.role == Role::Region
-                && self.parents_of(out).iter().any(|it| *it != global);
+                && (self.parents_of(out).iter().any(|it| *it != global)
+                    || self
+                        .mesh_of(global)
+                        .into_iter()
+                        .filter_map(|id| self.machines[id].stored().held(&region))
+                        .any(|it| names_another(&it.statement)));
             let counts = !self.expected.is_withdrawn(global)
                 && !has_moved
                 && self.holds(global, memory, |it| root.is_some_and(|root| it.has_revoked(root)));

@@ -232,7 +232,10 @@ impl World {
             return;
         };
         let is_live = |(key, leaf): &&(KeyId, Leaf)| {
-            leaf.identity.region.as_str() == region && leaf.check_dates(now).is_ok() && counts(*key)
+            leaf.identity.region.as_str() == region
+                && leaf.check_dates(now).is_ok()
+                && counts(*key)
+                && self.expected.moles.keys().all(|mole| self.machines[*mole].disk.key.id() != *key)
         };
         let live: Vec<_> = self.expected.leaves.iter().filter(is_live).collect();
         let is_doubled = |(one, a): &&&(KeyId, Leaf)| {

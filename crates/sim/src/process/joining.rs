@@ -2,7 +2,6 @@
 
 use meshjoin_proto::{
     control::federation::{self, NewParent},
-    discovery::Candidate,
     identity::{HostPort, Label, Role, Text},
     join::{Accepted, Check, DialError, Intent, JoinAttempt, JoinError, SearchAction, SearchView},
     link::Uplink,
@@ -134,17 +133,18 @@ impl Process {
     }
 
     pub(super) fn look(&mut self, turn: usize, io: &Io) {
-        let mut places = self.client.places_to_look(&self.state, Vec::new(), true);
-        let Some(at) = turn.checked_rem(places.len()) else { return };
-        let candidate = Box::new(Candidate::from(places.swap_remove(at)));
-        let socket = Socket::dial(
-            io.network,
-            io.machine,
-            &candidate.address,
-            self.state.key().public(),
-            self.chain(io),
-        );
-        self.keep(socket, Stage::Looking(None, candidate), io.now.instant + PATIENCE);
+        for (candidate, _) in
+            self.client.places_to_look(&self.state, Vec::new(), Vec::new(), Some(turn))
+        {
+            let socket = Socket::dial(
+                io.network,
+                io.machine,
+                &candidate.address,
+                self.state.key().public(),
+                self.chain(io),
+            );
+            self.keep(socket, Stage::Looking(None, candidate.into()), io.now.instant + PATIENCE);
+        }
     }
 
     /// The connections that no search waits for.
@@ -177,6 +177,7 @@ impl Process {
                 self.keep(socket, Stage::Looking(Some(pending), candidate), due);
             }
             Ok(Check::Behind(behind)) => {
+                self.apply(behind.news, io);
                 socket.send(&behind.request);
                 self.keep(socket, Stage::Telling(behind.statement), due);
             }
@@ -198,6 +199,7 @@ impl Process {
                 self.keep(socket, Stage::Checking { address, pending }, io.now.instant + PATIENCE);
             }
             Ok(Check::Behind(behind)) => {
+                self.apply(behind.news, io);
                 socket.send(&behind.request);
                 self.keep(socket, Stage::Telling(behind.statement), io.now.instant + PATIENCE);
                 self.search.checked(&address, Err(behind.error), io.now.instant);

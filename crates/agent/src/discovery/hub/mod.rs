@@ -19,6 +19,7 @@ pub enum HubError {
 }
 
 /// Collections of `T`, keyed by the name of their source. All are added at start.
+#[derive(Clone)]
 pub struct Hub<T> {
     collections: BTreeMap<Arc<str>, Arc<Collection<T>>>,
 }

@@ -5,9 +5,9 @@ use crate::{
     control::{
         catching_up,
         merging::{self, Witness},
-        tokens,
+        recovery, tokens,
     },
-    identity::{KeyId, Tier},
+    identity::{KeyId, SecretKey, Tier},
     ledger::Standing,
     testing::*,
     trust::{
@@ -128,5 +128,36 @@ fn a_disowned_ca_suspends_no_new_secret_and_long_after_a_loss_holds_no_member() 
             Vec::from_iter(tokens::suspended(&east.ledger(), &east.config)),
             [(Tier::Agent, false); 0]
         );
+    }
+}
+
+#[test]
+fn a_list_of_keys_that_starts_with_a_thiefs_never_puts_that_in_force() {
+    let (mut east, key) = backed_up();
+    let (mut thief, [first, second]) = (copy(&east), [new_key(), new_key()]);
+    let of = east.ledger().authority.statement().clone();
+    thief
+        .edit()
+        .facts
+        .recovery
+        .keys
+        .insert(0, recovery_key::register(of.identity(), &first, None, Time::default()).unwrap());
+    register(&mut thief, &second, Some(&first), start().time);
+    show(&mut east, thief);
+    let known = KnownKey::first_heard(&copy(&east).facts().recovery);
+    for now in [start().time, start().time + 2 * CLAIM_DELAY] {
+        assert_eq!(known.in_force(now), Some(key.public()));
+    }
+}
+
+#[test]
+fn a_backdated_claim_does_not_have_restore_refuse_the_key_file() {
+    let (mut east, secret) = (East::new(), SecretKey::generate());
+    let key = recovery_key::derive(&secret, copy(&east).statement.root()).unwrap();
+    change(&mut east, |it, _, now| register(it, &key, None, now));
+    for old in [None, Some(&key)] {
+        let mut other = copy(&east);
+        register(&mut other, &new_key(), old, Time::default());
+        assert_eq!(recovery::is_replaced(&signed(other), &secret), old.is_some());
     }
 }

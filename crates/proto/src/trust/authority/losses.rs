@@ -434,7 +434,18 @@ fn merge_recovery_keys(
     now: Time,
 ) {
     let common = own.keys.iter().zip(&shown.keys).take_while(|(a, b)| a.key == b.key).count();
-    if is_same_restore && common < shown.keys.len() && own.keys.len() <= shown.keys.len() {
+    let is_news =
+        is_same_restore && common < shown.keys.len() && own.keys.len() <= shown.keys.len();
+    if let Some(last) = own.keys.last().cloned().filter(|_| is_news && common == 0) {
+        // A first key counts at once, and these may be a thief's. So they are claims, which the own key takes back.
+        let room = recovery_key::MAX_KEYS.saturating_sub(own.keys.len() + 1);
+        let claims = shown.keys.iter().take(room).chain([&last]).map(|it| RecoveryKey {
+            registered_at: now,
+            handover: None,
+            ..it.clone()
+        });
+        own.keys.extend(claims.filter(|_| room > 0));
+    } else if is_news {
         let since: Vec<_> = own
             .keys
             .drain(common..)

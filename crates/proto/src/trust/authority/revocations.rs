@@ -139,7 +139,7 @@ impl Authority {
         let lifetime = self.facts().lifetime().max(config.certificate_lifetime);
         let has_stepped_back = now + BACKDATE < self.horizon;
         if has_stepped_back {
-            for ca in &mut self.cas {
+            for ca in self.cas.iter_mut().filter(|_| config.trust == TrustMode::RegionalCa) {
                 ca.forgotten_until = ca.forgotten_until.max(Some(self.horizon));
             }
             self.horizon = now - lifetime;

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::steps::Steps;
 use crate::{
-    identity::Time,
+    identity::{PublicKey, Time},
     trust::{Statement, TrustError, lineage, recovery_key::KnownKey},
     wire::{RecoveryKeys, SignedStatement, StatementBody, Succession},
 };
@@ -95,6 +95,24 @@ impl Held {
         }
     }
 
+    /// The key of a restore that is refused here, if the region's CA has named it while this node was
+    /// away. That is as much as `--lost-key` needs, and waits as long.
+    pub(crate) fn missed_claim(
+        &self,
+        lineage: &[Succession],
+        recovery: &RecoveryKeys,
+        now: Time,
+    ) -> Option<PublicKey> {
+        let (held, by) = (&self.statement, lineage::last_restore(lineage)?.recovery?.by);
+        let is_new = !self.recovery_key.awaits(by)
+            && held.facts().recovery.keys.iter().all(|it| it.key != by);
+        (is_new
+            && now.is_plausible()
+            && self.outranked_by.is_none()
+            && lineage::leads_from(held.identity(), held.newest_key().id(), lineage, recovery))
+        .then_some(by)
+    }
+
     /// Takes what is new in a statement with this region's name and root. Returns whether any was.
     pub(super) fn update(
         &mut self,
@@ -108,7 +126,16 @@ impl Held {
         let (offered, held) =
             (Statement::verify(offered.clone(), &self.statement.lineage)?, &self.statement);
         if offered.order() > held.order() {
-            self.check_succession(&offered.lineage, &offered.facts().recovery, now)?;
+            let (lineage, recovery) = (&offered.lineage, &offered.facts().recovery);
+            match self.check_succession(lineage, recovery, now) {
+                Err(TrustError::NotRecoveryKey)
+                    if let Some(key) = self.missed_claim(lineage, recovery, now) =>
+                {
+                    self.recovery_key = self.recovery_key.with_claim(key, now);
+                    return Ok(true);
+                }
+                checked => checked?,
+            }
             // Its CRLs would let a revoked member in. The held one goes back to the region instead.
             if held.has_news_for(&offered) {
                 return Ok(false);

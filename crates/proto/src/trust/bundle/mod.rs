@@ -5,15 +5,15 @@ use std::{
     sync::Arc,
 };
 
+use held::Revision;
 use serde::{Deserialize, Serialize};
 
 use super::{Statement, TrustError};
 use crate::{
-    identity::{KeyId, Label, Time, TrustMode},
+    identity::{KeyId, Label, PublicKey, Time, TrustMode},
     trust::recovery_key::KnownKey,
     wire::{Fingerprint, SignedStatement, Succession},
 };
-use held::Revision;
 
 mod held;
 mod reach;
@@ -174,14 +174,24 @@ impl Bundle {
             u64::from(std::mem::replace(&mut self.is_cut_off, is_cut_off) != is_cut_off);
     }
 
-    /// Notes a verified restore, after which no earlier controller of that region is a parent.
-    pub(crate) fn outrank(&mut self, region: &Label, restore: Succession) {
-        let is_home = *region == self.home.statement.region;
-        let held = if is_home {
+    fn any_mut(&mut self, region: &Label) -> Option<&mut Held> {
+        if *region == self.home.statement.region {
             Some(&mut self.home)
         } else {
             self.others.get_mut(region).or(self.dropped.get_mut(region))
-        };
+        }
+    }
+
+    /// See [`Held::missed_claim`].
+    pub(crate) fn note_claim(&mut self, region: &Label, key: PublicKey, now: Time) {
+        if let Some(held) = self.any_mut(region) {
+            held.recovery_key = held.recovery_key.with_claim(key, now);
+        }
+    }
+
+    /// Notes a verified restore, after which no earlier controller of that region is a parent.
+    pub(crate) fn outrank(&mut self, region: &Label, restore: Succession) {
+        let held = self.any_mut(region);
         if let Some(held) =
             held.filter(|held| restore.recovery.is_some_and(|it| it.number > held.last_restore()))
         {
