@@ -134,7 +134,18 @@ impl Inner {
             context.state.clone(),
             opened.clock,
         )?;
-        let (controller, mail) = match self.start_parts(&ledger, probing).await {
+        let start = async {
+            let controller = Controller::new(context.clone(), ledger.clone())?;
+            // Before the broker, which would return all mail for the regions that it has not heard of.
+            #[cfg(feature = "postgres")]
+            if let Some(server) = opened.server.filter(|_| !self.is_one_shot) {
+                context.spawn_essential(
+                    meshjoin_controller::replicas::join(controller.clone(), server).await,
+                );
+            }
+            self.start_parts(&controller, probing).await.map(|mail| (controller, mail))
+        };
+        let (controller, mail) = match start.await {
             Ok(parts) => parts,
             Err(error) => {
                 ledger.close().await;
@@ -144,12 +155,7 @@ impl Inner {
         let Some((socket, (broker, channels))) = listener.socket.take().zip(mail) else {
             return Ok(());
         };
-        #[cfg(feature = "postgres")]
-        if let Some(server) = opened.server {
-            context.spawn_essential(
-                meshjoin_controller::replicas::join(controller.clone(), server).await,
-            );
-        }
+
         if config.multicast != Some(false) {
             let (interfaces, problems) = (config.interface.clone(), context.problems.clone());
             context.spawn_essential(
@@ -177,10 +183,10 @@ impl Inner {
     /// Starts the broker and the uplinks. Returns what the listener needs.
     async fn start_parts(
         &self,
-        ledger: &Ledger,
+        controller: &Arc<Controller>,
         probing: watch::Sender<bool>,
-    ) -> Result<(Arc<Controller>, Option<(BrokerOffer, Arc<dyn Channels>)>), Error> {
-        let controller = Controller::new(self.context.clone(), ledger.clone())?;
+    ) -> Result<Option<(BrokerOffer, Arc<dyn Channels>)>, Error> {
+        let ledger = &controller.ledger;
         let mail = if self.is_one_shot { None } else { Some(self.start_broker(ledger).await?) };
         let (for_links, store) = (
             mail.as_ref().map(|it| (it.offer, it.channels.clone())),
@@ -199,7 +205,7 @@ impl Inner {
             config: self.config.clone(),
         });
         self.running.get_or_init(|| Running { uplinks, mailer, operator });
-        Ok((controller, for_links))
+        Ok(for_links)
     }
 
     async fn start_broker(&self, ledger: &Ledger) -> Result<Mail, Error> {

@@ -217,8 +217,18 @@ impl World {
     pub fn start(&mut self, id: MachineId) {
         let now = Now { instant: self.now(), time: self.machines[id].clock(self.time()) };
         if self.machines[id].process.is_none() && !self.machines[id].is_gone {
+            let first = self.machines[self.first_controller(id)]
+                .stored()
+                .bundle
+                .iter()
+                .filter(|_| self.machines[id].is_replica());
+            let shared = first
+                .flat_map(|it| it.regions().skip(1))
+                .map(|it| it.statement.signed().clone())
+                .collect();
             self.machines[id].process = Process::start(
                 &self.machines[id],
+                shared,
                 &mut Io { network: &self.network, machine: id, now, seen: &mut self.seen },
             );
             self.on(id, |_, _| ());

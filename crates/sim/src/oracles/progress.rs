@@ -219,7 +219,12 @@ impl World {
             && !(expected.rotated_at.is_empty()
                 && expected.stolen.is_empty()
                 && expected.losses.values().all(|it| !it.has_disowned));
-        let has_reason = was_suspended
+        let was_dismissed = row.notes.doubt == Some(Doubt::Dismissed)
+            && expected.thefts.iter().any(|it| {
+                it.victim == controller && it.revoked.contains(&row.root.unwrap_or(row.id))
+            });
+        let has_reason = was_dismissed
+            || was_suspended
             || expected.is_tainted(controller)
             || expected.has_wrong_clock
             || is_named

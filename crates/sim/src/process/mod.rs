@@ -12,6 +12,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+pub use controller::ControllerParts;
 use meshjoin_proto::{
     control::{Caller, Grant, JoinRequest, Reception, members::Ending},
     discovery::Candidate,
@@ -21,7 +22,7 @@ use meshjoin_proto::{
     link::{Downlink, Uplink},
     state::{NodeState, StateChange, StoredState},
     trust::{Leaf, Statement},
-    wire::{self, Credentials, Revocation, Wire},
+    wire::{self, Credentials, Revocation, SignedStatement, Wire},
 };
 
 use self::links::End;
@@ -29,8 +30,6 @@ use crate::{
     machine::Machine,
     network::{Body, MachineId, Packet, Shared, Socket},
 };
-
-pub use controller::ControllerParts;
 
 /// How long the state directory lags behind memory.
 const SAVE_DELAY: Duration = Duration::from_millis(5);
@@ -134,7 +133,12 @@ enum Stage {
 
 impl Process {
     /// `None` if a controller cannot start on this disk, or with this clock.
-    pub fn start(machine: &Machine, io: &mut Io) -> Option<Self> {
+    /// A replica first reads what is `shared` through the ledger.
+    pub fn start(
+        machine: &Machine,
+        shared: Vec<Arc<SignedStatement>>,
+        io: &mut Io,
+    ) -> Option<Self> {
         let file = serde_json::to_vec(&machine.disk.stored).expect("a record can be written");
         let state = Arc::new(NodeState::new(
             serde_json::from_slice(&file).expect("a record can be read again"),
@@ -155,6 +159,9 @@ impl Process {
         };
         if let Some(database) = &machine.disk.ledger {
             process.open_ledger(database.clone(), machine.controller_config(), io)?;
+            if !shared.is_empty() {
+                process.take_statements(shared, io);
+            }
         }
         Some(process)
     }
