@@ -3,8 +3,12 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use meshjoin_proto::{
-    control::{members, merging::RIVAL_SHOWN_FOR},
-    ledger::Standing,
+    control::{
+        members,
+        members::{Ending, Selector},
+        merging::RIVAL_SHOWN_FOR,
+    },
+    ledger::{MemberRow, Standing},
     trust::Stop,
 };
 
@@ -105,13 +109,27 @@ impl World {
                     .filter(is_running)
                     .map(|it| it.has_had_effect = true)
                     .count();
-                self.restore_or_give_up(id, stolen || copies > 0);
+                let was_stolen = self
+                    .expected
+                    .thefts
+                    .iter()
+                    .any(|it| it.victim == id && it.answer == Some(Answer::Restore));
+                self.restore_or_give_up(id, stolen || was_stolen || copies > 0);
                 has_acted = true;
             } else {
                 has_acted |= self.approve_own_machines(id);
             }
         }
         has_acted
+    }
+
+    /// Whether a machine that the operator has revoked waits under the name of one that should be a member.
+    fn is_in_the_way(&self, id: MachineId, row: &MemberRow) -> bool {
+        let members = &self.expected.members;
+        members.get(&(id, row.id)).is_some_and(|it| it.revoked.is_some())
+            && members.iter().any(|((at, _), it)| {
+                *at == id && it.name == row.name && self.fault_of(it.machine).is_some()
+            })
     }
 
     /// The operator compares each id with a machine that should be a member.
@@ -121,7 +139,7 @@ impl World {
             .ledger
             .as_ref()
             .and_then(|it| it.look(|txn| txn.members_after("", u64::MAX)));
-        let mut has_approved = false;
+        let mut has_acted = false;
         for row in
             rows.unwrap_or_default().into_iter().filter(|it| it.standing == Standing::Pending)
         {
@@ -140,11 +158,19 @@ impl World {
                 self.check_wait(id, &row);
                 let region = self.machines[id].name;
                 self.note(format_args!("{region} approves {}", row.name));
-                has_approved |=
+                has_acted |=
                     self.command(id, |txn, at| members::approve(txn, at, &row.name)).is_some();
                 self.expected.approve(id, row.id);
+            } else if self.is_in_the_way(id, &row) {
+                let (selector, ending) =
+                    (Selector::Agent(row.name), Ending { free_name: true, keep_secret: true });
+                has_acted |= self
+                    .command(id, |txn, at| {
+                        members::revoke(txn, at, &selector, ending, "by the operator")
+                    })
+                    .is_some();
             }
         }
-        has_approved
+        has_acted
     }
 }

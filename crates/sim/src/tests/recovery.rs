@@ -227,3 +227,16 @@ fn a_dead_disk_costs_no_leaf_its_validity() {
     let (held, leaf) = (stored("m1").home().unwrap(), stored("m2").leaf.as_ref().unwrap());
     assert!(held.rank().restore > 0 && held.has_signed(leaf) && !held.disowns(leaf));
 }
+
+#[test]
+fn a_controller_that_is_searching_dials_a_parent_which_its_replica_has_found() {
+    let acts = [
+        HQ,
+        FoundGlobal { region: "hq2" },
+        region("east", Some("hq2"), false),
+        AddReplica { region: "east" },
+        CutOff { machine: "hq" },
+        Move { region: "east", global: "hq" },
+    ];
+    ends_in(TrustMode::RegionalCa, &acts, &["hq2", "east", "a replica"]);
+}

@@ -93,10 +93,9 @@ impl<C> Race<C> {
 }
 
 impl<C> Search<C> {
-    pub(super) fn start(&mut self, view: &SearchView) -> Box<Race<C>> {
-        let (parents, now) = (&view.state.parents, view.now);
+    fn remember_parents(&mut self, view: &SearchView) {
         let known = || {
-            parents.iter().flat_map(|it| {
+            view.state.parents.iter().flat_map(|it| {
                 it.advertised
                     .iter()
                     .chain([&it.address])
@@ -105,6 +104,11 @@ impl<C> Search<C> {
         };
         self.regions.extend(known());
         self.queue.remember(known().map(|(address, _)| address));
+    }
+
+    pub(super) fn start(&mut self, view: &SearchView) -> Box<Race<C>> {
+        let (parents, now) = (&view.state.parents, view.now);
+        self.remember_parents(view);
         Box::new(Race {
             began: now,
             links: (0, now),
@@ -128,6 +132,8 @@ impl<C> Search<C> {
             actions.extend(self.choose(race, view));
         }
         if is_due(race.report_at) {
+            // Another replica, or lost history, may have brought one meanwhile.
+            self.remember_parents(view);
             let mut report = self.report(race, view);
             race.report_at = Some(now + REPORT_INTERVAL);
             race.wake(now);
