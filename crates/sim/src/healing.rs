@@ -123,10 +123,11 @@ impl World {
         has_acted
     }
 
-    /// Whether a machine that the operator has revoked waits under the name of one that should be a member.
+    /// Whether a machine that is no member holds the name of one that should be.
     fn is_in_the_way(&self, id: MachineId, row: &MemberRow) -> bool {
         let members = &self.expected.members;
-        members.get(&(id, row.id)).is_some_and(|it| it.revoked.is_some())
+        row.holds_name
+            && members.get(&(id, row.id)).is_none_or(|it| it.revoked.is_some())
             && members.iter().any(|((at, _), it)| {
                 *at == id && it.name == row.name && self.fault_of(it.machine).is_some()
             })
@@ -141,7 +142,7 @@ impl World {
             .and_then(|it| it.look(|txn| txn.members_after("", u64::MAX)));
         let mut has_acted = false;
         for row in
-            rows.unwrap_or_default().into_iter().filter(|it| it.standing == Standing::Pending)
+            rows.unwrap_or_default().into_iter().filter(|it| it.standing != Standing::Approved)
         {
             let is_own = match row.root {
                 Some(root) => self.controller_of(&row.name).is_some_and(|it| {
@@ -154,7 +155,7 @@ impl World {
                         && !self.expected.moles.contains_key(&it.machine)
                 }),
             };
-            if is_own {
+            if is_own && row.standing == Standing::Pending {
                 self.check_wait(id, &row);
                 let region = self.machines[id].name;
                 self.note(format_args!("{region} approves {}", row.name));
