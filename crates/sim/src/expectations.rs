@@ -55,6 +55,8 @@ pub struct Expectations {
     /// Whether something has happened that is known to lose waiting mail.
     pub has_lost_mail: bool,
     pub has_wrong_clock: bool,
+    /// Whether a revocation has suspended a secret, also one of a name that nobody had.
+    pub has_suspended: bool,
     pub last_token: BTreeMap<MachineId, Secret>,
     pub former_secret: BTreeMap<MachineId, Secret>,
     pub peers_secret: Secret,
@@ -185,6 +187,7 @@ impl Default for Expectations {
             rotated_at: BTreeMap::new(),
             has_lost_mail: false,
             has_wrong_clock: false,
+            has_suspended: false,
             peers_secret: Secret::generate(),
             shared_secret: SecretKey::generate(),
         }
@@ -373,6 +376,7 @@ impl World {
         let (now, lost_at) =
             (self.now(), self.expected.losses.get(&controller).map(|it| it.last_at));
         self.expected.ended_keys.extend(done.id);
+        self.expected.has_suspended |= !ending.keep_secret;
         let memory =
             if self.expected.is_unaware(controller) { Memory::IfWitnessed } else { Memory::Sure };
         for ((_, key), member) in self

@@ -215,10 +215,10 @@ impl World {
             row.root.is_some() && row.notes.doubt.is_none_or(|it| it == Doubt::ClosedSecret);
         // A secret from the settings is only suspended, and it may be by a region that shares it.
         let was_suspended = row.notes.doubt == Some(Doubt::ClosedSecret)
-            && self.machines[controller].settings.agent_secret.is_some()
-            && !(expected.rotated_at.is_empty()
-                && expected.stolen.is_empty()
-                && expected.losses.values().all(|it| !it.has_disowned));
+            && (expected.has_suspended
+                || self.machines[controller].settings.agent_secret.is_some()
+                    && !(expected.rotated_at.is_empty()
+                        && expected.losses.values().all(|it| !it.has_disowned)));
         let was_dismissed = row.notes.doubt == Some(Doubt::Dismissed)
             && expected.thefts.iter().any(|it| {
                 it.victim == controller && it.revoked.contains(&row.root.unwrap_or(row.id))
