@@ -387,6 +387,10 @@ impl World {
         {
             member.may_wait |= lost_at.is_some();
             if done.id.map_or(Some(member.admitted_at) <= lost_at, |id| id == *key) {
+                // This does not bring back a suspension that was lost.
+                if member.revoked.is_some_and(|it| it.0 != Memory::Sure) {
+                    self.expected.stolen.remove(&member.machine);
+                }
                 member.revoked = Some((memory, now));
                 self.expected.stolen.extend(
                     (!ending.keep_secret && !ending.free_name)
