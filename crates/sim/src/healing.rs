@@ -96,7 +96,9 @@ impl World {
             if self.expected.thefts.iter().any(|it| it.victim == id && it.is_open()) {
                 self.restore_or_give_up(id, true);
                 has_acted = true;
-            } else if let Some(stolen) = self.advice(id).filter(|_| is_stopped || is_missed()) {
+            } else if let Some(stolen) =
+                self.advice(id).filter(|_| is_stopped || (!has_acted && is_missed()))
+            {
                 self.check_stop(id);
                 // It says to add --stolen if the copy that has run elsewhere is not the operator's.
                 let is_running = |it: &&mut Theft| {

@@ -223,7 +223,14 @@ impl World {
             && expected.thefts.iter().any(|it| {
                 it.victim == controller && it.revoked.contains(&row.root.unwrap_or(row.id))
             });
+        // A restore without --stolen believes the thief too.
+        let was_disowned = row.notes.doubt == Some(Doubt::Unvouched)
+            && expected
+                .thefts
+                .iter()
+                .any(|it| it.victim == controller && it.answer.is_none() && it.machine.is_some());
         let has_reason = was_dismissed
+            || was_disowned
             || was_suspended
             || expected.is_tainted(controller)
             || expected.has_wrong_clock
