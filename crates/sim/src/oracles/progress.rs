@@ -229,7 +229,12 @@ impl World {
                 .thefts
                 .iter()
                 .any(|it| it.victim == controller && it.answer.is_none() && it.machine.is_some());
+        // A copy of the agent has come first, with a voucher from before `ca rotate --now`.
+        let was_copied = row.notes.doubt == Some(Doubt::Unvouched)
+            && expected.rotated_at.contains_key(&controller)
+            && self.machines.iter().any(|it| it.is_thiefs && it.disk.key.id() == row.id);
         let has_reason = was_dismissed
+            || was_copied
             || was_disowned
             || was_suspended
             || expected.is_tainted(controller)
