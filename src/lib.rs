@@ -24,6 +24,8 @@
 //! | `nats` | Messages in a region whose broker is NATS |
 //! | `rosters` | Parents from a file, a URL, DNS or Tailscale |
 //! | `http` | Health, metrics and the status page |
+//! | `dns` | A DNS responder for the mesh's domain |
+//! | `pkcs12` | `keystore.p12` and `truststore.p12` |
 //! | `cli` | The `meshjoin` command |
 
 #![warn(missing_docs)]
@@ -37,13 +39,15 @@ mod admin;
 #[cfg(feature = "cli")]
 mod cli;
 mod config;
+#[cfg(feature = "dns")]
+mod dns;
 #[cfg(feature = "http")]
 mod http;
 mod node;
 
 pub use admin::{
-    BrokerStatus, CaStatus, CertificateStatus, ControllerStatus, ParentStatus, Revoked, State,
-    Status,
+    BrokerStatus, CaStatus, CertificateStatus, ControllerStatus, ParentStatus, Revoked,
+    ServiceStatus, State, Status,
 };
 #[cfg(feature = "cli")]
 pub use cli::run_command;
@@ -60,7 +64,7 @@ pub use meshjoin_agent::{
     },
     hook::HookError,
     mail::{BrokerKind, Inbox, Message},
-    store::StoreError,
+    store::{CertsFormat, ServiceConfig, StoreError},
     transport::Proxy,
 };
 #[cfg(feature = "postgres")]
@@ -69,21 +73,23 @@ pub use meshjoin_controller::ledger::LedgerUrl;
 pub use meshjoin_nats::NatsError;
 pub use meshjoin_proto::{
     control::{
-        OperatorError,
+        NamingError, OperatorError,
         members::Ending,
+        names::NameInfo,
         recovery::KeyChange,
         rotation::Rotation,
+        services::{ServiceInfo, ServiceRequest},
         tokens::{TokenInfo, TokenRequest},
     },
     discovery::{Candidate, Sighting},
     identity::{
-        AddressError, Domain, ExpectedIdentity, FullName, Holder, HostPort, Identity, KeyId, Label,
-        NameError, Role, Secret, SecretError, SecretId, SecretKey, Target, Text, Tier, Time,
-        TrustMode, UnknownWord,
+        AddressError, Domain, ExpectedIdentity, FullName, Holder, HostName, HostNameError,
+        HostPort, Identity, KeyId, Label, LocalUser, NameError, Pattern, Role, Secret, SecretError,
+        SecretId, SecretKey, Target, Text, Tier, Time, TrustMode, UnknownWord,
     },
     join::{DialError, JoinError, JoinErrorKind, Mesh},
     ledger::{AuditEntry, AuditEvent, BackupError, LedgerError},
-    trust::{ParentMismatch, Stop, TrustError},
+    trust::{ChainError, ParentMismatch, Stop, TrustError},
     wire::{DiscoveryNode, MailError, Member, MemberState, MessageId, MessageKind, Refusal},
 };
 pub use node::{Builder, Error, JoinReport, Node, Obstacle};

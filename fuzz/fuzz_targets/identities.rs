@@ -13,7 +13,9 @@ use meshjoin_fuzz::{
     region::{self, KEYS},
 };
 use meshjoin_proto::{
-    identity::{Domain, Holder, HostPort, Identity, KeyId, Label, Text},
+    identity::{
+        Domain, Holder, HostName, HostPort, Identity, KeyId, Label, LocalUser, Pattern, Text,
+    },
     trust::{Leaf, presented_key},
 };
 use rustls::pki_types::CertificateDer;
@@ -33,6 +35,13 @@ fn seeds() -> Vec<Vec<u8>> {
     let identities = region::identities();
     let addresses = ["192.0.2.1", "2001:db8::1"].map(|it| it.parse().unwrap());
     let mut seeds = vec![region::leaf(&identities[0], &addresses).to_vec(), b"[::1]:7".into()];
+    let service = region::ca(&identities[3], 0).sign_service(
+        &identities[3],
+        KEYS[2].public(),
+        &region::service(),
+        &region::terms(),
+    );
+    seeds.extend([service.unwrap().to_vec(), b"*.example.com\n10.0.0.0/8".into()]);
     for it in &identities {
         seeds.extend([region::leaf(it, &[]).to_vec(), region::direct_leaf(it).to_vec()]);
         seeds.push(format!("{}\n{}\n{}", it.dns_name(), it.spiffe_id(), it.domain).into());
@@ -42,7 +51,11 @@ fn seeds() -> Vec<Vec<u8>> {
 
 fn check_leaf(leaf: &Leaf) {
     let identity = &leaf.identity;
-    assert!(leaf.addresses.is_empty() || identity.holder == Holder::Controller);
+    assert!(
+        leaf.addresses.is_empty()
+            || matches!(identity.holder, Holder::Controller | Holder::Service)
+    );
+    assert!(leaf.aliases.is_empty() || identity.holder == Holder::Service);
     if leaf.is_signed_by(KEYS[0].public()) || leaf.is_self_signed() {
         let was_issued = region::identities().contains(identity) && leaf.key == KEYS[2].public();
         assert!(was_issued, "an altered leaf keeps its signature");
@@ -50,7 +63,10 @@ fn check_leaf(leaf: &Leaf) {
     // The parser that rustls uses must not see another name in it.
     let der = CertificateDer::from(&leaf.der[..]);
     if let Ok(certificate) = webpki::EndEntityCert::try_from(&der) {
-        assert!(certificate.valid_dns_names().all(|name| name == identity.dns_name()));
+        assert!(
+            certificate.valid_dns_names().all(|name| name == identity.dns_name()
+                || leaf.aliases.iter().any(|it| it.as_str() == name))
+        );
         assert!(certificate.valid_uri_names().all(|name| name == identity.spiffe_id()));
     }
     assert!(leaf.renew_at() <= leaf.not_after.max(leaf.issued_at()), "it is renewed too late");
@@ -69,6 +85,9 @@ fn check_names(text: &str) {
         reads_back::<Label>(line);
         reads_back::<Domain>(line);
         reads_back::<HostPort>(line);
+        reads_back::<HostName>(line);
+        reads_back::<Pattern>(line);
+        reads_back::<LocalUser>(line);
         reads_back::<KeyId>(line);
         reads_back::<Text>(line);
     }

@@ -48,22 +48,29 @@ fn claims(body: &StatementBody) -> StatementBody {
     body
 }
 
-/// Every anchor is confined to the region's own names.
+/// Every anchor is confined to the region's own names, and to none other of the mesh.
 fn check_anchors(statement: &Statement) {
     let own = format!("{}.{}", statement.region, statement.domain);
-    for anchor in &statement.anchors {
-        let (_, certificate) = parse_x509_certificate(&anchor.certificate).unwrap();
-
+    for anchor in
+        statement.anchors.iter().map(|it| &it.certificate).chain(&statement.facts().strict)
+    {
+        let (_, certificate) = parse_x509_certificate(anchor).unwrap();
         let constraint = certificate.name_constraints().unwrap().expect("it is unconstrained");
-        let [only] = constraint.value.permitted_subtrees.as_deref().unwrap() else {
-            panic!("it permits several names");
-        };
-        let GeneralName::DNSName(name) = only.base else { panic!("it permits any DNS name") };
+        let permitted = constraint.value.permitted_subtrees.as_deref().unwrap();
+        let mut names = permitted.iter().filter_map(|it| match it.base {
+            GeneralName::DNSName(name) => Some(name),
+            _ => None,
+        });
+        let name = names.next().expect("it permits any DNS name");
         let is_confined = match statement.trust {
             TrustMode::RegionalCa => name == own,
             TrustMode::Direct => name.split_once('.').is_some_and(|(_, rest)| rest == own),
         };
-        assert!(constraint.critical && is_confined, "it speaks for {name}");
+        assert!(is_confined, "it speaks for {name}");
+        let is_under =
+            |name: &str, suffix: &str| format!(".{name}").ends_with(&format!(".{suffix}"));
+        let domain = statement.domain.as_str();
+        assert!(names.all(|it| !is_under(it, domain) && !is_under(domain, it)));
     }
 }
 

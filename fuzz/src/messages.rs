@@ -113,6 +113,12 @@ pub fn link() -> Vec<Vec<u8>> {
         Frame::Renew(LeafRequest::Pin(vec![1; 8].into())),
         Frame::Renewed(Err(Refusal::TryLater(Text::new("busy")))),
         Frame::Ask { id: 1, question: revoke },
+        Frame::Ask {
+            id: 2,
+            question: Question::Resolve { name: "db.east.mesh.internal".parse().unwrap(), hops: 1 },
+        },
+        Frame::Ask { id: 3, question: Question::CheckUser("postgres".parse().unwrap()) },
+        Frame::Answer { id: 2, answer: Answer::Addresses(vec![[10, 0, 0, 1].into()]) },
         Frame::Answer { id: 1, answer: Answer::Members(vec![member]) },
         Frame::Mail { piece: vec![1; 8].into(), is_last: true },
     ];

@@ -7,17 +7,17 @@ use std::{
 };
 
 use meshjoin_proto::{
-    identity::{Blob, Holder, Identity, KeyId, Label, PrivateKey, Tier, Time, TrustMode},
+    identity::{Blob, Holder, Identity, KeyId, Label, Pattern, PrivateKey, Tier, Time, TrustMode},
     trust::{
-        Serial, Statement, Terms, lineage,
+        Authority, CaConfig, Serial, Statement, Terms, lineage,
         profile::{self, SigningCa},
         recovery_key,
     },
     wire::{
-        Anchor, Binding, Entry, FACTS_KIND, Facts, Introduction, Position, Rank, RankedKey,
-        RecoveryKeys, RegionIdentity, Relation, RevokedKey, RevokedName, RevokedSerial,
-        SecretState, SecretTag, SignedStatement, StatementBody, Succession, Voucher, VoucherBody,
-        encode,
+        Anchor, Binding, Entry, FACTS_KIND, Facts, Introduction, Naming, Permit, Position, Rank,
+        RankedKey, RecoveryKeys, RegionIdentity, Relation, RevokedKey, RevokedName, RevokedSerial,
+        SecretState, SecretTag, Service, ServiceHolder, ServiceTerms, SignedStatement,
+        StatementBody, Succession, Voucher, VoucherBody, encode,
     },
 };
 
@@ -43,16 +43,15 @@ pub fn terms() -> Terms {
 }
 
 /// One of each kind of holder. The controller is first.
-pub fn identities() -> [Identity; 3] {
+pub fn identities() -> [Identity; 4] {
     let west = Holder::Region("west".parse().unwrap());
-    [(Holder::Controller, "c1"), (Holder::Agent, "web1"), (west, "c2")].map(|(holder, name)| {
-        Identity {
+    [(Holder::Controller, "c1"), (Holder::Agent, "web1"), (west, "c2"), (Holder::Service, "db")]
+        .map(|(holder, name)| Identity {
             holder,
             name: name.parse().unwrap(),
             region: "east".parse().unwrap(),
             domain: "mesh.internal".parse().unwrap(),
-        }
-    })
+        })
 }
 
 /// The CA with this number, named for the region of `identity`.
@@ -70,6 +69,16 @@ pub fn direct_leaf(identity: &Identity) -> Blob {
     profile::direct_leaf(identity, &KEYS[2], &[], &terms()).unwrap()
 }
 
+pub fn service() -> ServiceTerms {
+    ServiceTerms {
+        holders: vec![ServiceHolder { name: "web1".parse().unwrap(), id: Some(KEYS[2].id()) }],
+        dns: vec!["db.example.com".parse().unwrap()],
+        ips: vec![[10, 0, 0, 5].into()],
+        user: Some("postgres".parse().unwrap()),
+        lifetime_s: Some(60),
+    }
+}
+
 /// A new region, the same after a rollover and a revocation, one in direct trust, and the first after a restore.
 pub fn statements() -> [Arc<SignedStatement>; 4] {
     let [controller, ..] = identities();
@@ -77,7 +86,7 @@ pub fn statements() -> [Arc<SignedStatement>; 4] {
     let anchor = |number| {
         let (ca, revoked) = (ca(&controller, number), [(terms().serial, now())]);
         Anchor {
-            certificate: ca.certificate(now(), now() + YEAR).unwrap(),
+            certificate: ca.plain(&[], now(), now() + YEAR).unwrap(),
             crl: Some(ca.crl(1, revoked.into_iter(), now(), now() + YEAR).unwrap()),
         }
     };
@@ -132,7 +141,28 @@ pub fn statements() -> [Arc<SignedStatement>; 4] {
 
 fn facts(of: RegionIdentity) -> Facts {
     let (at, name, key) = (now(), "west".parse::<Label>().unwrap(), KeyId([8; 20]));
+    let [controller, ..] = identities();
+    let patterns = ["example.com", "10.0.0.0/24"].map(|it| it.parse::<Pattern>().unwrap());
+    let strict =
+        [&[][..], &patterns].map(|it| ca(&controller, 0).strict(it, at, at + YEAR).unwrap());
+    let config = CaConfig {
+        identity: controller,
+        trust: TrustMode::RegionalCa,
+        addresses: Vec::new(),
+        certificate_lifetime: YEAR / 365,
+        ca_lifetime: YEAR,
+    };
+    let naming = Naming {
+        services: vec![Service { name: "db".parse().unwrap(), since: at, terms: Some(service()) }],
+        permits: patterns
+            .map(|pattern| Permit { root: of.root, pattern, since: at, is_ended: false })
+            .into(),
+        ended_until: Time::default(),
+    };
     Facts {
+        naming,
+        strict: strict.into(),
+        root: Authority::found(&config, at).unwrap().facts().root.clone(),
         missed: vec![RankedKey { rank: Rank { restore: 0, number: 1 }, key }],
         recovery: RecoveryKeys {
             keys: vec![recovery_key::register(of, &KEYS[3], None, at).unwrap()],

@@ -10,6 +10,6 @@ pub use client::Client;
 pub use protocol::{Channel, Failure, Offer, OperatorRequest, Reading, Received, Request};
 pub use socket::{ControlSocket, Handler};
 pub use status::{
-    BrokerStatus, CaStatus, CertificateStatus, ControllerStatus, ParentStatus, Revoked, State,
-    Status,
+    BrokerStatus, CaStatus, CertificateStatus, ControllerStatus, ParentStatus, Revoked,
+    ServiceStatus, State, Status,
 };

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use futures_util::{SinkExt, StreamExt};
 use meshjoin_proto::{
-    control::{members::Ending, tokens::TokenRequest},
-    identity::{Blob, FullName, Label, SecretId, Target, Tier},
+    control::{members::Ending, services::ServiceRequest, tokens::TokenRequest},
+    identity::{Blob, FullName, HostName, Label, Pattern, SecretId, Target, Tier},
     join::JoinErrorKind,
     wire::{MailError, MessageId, MessageKind},
 };
@@ -30,6 +30,9 @@ pub enum Request {
     },
     /// The node sends an [`Offer`], and after each message waits for a [`Reading`].
     Recv,
+    Resolve {
+        name: HostName,
+    },
     Operator(OperatorRequest),
 }
 
@@ -70,6 +73,25 @@ pub enum OperatorRequest {
     },
     Resume {
         name: Target,
+    },
+    ServicePut {
+        name: Label,
+        request: ServiceRequest,
+        is_new: bool,
+    },
+    ServiceDelete {
+        name: Label,
+    },
+    ServiceList,
+    NamesChange {
+        region: Option<Label>,
+        patterns: Vec<Pattern>,
+        is_ended: bool,
+    },
+    NamesList,
+    RootRequest,
+    RootInstall {
+        file: Blob,
     },
     /// The node sends the file, and records the backup once the client says that it is stored.
     Backup {

@@ -49,6 +49,8 @@ pub struct Status {
     pub parent: Option<ParentStatus>,
     /// The one in `cert.pem`.
     pub certificate: Option<CertificateStatus>,
+    /// The services that it holds.
+    pub services: Vec<ServiceStatus>,
     /// The regions in the bundle.
     pub regions: Vec<Label>,
     /// The DNS suffix of the mesh.
@@ -65,6 +67,20 @@ pub struct Status {
     pub broker: Option<BrokerStatus>,
     /// Where `http` is bound.
     pub http: Option<SocketAddr>,
+    /// Where `dns` is bound.
+    pub dns: Option<SocketAddr>,
+}
+
+/// A service that a node holds.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ServiceStatus {
+    /// Its name in the region.
+    pub name: Label,
+    /// The one in its `cert.pem`, once that is written.
+    pub certificate: Option<CertificateStatus>,
+    /// Where its files are, once they are written.
+    pub dir: Option<PathBuf>,
 }
 
 /// What carries a node's messages.

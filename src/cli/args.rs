@@ -11,7 +11,8 @@ use meshjoin_proto::identity::redact_tokens;
 #[cfg(feature = "controller")]
 use super::backup;
 use super::{
-    approve, audit, ca, discover, join, members, output, recv, reset, resume, revoke, send, token,
+    approve, audit, ca, discover, join, members, names, output, recv, reset, resolve, resume,
+    revoke, root, send, service, token,
 };
 use crate::{
     admin::Failure,
@@ -70,6 +71,17 @@ pub enum Command {
     /// Manage the region's CA
     #[command(subcommand)]
     Ca(ca::Command),
+    /// Give members a certificate for a service, with the names that clients dial
+    #[command(subcommand)]
+    Service(service::Command),
+    /// Manage the names and addresses that a region may sign beyond its own
+    #[command(subcommand)]
+    Names(names::Command),
+    /// Show the root for outside software, or have your own CA sign it
+    #[command(subcommand)]
+    Root(root::Command),
+    /// Print the addresses of an online member or service
+    Resolve(resolve::Args),
     /// Show who joined, was refused, renewed or revoked
     Audit(audit::Args),
     /// Send a message, and return once it is stored

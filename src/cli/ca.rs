@@ -16,7 +16,7 @@ pub enum Command {
 }
 
 pub fn run(environment: &Environment, &Command::Rotate { now }: &Command) -> Outcome {
-    environment.report(&environment.ask(OperatorRequest::CaRotate { at_once: now })?, |Rotation { ca, signs_from, suspended }| {
+    environment.report(&environment.ask(OperatorRequest::CaRotate { at_once: now })?, |Rotation { ca, signs_from, suspended, has_new_root }| {
         if !now {
             return format!("Published CA {ca}, which signs from {signs_from} ({}).", output::relative(*signs_from));
         }
@@ -26,7 +26,8 @@ pub fn run(environment: &Environment, &Command::Rotate { now }: &Command) -> Out
             false => format!("Published CA {ca}, which signs from now. The older ones leave the bundles once the online members have renewed."),
         };
         text += "\nThis controller has new keys and secrets, and its limited tokens are void; `meshjoin token show` prints the new secret.";
-        for tier in suspended {
+        if *has_new_root { text += "\nThe root was on this disk too, and is new. Give outside software `meshjoin root show` again, or have `meshjoin root request` signed again. Take a backup, so that a restore keeps it."; }
+for tier in suspended {
             text += &format!("\nThe {tier} secret comes from the settings, and is suspended until you change it there.");
         }
         text

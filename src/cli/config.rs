@@ -58,6 +58,20 @@ pub fn run(environment: &Environment) -> Outcome {
             rows.push([setting.key.into(), words.join(", "), origin]);
         }
     }
+    let mut tables = Map::new();
+    for (name, service) in &config.service {
+        let (dir, words) = (
+            service.dir.as_ref().map(|it| it.display().to_string()),
+            Vec::from_iter(service.on_change.iter().map(|it| redact_tokens(it))),
+        );
+        rows.extend(dir.clone().map(|it| [format!("service.{name}.dir"), it, String::new()]));
+        rows.extend(
+            (!words.is_empty())
+                .then(|| [format!("service.{name}.on_change"), words.join(", "), String::new()]),
+        );
+        tables.insert(name.to_string(), json!({ "dir": dir, "on_change": words }));
+    }
+    values.insert("service".into(), tables.into());
     environment.report(&values, |_| {
         format!("{}\n\nThe settings are valid.", output::table(["SETTING", "VALUE", "FROM"], rows))
     })

@@ -16,33 +16,39 @@ mod handler;
 mod join;
 mod log;
 mod members;
+mod names;
 mod output;
 mod process;
 mod recv;
 mod reset;
+mod resolve;
 mod resume;
 mod revoke;
+mod root;
 mod run;
 mod secret;
 mod send;
+mod service;
 mod status;
 mod token;
 mod watch;
 
 use std::process::ExitCode;
 
+use args::Command;
+use environment::Environment;
 use meshjoin_agent::store::StoreError;
 use meshjoin_proto::{control::members::Ending, identity::redact_tokens};
 
 use crate::admin::Failure;
-use args::Command;
-use environment::Environment;
 
 type Outcome = Result<(), Failure>;
 
 /// Runs the `meshjoin` command with this process's arguments. Unlike the rest of the library, it
 /// reads the environment, handles signals and logs.
 pub fn run_command() -> ExitCode {
+    // The packaged service has CAP_CHOWN, and no program that it runs is to inherit that.
+    let _ = rustix::thread::clear_ambient_capability_set();
     if let [_, flag, program, arguments @ ..] = &std::env::args_os().collect::<Vec<_>>()[..]
         && flag == guard::FLAG
     {
@@ -87,6 +93,10 @@ fn dispatch(command: Command, matches: &clap::ArgMatches, json: bool) -> Outcome
             revoke::run(&environment()?, args, Ending { free_name: true, keep_secret: true })
         }
         Command::Ca(command) => ca::run(&environment()?, &command),
+        Command::Service(command) => service::run(&environment()?, command),
+        Command::Names(command) => names::run(&environment()?, command),
+        Command::Root(command) => root::run(&environment()?, &command),
+        Command::Resolve(args) => resolve::run(&environment()?, args),
         Command::Audit(args) => audit::run(&environment()?, args),
         Command::Send(args) => send::run(&environment()?, args),
         Command::Recv(args) => recv::run(&environment()?, &args),

@@ -61,6 +61,20 @@ fn describe(status: &Status) -> String {
             status.regions.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "),
         );
     }
+    for service in &status.services {
+        let certificate = service.certificate.as_ref().map_or(
+            format!("{} has no certificate in its files yet", service.name),
+            describe_certificate,
+        );
+        row(
+            "service",
+            certificate
+                + &service
+                    .dir
+                    .as_ref()
+                    .map_or(String::new(), |it| format!(", in {}", it.display())),
+        );
+    }
     if let Some(controller) = &status.controller {
         row("listens", controller.listen.to_string());
         row("members", format!("{}, {} online", controller.members, controller.online));
@@ -89,6 +103,9 @@ fn describe(status: &Status) -> String {
     }
     if let Some(address) = status.http {
         row("http", format!("http://{address}/"));
+    }
+    if let Some(address) = status.dns {
+        row("dns", address.to_string());
     }
     for source in &status.sources {
         let readiness = if source.ready { "ready" } else { "not ready" };

@@ -1,11 +1,20 @@
 //! Every setting, once. Its flag, variable, file key, help, default, type and range come from here.
 
-use std::{net::SocketAddr, path::PathBuf, time::Duration};
+use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf, time::Duration};
 
-use meshjoin_agent::{discovery::sources::Sources, mail::BrokerKind, transport::Proxy};
+use meshjoin_agent::{
+    discovery::sources::Sources,
+    mail::BrokerKind,
+    store::{CertsFormat, ServiceConfig},
+    transport::Proxy,
+};
 use meshjoin_proto::identity::{Domain, HostPort, Label, Role, Secret, TrustMode};
 
-use super::{ConfigError, Secrets, Settings, check::require, values::*};
+use super::{
+    ConfigError, Secrets, Settings,
+    check::require,
+    values::{dns_address, *},
+};
 use crate::IpNet;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,6 +95,8 @@ macro_rules! settings {
             pub sources: Sources,
             /// The contents of `ledger_key_file`
             pub ledger_key: Option<Secret>,
+            /// The `[service.NAME]` tables
+            pub service: BTreeMap<Label, ServiceConfig>,
             $($(#[doc = $help] $(#[$only])? pub $key: $type,)?)+
         }
 
@@ -99,6 +110,7 @@ macro_rules! settings {
                     secrets: self.secrets()?,
                     sources: self.sources()?,
                     ledger_key: self.ledger_key()?,
+                    service: self.1.clone(),
                 })
             }
         }
@@ -142,6 +154,8 @@ settings! {
         => Option<PathBuf>, path();
     certs_group: One "GROUP" = "", "A group that may read key.pem"
         => Option<String>, optional(parse);
+    certs_formats: List "FORMAT" = "", "Further files: combined (the key and chain in one PEM), or pkcs12"
+        => Vec<CertsFormat>, words(parse);
     discovery_secret_agent: Secret "SECRET" = "", "The secret of the agent tier";
     discovery_secret_region: Secret "SECRET" = "", "The secret of the region tier";
     discovery_secret_global: Secret "SECRET" = "", "The secret of the global tier";
@@ -214,6 +228,8 @@ settings! {
         => Option<PathBuf>, path();
     http: One "ADDRESS" = "", "Serve /healthz, /metrics, /peers and the status page; a bare port binds loopback"
         => Option<SocketAddr>, optional(http_address);
+    dns: One "ADDRESS" = "", "Answer DNS for the mesh's domain, and nothing else; a bare port binds loopback"
+        => Option<SocketAddr>, optional(dns_address);
     log: One "FILTER" = "info", "A tracing filter, such as debug";
     log_format: One "FORMAT" = "text", "text or json";
 }

@@ -1,8 +1,8 @@
 //! Settings that cannot go together.
 
-use std::time::Duration;
+use std::{path::Path, time::Duration};
 
-use meshjoin_agent::mail::BrokerKind;
+use meshjoin_agent::{mail::BrokerKind, store::CertsFormat};
 use meshjoin_proto::identity::{Role, Tier, TrustMode};
 
 use super::{Config, ConfigError};
@@ -19,7 +19,30 @@ impl Config {
         self.check_pairs()?;
         self.check_role()?;
         self.check_secrets()?;
+        self.check_services()?;
         self.check_ledger()
+    }
+
+    fn check_services(&self) -> Result<(), ConfigError> {
+        let (certs_dir, absolute) = (self.certs_dir(), |path: &Path| {
+            std::path::absolute(path).unwrap_or_else(|_| path.into())
+        });
+        let mut taken = vec![absolute(&certs_dir), absolute(&self.state_dir)];
+        for (name, dir) in
+            self.service.iter().filter_map(|(name, it)| Some((name, absolute(it.dir.as_ref()?))))
+        {
+            let usual = absolute(&certs_dir.join("services"));
+            let is_own = !taken.contains(&dir)
+                && (!dir.starts_with(&usual) || dir == usual.join(name.as_str()));
+            require(
+                is_own,
+                &format!(
+                    "[service.{name}]: dir is the folder of the node or of another service; give each its own"
+                ),
+            )?;
+            taken.push(dir);
+        }
+        Ok(())
     }
 
     fn check_ledger(&self) -> Result<(), ConfigError> {
@@ -57,6 +80,8 @@ impl Config {
             ("controller", cfg!(feature = "controller"), is_controller),
             ("nats", cfg!(feature = "nats"), is_controller && self.broker == BrokerKind::Nats),
             ("http", cfg!(feature = "http"), self.http.is_some()),
+            ("dns", cfg!(feature = "dns"), self.dns.is_some()),
+            ("pkcs12", cfg!(feature = "pkcs12"), self.certs_formats.contains(&CertsFormat::Pkcs12)),
         ];
         needs.into_iter().try_for_each(|(feature, is_built, is_needed)| {
             require(is_built || !is_needed, &format!("these settings need the feature `{feature}`, which this meshjoin was built without; use a full build"))

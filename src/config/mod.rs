@@ -4,15 +4,15 @@
 mod catalogue;
 mod check;
 mod resolve;
+mod services;
 mod settings;
 mod values;
 
 use std::{net::SocketAddr, path::PathBuf};
 
+pub use catalogue::{CATALOGUE, Config, Kind, Setting, secret_variables};
 use meshjoin_agent::discovery::Scope;
 use meshjoin_proto::identity::{DEFAULT_PORT, Role, Secret, Tier, redact_tokens};
-
-pub use catalogue::{CATALOGUE, Config, Kind, Setting, secret_variables};
 pub use settings::{Origin, Settings};
 pub use values::{duration, read_secret};
 

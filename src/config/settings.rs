@@ -6,7 +6,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use meshjoin_proto::identity::Tier;
+use meshjoin_agent::store::ServiceConfig;
+use meshjoin_proto::identity::{Label, Tier};
 use toml::de::{DeTable, DeValue};
 use zeroize::Zeroizing;
 
@@ -41,7 +42,10 @@ impl Given {
 
 /// Add the file, then the environment, then the flags: what comes later wins.
 #[derive(Clone, Default)]
-pub struct Settings(pub(super) BTreeMap<&'static str, Given>);
+pub struct Settings(
+    pub(super) BTreeMap<&'static str, Given>,
+    pub(super) BTreeMap<Label, ServiceConfig>,
+);
 
 impl Settings {
     pub fn set(&mut self, setting: &'static Setting, values: Vec<String>, origin: Origin) {
@@ -85,6 +89,11 @@ impl Settings {
         })?;
         for (key, value) in table.get_ref() {
             let (at, key) = (key.span().start, key.get_ref().to_ascii_lowercase());
+            if key == "service" {
+                self.1 = super::services::read(value, path)
+                    .map_err(|(at, fault)| error_at(at, &fault))?;
+                continue;
+            }
             let setting = Setting::find(&key).ok_or_else(|| error_at(at, &unknown_key(&key)))?;
             if self.0.contains_key(setting.key) {
                 return Err(error_at(at, &format!("{key} is set twice; keep one")));
@@ -135,7 +144,7 @@ impl Settings {
     }
 }
 
-fn scalar(value: &DeValue) -> Option<String> {
+pub(super) fn scalar(value: &DeValue) -> Option<String> {
     match value {
         DeValue::String(text) => Some(text.to_string()),
         DeValue::Integer(number) if number.radix() == 10 => Some(number.as_str().to_owned()),
@@ -158,6 +167,9 @@ fn nearest(key: &str) -> Option<&'static Setting> {
 }
 
 fn unknown_key(key: &str) -> String {
+    if strsim::damerau_levenshtein(key, "service") <= 1 {
+        return format!("{key} is not a setting; did you mean a table such as [service.db]?");
+    }
     match nearest(key) {
         Some(near) => format!("{key} is not a setting; did you mean {}?", near.key),
         // Long enough to be a secret that was pasted in the wrong place.

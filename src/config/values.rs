@@ -90,9 +90,17 @@ pub(super) fn listen_address(text: &str) -> Parsed<SocketAddr> {
 
 /// The status page has no login, so a bare port stays on loopback.
 pub(super) fn http_address(text: &str) -> Parsed<SocketAddr> {
+    local_address(text, DEFAULT_PORT + 1)
+}
+
+pub(super) fn dns_address(text: &str) -> Parsed<SocketAddr> {
+    local_address(text, 53)
+}
+
+fn local_address(text: &str, default_port: u16) -> Parsed<SocketAddr> {
     match text.strip_prefix(':').unwrap_or(text).parse::<u16>() {
         Ok(port) => Ok(([127, 0, 0, 1], port).into()),
-        Err(_) => socket_address(text, DEFAULT_PORT + 1),
+        Err(_) => socket_address(text, default_port),
     }
 }
 

@@ -9,7 +9,7 @@ use meshjoin_agent::{
     join::{Joiner, OwnRegion, Uplinks},
     link::Channels,
     mail::{Brokers, Mailer},
-    store::{CertsDir, Delivery, StateDir, blocking},
+    store::{CertsDir, Delivery, StateDir, StoreError, blocking},
 };
 use meshjoin_proto::{
     gate::Seal,
@@ -109,14 +109,20 @@ impl Builder {
         let hook = Arc::new(Hook::new(
             config.on_change.clone(),
             config.on_change_interval,
-            certs.clone(),
+            certs,
             runner,
             dir.clone(),
             context.problems.clone(),
         ));
-        let delivery = Arc::new(Delivery::new(context.clone(), dir.clone(), certs, hook.clone()));
+        let delivery = Arc::new(Delivery::new(
+            context.clone(),
+            dir.clone(),
+            hook.clone(),
+            config.certs_formats.clone(),
+            &config.service,
+        ));
         let _stop = context.stopping.clone().drop_guard();
-        let (http, running) = Default::default();
+        let (http, dns, running) = Default::default();
         let inner = Inner {
             config: config.into(),
             context,
@@ -125,6 +131,7 @@ impl Builder {
             hook,
             hub,
             http,
+            dns,
             is_one_shot,
             running,
         };
@@ -153,7 +160,7 @@ fn open_state(
     let group = config.certs_group.as_deref().map(super::offline::group_id).transpose()?;
     let state = StateDir::lock(&config.state_dir)?;
     let mut record = state.record()?;
-    let config = check(config, &record.clone().confirmed(), is_one_shot)?;
+    let mut config = check(config, &record.clone().confirmed(), is_one_shot)?;
     if record.is_unconfirmed() && remembered::contradicts(&config, &record) {
         tracing::info!("dropping the region that a failed join had left");
         state.wipe()?;
@@ -167,11 +174,21 @@ fn open_state(
         state.save(&record)?;
     }
     let path = std::path::absolute(config.certs_dir()).unwrap_or_else(|_| config.certs_dir());
-    let certs = CertsDir { path, group };
+    let certs = CertsDir { path, group, user: None };
     let is_inside = certs.path.starts_with(state.path());
     if !is_inside {
         certs.claim(&record)?;
         record.certs_dir = Some(certs.path.clone());
+    }
+    let known = record.service_dirs.clone();
+    record.service_dirs.retain(|it| it.exists());
+    for dir in config.service.values_mut().filter_map(|it| it.dir.as_mut()) {
+        *dir = std::path::absolute(&*dir).map_err(StoreError::io("find", dir))?;
+        CertsDir { path: dir.clone(), ..certs.clone() }.claim(&record)?;
+        record.service_dirs.extend((!record.service_dirs.contains(dir)).then(|| dir.clone()));
+    }
+    if record.service_dirs != known {
+        state.save(&record)?;
     }
     state.let_through(group.filter(|_| is_inside))?;
     Ok((config, state, key, record, certs))
@@ -191,6 +208,8 @@ impl Inner {
         let context = &self.context;
         #[cfg(feature = "http")]
         self.start_http()?;
+        #[cfg(feature = "dns")]
+        self.start_dns()?;
         match self.config.role() {
             Role::Agent => self.start_agent(probing)?,
             #[cfg(feature = "controller")]
@@ -213,7 +232,9 @@ impl Inner {
             context.spawn_to_its_end(
                 self.delivery.clone().mend(move || has_file && this.running().is_ok()),
             );
-            context.spawn_essential(self.hook.clone().keep_running());
+            for hook in self.delivery.services.hooks().chain([&self.hook]) {
+                context.spawn_essential(hook.clone().keep_running());
+            }
             context.spawn_essential(reporter::report(self.clone()));
         }
         Ok(())
@@ -236,6 +257,29 @@ impl Inner {
             #[cfg(feature = "controller")]
             operator: None,
         });
+        Ok(())
+    }
+
+    /// Runs `try_start` now and, if the address is not up yet, goes on trying in the background.
+    pub(super) fn start_port(
+        self: &Arc<Self>,
+        setting: &'static str,
+        try_start: impl Fn(&Arc<Self>) -> Result<(), Error> + Send + 'static,
+    ) -> Result<(), Error> {
+        let this = self.clone();
+        let attempt = move || {
+            let outcome = try_start(&this);
+            this.context.problems.set(setting, outcome.as_ref().err());
+            outcome
+        };
+        match attempt() {
+            Err(error) if error.is_absent_address() => self.context.spawn_essential(async move {
+                while attempt().is_err() {
+                    tokio::time::sleep(RETRY).await;
+                }
+            }),
+            outcome => outcome?,
+        }
         Ok(())
     }
 

@@ -20,6 +20,7 @@ impl Handler for Inner {
                 };
                 channel.send(&sent).await
             }
+            Request::Resolve { name } => channel.send(&self.resolve(&name).await?).await,
             Request::Recv => self.recv(channel).await,
             #[cfg(feature = "controller")]
             Request::Operator(request) => operate(self.operator()?, request, channel).await,
@@ -63,6 +64,23 @@ async fn operate(
         CaRotate { at_once } => channel.send(&operator.rotate_ca(at_once).await?).await,
         Audit { name, limit } => channel.send(&operator.audit(name, limit).await?).await,
         Resume { name } => channel.send(&operator.resume(name).await?).await,
+        ServicePut { name, request, is_new: true } => {
+            channel.send(&operator.create_service(name, request).await?).await
+        }
+        ServicePut { name, request, is_new: false } => {
+            channel.send(&operator.update_service(name, request).await?).await
+        }
+        ServiceDelete { name } => channel.send(&operator.delete_service(name).await?).await,
+        ServiceList => channel.send(&operator.services().await?).await,
+        NamesChange { region, patterns, is_ended: false } => {
+            channel.send(&operator.add_names(region, patterns).await?).await
+        }
+        NamesChange { region, patterns, is_ended: true } => {
+            channel.send(&operator.remove_names(region, patterns).await?).await
+        }
+        NamesList => channel.send(&operator.names().await?).await,
+        RootRequest => channel.send(&operator.root_request().await?).await,
+        RootInstall { file } => channel.send(&operator.install_root(file.to_vec()).await?).await,
         Backup { key, old_key, is_key_lost } => {
             let read = |key: Blob| {
                 SecretKey::from_bytes(&key).ok_or_else(|| Failure::new(1, "that is not a key"))

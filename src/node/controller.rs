@@ -1,6 +1,6 @@
 //! Starting the parts that only a controller runs, and what `status` says of them.
 
-use std::{io::ErrorKind, net::SocketAddr, sync::Arc};
+use std::{io::ErrorKind, net::SocketAddr, sync::Arc, time::Duration};
 
 use meshjoin_agent::{
     Part,
@@ -320,6 +320,7 @@ impl Inner {
                 .map(ToString::to_string)
                 .chain(disputed)
                 .chain(recovery_problems(&view, &ledger.inputs()))
+                .chain(naming_problems(&view, &ledger.inputs()))
                 .collect(),
         })
     }
@@ -371,4 +372,13 @@ fn recovery_problems(view: &LedgerView, at: &Inputs) -> Vec<String> {
         format!("the {tier} secret is suspended, since it may be in other hands, so whoever joins with it waits for `approve`; {step}")
     }));
     problems
+}
+
+fn naming_problems(view: &LedgerView, at: &Inputs) -> Vec<String> {
+    const NOTICE: Duration = Duration::from_secs(30 * 24 * 3600);
+    let endorsement = view.authority.facts().root.as_ref().and_then(|it| it.endorsement.as_ref());
+    let expiring = endorsement.filter(|it| at.now + NOTICE > it.not_after).map(|it| {
+        format!("the organisation's chain for the root is valid until {}; have `meshjoin root request` signed again, and run `meshjoin root install`", it.not_after)
+    });
+    expiring.into_iter().collect()
 }

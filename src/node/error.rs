@@ -5,7 +5,7 @@ use std::{io, net::SocketAddr};
 use meshjoin_agent::{hook::HookError, store::StoreError};
 use meshjoin_proto::{
     control::OperatorError,
-    identity::{Label, Text},
+    identity::{HostName, Label, Text},
     join::JoinError,
     ledger::{BackupError, LedgerError},
     trust::TrustError,
@@ -46,7 +46,7 @@ pub enum Error {
     /// A port cannot be bound.
     #[error("cannot listen on {address}: {source}; {}, or set another with --{setting}", listen_advice(.source))]
     Listen {
-        /// `listen` or `http`.
+        /// `listen`, `http` or `dns`.
         setting: &'static str,
         /// Its value.
         address: SocketAddr,
@@ -56,6 +56,11 @@ pub enum Error {
     /// An agent was asked for what only a controller does.
     #[error("this node is an agent; run the command on its controller")]
     NotController,
+    /// Nothing in the mesh has this name.
+    #[error(
+        "no member or service is called {0}; `meshjoin members` and `meshjoin service list` on its controller show them"
+    )]
+    NoSuchName(HostName),
     /// The request cannot be met, and asking again would not help.
     #[error(transparent)]
     Refused(#[from] OperatorError),
@@ -83,6 +88,17 @@ pub enum Obstacle {
     /// The node cannot go on, for this cause.
     #[error("{0}")]
     Failed(Text),
+    /// The node has yet to join.
+    #[error("this node has not joined a mesh yet; see `meshjoin status`")]
+    NotJoined,
+    /// The node has yet to hear of its global's root.
+    #[error(
+        "this node has yet to hear of its global's root; try again once `meshjoin status` shows a link"
+    )]
+    NoRoot,
+    /// This name cannot be looked up, for this reason.
+    #[error("{0} cannot be looked up now: {1}; see `meshjoin status`")]
+    Unresolved(HostName, Text),
     /// The region has no link to this global.
     #[error("the region {0} is offline; ask again when it is back, or on its own controller")]
     RegionOffline(Label),

@@ -98,7 +98,11 @@ impl Inner {
             return Err(stray.into());
         }
         joined?;
-        self.hook.run_if_due().await.map_err(Obstacle::Hook)?;
+        let mut failed = None;
+        for hook in self.delivery.services.hooks().chain([&self.hook]) {
+            failed = failed.or(hook.run_if_due().await.err());
+        }
+        failed.map_or(Ok(()), |it| Err(Obstacle::Hook(it)))?;
         let changed = self.delivery.delivered.borrow().changes > changes_before;
         Ok(JoinReport { changed, status: self.status() })
     }

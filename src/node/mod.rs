@@ -12,12 +12,15 @@ mod joining;
 #[cfg(feature = "controller")]
 mod ledger;
 mod mail;
+mod names;
 pub mod offline;
 #[cfg(feature = "controller")]
 mod operator;
 
 mod remembered;
 mod reporter;
+#[cfg(feature = "controller")]
+mod services;
 mod status;
 mod watch;
 #[cfg(feature = "http")]
@@ -25,6 +28,9 @@ mod web;
 
 use std::sync::{Arc, OnceLock};
 
+pub use builder::Builder;
+pub use error::{Error, Obstacle};
+pub use joining::JoinReport;
 use meshjoin_agent::{
     Context, Event, Part, Problems,
     discovery::hub::Hub,
@@ -36,23 +42,19 @@ use meshjoin_agent::{
 };
 use meshjoin_proto::{
     discovery::Candidate,
-    identity::{Identity, Target},
+    identity::{HostName, Identity, Target},
     trust::TrustError,
     wire::MessageId,
 };
+pub use names::root;
+#[cfg(feature = "controller")]
+pub use operator::{Operator, SealedBackup};
+pub use remembered::settle;
 use rustls::{ClientConfig, CommonState, ServerConfig};
 use tokio::sync::broadcast;
 use tokio_util::sync::DropGuard;
 
 use crate::{admin::Status, config::Config};
-
-pub use builder::Builder;
-pub use error::{Error, Obstacle};
-pub use joining::JoinReport;
-#[cfg(feature = "controller")]
-pub use operator::{Operator, SealedBackup};
-
-pub use remembered::settle;
 
 /// A running node. Dropping it stops the node; [`Node::shutdown`] also waits for that.
 pub struct Node {
@@ -69,6 +71,8 @@ struct Inner {
     hub: Hub<Candidate>,
     /// Where `http` is bound, once that address is up.
     http: OnceLock<std::net::SocketAddr>,
+    /// The same for `dns`.
+    dns: OnceLock<std::net::SocketAddr>,
     is_one_shot: bool,
     /// Unset while a controller waits for its clock, its address or its database.
     running: OnceLock<Running>,
@@ -148,6 +152,17 @@ impl Node {
     /// Opens this node's inbox. It has one reader at a time.
     pub async fn inbox(&self) -> Result<Inbox, Error> {
         Ok(self.inner.mailer()?.inbox().await?)
+    }
+
+    /// The addresses of an online member or service: `db`, `db.east`, its whole DNS name, or a
+    /// service's further name. There are none if nobody is online under it.
+    pub async fn resolve(&self, name: &HostName) -> Result<Vec<std::net::IpAddr>, Error> {
+        self.inner.resolve(name).await
+    }
+
+    /// The root that outside software should trust, in PEM.
+    pub fn root(&self) -> Result<String, Error> {
+        names::root(&self.inner.context.state.get())
     }
 
     /// Tokens, members, revocation and backups. An error on an agent.

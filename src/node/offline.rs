@@ -46,8 +46,9 @@ pub fn reset(config: &Config) -> Result<bool, Error> {
         [Some(state.path().join("certs")), config.certs_dir.clone(), record.certs_dir.clone()]
             .into_iter()
             .flatten()
+            .chain(record.service_dirs.clone())
     {
-        let certs = CertsDir { path, group: None };
+        let certs = CertsDir { path, ..CertsDir::default() };
         if certs.path.starts_with(state.path()) || certs.claim(&record).is_ok() {
             certs.clear()?;
         }

@@ -40,7 +40,7 @@ pub struct SealedBackup {
 }
 
 impl Operator {
-    async fn decide<T: Send + 'static>(
+    pub(super) async fn decide<T: Send + 'static>(
         &self,
         decision: impl FnMut(&mut Txn, &Inputs) -> Decision<T, OperatorError> + Send + 'static,
     ) -> Result<T, Error> {
@@ -58,7 +58,7 @@ impl Operator {
     }
 
     /// The next line of a program may read this controller's CRL. A failure is listed in `status`.
-    async fn write_files(&self) {
+    pub(super) async fn write_files(&self) {
         if let Some(delivery) = self.delivery.upgrade() {
             let _ = delivery.flush().await;
         }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use meshjoin_agent::{join::Uplinks, mail::BrokerKind, steady_now};
+use meshjoin_agent::{join::Uplinks, mail::BrokerKind, steady_now, store::Delivered};
 use meshjoin_proto::{
     identity::{Role, Tier, Time},
     link::ParentLink,
@@ -13,7 +13,10 @@ use meshjoin_proto::{
 
 use super::{Inner, remembered};
 use crate::{
-    admin::{BrokerStatus, CertificateStatus, ControllerStatus, ParentStatus, State, Status},
+    admin::{
+        BrokerStatus, CertificateStatus, ControllerStatus, ParentStatus, ServiceStatus, State,
+        Status,
+    },
     config::Config,
 };
 
@@ -52,6 +55,18 @@ pub(super) fn at_rest(config: &Config, record: &StoredState) -> Status {
             latency_ms: None,
         }),
         certificate: record.leaf.as_ref().map(certificate),
+        services: record
+            .held_services()
+            .into_iter()
+            .map(|(it, _)| ServiceStatus {
+                name: it.name.clone(),
+                certificate: record
+                    .services
+                    .get(&it.name)
+                    .map(|it| certificate(&it.credential.leaf)),
+                dir: None,
+            })
+            .collect(),
         regions,
         domain: home.map(|it| it.domain.clone()),
         trust: home.map(|it| it.trust),
@@ -60,6 +75,7 @@ pub(super) fn at_rest(config: &Config, record: &StoredState) -> Status {
         controller: None,
         broker: None,
         http: None,
+        dns: None,
     }
 }
 
@@ -136,8 +152,8 @@ impl Inner {
     }
 
     pub(super) fn status(&self) -> Status {
-        let (record, leaf) =
-            (self.context.state.get(), self.delivery.delivered.borrow().leaf.clone());
+        let (record, Delivered { leaf, services, .. }) =
+            (self.context.state.get(), self.delivery.delivered.borrow().clone());
         let controller = self.controller_report();
         let mut state = self.state();
         if state == State::Joined && leaf.is_none() {
@@ -177,6 +193,19 @@ impl Inner {
             Some(format!("the discovery source {} is failing: {}", it.name, it.error.as_ref()?))
         }));
         let at_rest = at_rest(&self.config, &record);
+        let written = |it: &ServiceStatus| {
+            let (certificate, dir) =
+                services.get(&it.name).map(|(leaf, dir)| (certificate(leaf), dir.clone())).unzip();
+            ServiceStatus { name: it.name.clone(), certificate, dir }
+        };
+        let expired = services.iter().filter_map(|(name, (leaf, _))| {
+            Some(format!(
+                "for the service {name}, {}; it is renewed as soon as that is possible",
+                leaf.check_dates(now).err()?
+            ))
+        });
+        problems.extend(expired);
+        let services = at_rest.services.iter().map(written).collect();
         Status {
             name: at_rest.name.clone().or_else(|| Some(remembered::host_label())),
             state,
@@ -192,6 +221,8 @@ impl Inner {
                 BrokerStatus { kind, address, has_quota: kind == BrokerKind::Builtin }
             }),
             http: self.http.get().copied(),
+            dns: self.dns.get().copied(),
+            services,
             ..at_rest
         }
     }

@@ -1,6 +1,6 @@
 //! Starts the `http` address, and gives it what it may look at.
 
-use std::{net::SocketAddr, sync::Arc};
+use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use meshjoin_agent::Context;
@@ -11,43 +11,21 @@ use meshjoin_proto::{
     wire::{Answer, Member, Question},
 };
 
-use super::{
-    Error, Inner,
-    builder::{RETRY, listen},
-};
+use super::{Error, Inner, builder::listen};
 use crate::{
     admin::Status,
     http::{self, ControllerView, FromLedger, View},
 };
 
 impl Inner {
-    /// If the address is not up yet, it goes on trying in the background.
     pub(super) fn start_http(self: &Arc<Self>) -> Result<(), Error> {
-        if let Some(address) = self.config.http.filter(|_| !self.is_one_shot)
-            && !self.try_http(address)?
-        {
-            let this = self.clone();
-            self.context.spawn_essential(async move {
-                while !this.try_http(address).unwrap_or(false) {
-                    tokio::time::sleep(RETRY).await;
-                }
-            });
-        }
-        Ok(())
-    }
-
-    fn try_http(self: &Arc<Self>, address: SocketAddr) -> Result<bool, Error> {
-        let bound = listen("http", address);
-        self.context.problems.set("http", bound.as_ref().err());
-        match bound {
-            Ok((listener, address)) => {
-                self.http.get_or_init(|| address);
-                self.context.spawn_essential(http::serve(listener, self.clone()));
-                Ok(true)
-            }
-            Err(error) if error.is_absent_address() => Ok(false),
-            Err(error) => Err(error),
-        }
+        let Some(address) = self.config.http.filter(|_| !self.is_one_shot) else { return Ok(()) };
+        self.start_port("http", move |this| {
+            let (listener, address) = listen("http", address)?;
+            this.http.get_or_init(|| address);
+            this.context.spawn_essential(http::serve(listener, this.clone()));
+            Ok(())
+        })
     }
 }
 

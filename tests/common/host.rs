@@ -69,13 +69,22 @@ pub struct Host {
     pub environment: BTreeMap<String, String>,
     /// A command that every other is run through, such as `ip netns exec a`.
     pub wrapper: Vec<String>,
+    pub program: PathBuf,
     process: Option<Child>,
 }
 
 impl Host {
     pub fn new(state_dir: PathBuf) -> Self {
         let (address, flags, environment, wrapper) = Default::default();
-        Self { state_dir, address, flags, environment, wrapper, process: None }
+        Self {
+            state_dir,
+            address,
+            flags,
+            environment,
+            wrapper,
+            program: BINARY.into(),
+            process: None,
+        }
     }
 
     pub fn with(mut self, flags: &[&str]) -> Self {
@@ -124,13 +133,14 @@ impl Host {
             flags,
             environment: self.environment.clone(),
             wrapper: self.wrapper.clone(),
+            program: self.program.clone(),
             process: None,
         }
     }
 
     /// `meshjoin` with these arguments and this machine's state directory.
     pub fn command(&self, arguments: &[&str]) -> Command {
-        let mut words = self.wrapper.iter().map(String::as_str).chain([BINARY]);
+        let mut words = self.wrapper.iter().map(String::as_str).chain(self.program.to_str());
         let mut command = Command::new(words.next().unwrap());
         command.args(words).arg("--state-dir").arg(&self.state_dir).args(arguments);
         command
@@ -216,11 +226,10 @@ impl Host {
         self.wait_for(&format!("the regions {regions:?}"), |it| it["regions"] == json!(regions));
         until("the bundle file", || {
             let files = fs::read_dir(self.cert_file("regions")).into_iter().flatten().count();
-            let whole: String = regions
-                .iter()
-                .map(|it| self.read_cert_file(&format!("regions/{it}.pem")))
-                .collect();
-            files == regions.len() && whole == self.read_cert_file("bundle.pem")
+            // Another region's CA has a stricter certificate in the bundle.
+            let keys = |file: &str| super::keys(&self.read_cert_file(file));
+            let each = regions.iter().flat_map(|it| keys(&format!("regions/{it}.pem")));
+            files == regions.len() && each.eq(keys("bundle.pem"))
         });
     }
 

@@ -71,6 +71,14 @@ pub fn serials(crls: &str) -> BTreeSet<Vec<u8>> {
     pem::parse_many(crls).unwrap().into_iter().flat_map(listed).collect()
 }
 
+/// The key of each certificate in a file.
+pub fn keys(certificates: &str) -> Vec<Vec<u8>> {
+    let key = |it: pem::Pem| {
+        x509_parser::parse_x509_certificate(it.contents()).unwrap().1.public_key().raw.to_vec()
+    };
+    pem::parse_many(certificates).unwrap().into_iter().map(key).collect()
+}
+
 /// The machines of one test: a folder, a discovery port and loopback addresses of their own.
 pub struct Site {
     folder: TempDir,

@@ -83,12 +83,25 @@ impl Namespace {
 
     /// The same, for a command that knows only the names in `hosts`.
     pub fn resolving(&self, site: &Site, hosts: &str) -> Vec<String> {
+        self.with_files(site, &[("hosts", hosts), ("nsswitch.conf", "hosts: files")])
+    }
+
+    /// The same, for one that asks a name server in this namespace for the others.
+    pub fn asking(&self, site: &Site, server: &str, hosts: &str) -> Vec<String> {
+        let (order, server) =
+            ("passwd: files\ngroup: files\nhosts: files dns", format!("nameserver {server}"));
+        self.with_files(
+            site,
+            &[("hosts", hosts), ("nsswitch.conf", order), ("resolv.conf", &server)],
+        )
+    }
+
+    fn with_files(&self, site: &Site, files: &[(&str, &str)]) -> Vec<String> {
         // `ip netns exec` gives each command mounts of its own.
-        let script = format!(
-            "mount --bind {} /etc/hosts; mount --bind {} /etc/nsswitch.conf; exec \"$@\"",
-            site.file("hosts", format!("{hosts}\n")),
-            site.file("nsswitch", "hosts: files\n")
-        );
+        let mount = |(name, text): &(&str, &str)| {
+            format!("mount --bind {} /etc/{name}; ", site.file(name, format!("{text}\n")))
+        };
+        let script = files.iter().map(mount).collect::<String>() + "exec \"$@\"";
         [self.wrapper(), ["sh", "-ec", &script, "sh"].map(String::from).into()].concat()
     }
 }

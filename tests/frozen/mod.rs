@@ -5,7 +5,7 @@ mod archive;
 use archive::{Archive, Opened};
 use serde_json::json;
 
-use crate::common::{Output, postgres::Cluster, serials, until};
+use crate::common::{Output, keys, postgres::Cluster, serials, until};
 
 /// A region on SQLite, with its global, a peer of that, and its agents.
 fn check_regional_ca(archive: &Archive) {
@@ -122,7 +122,7 @@ fn a_rollover_goes_on_where_it_was_and_revoked_serials_stay_listed() {
     std::fs::remove_dir_all(archive.path("ca/east/certs")).unwrap();
 
     let east = archive.controller("ca/east", None);
-    assert_eq!(east.read_cert_file("regions/east.pem"), anchors);
+    assert_eq!(keys(&east.read_cert_file("regions/east.pem")), keys(&anchors));
     assert!(serials(&east.read_cert_file("crl.pem")).is_superset(&revoked));
 }
 

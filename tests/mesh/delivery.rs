@@ -17,7 +17,7 @@ fn join_runs_the_command_once_the_files_are_in_place_and_only_if_they_changed() 
     agent.join().ok();
     assert_eq!(
         fs::read_to_string(&log).unwrap(),
-        "bundle.pem cert.pem crl.pem key.pem regions $(no shell); here \n"
+        "bundle.pem cert.pem crl.pem fullchain.pem key.pem regions roots-crl.pem roots.pem $(no shell); here \n"
     );
 
     fs::remove_file(certs.join("crl.pem")).unwrap();

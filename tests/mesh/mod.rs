@@ -9,7 +9,7 @@ mod joining;
 mod library;
 mod living;
 mod networks;
-mod openssl;
+pub mod openssl;
 mod state;
 mod tokens;
 mod versions;

@@ -2,7 +2,6 @@
 
 use std::{
     fs,
-    net::TcpStream,
     process::{Child, Command, Stdio},
 };
 
@@ -128,71 +127,4 @@ fn in_direct_trust_verification_never_fails_across_renewals() {
         seen.extend([east.read_cert_file("cert.pem"), copy.read_cert_file("cert.pem")]);
         seen.len() >= 6
     });
-}
-
-/// The `server` block in the manual, so that the recipe is what is tested.
-fn nginx_recipe() -> &'static str {
-    let manual = include_str!("../../docs/certificates.md");
-    manual.split_once("```nginx\n").unwrap().1.split_once("```").unwrap().0
-}
-
-#[test]
-#[ignore = "needs nginx and curl"]
-fn nginx_serves_curl_through_a_renewal_and_refuses_it_after_revocation() {
-    let site = Site::with(&["--certificate-lifetime", "10s"]);
-    let east = site.region("east");
-    let (server, client, ip) =
-        (site.agent(&east, "web"), site.agent(&east, "alice").joined(), site.new_ip());
-    server.join().ok();
-    let block = nginx_recipe()
-        .replace("/var/lib/meshjoin/certs/", &server.cert_file(""))
-        .replace("listen 8443", &format!("listen {ip}:8443"));
-    let (pid, log) = (
-        site.path("nginx.pid").display().to_string(),
-        site.path("nginx.log").display().to_string(),
-    );
-    let config = site.file(
-        "nginx.conf",
-        format!(
-            "daemon off; pid {pid}; error_log {log}; events {{}} http {{ access_log off; {block} }}"
-        ),
-    );
-    let _nginx = Server(Command::new("nginx").args(["-c", &config]).spawn().unwrap());
-    until("nginx listens", || TcpStream::connect((ip, 8443)).is_ok());
-    let _server = ["nginx", "-c", &config, "-s", "reload"]
-        .iter()
-        .fold(server, |host, word| host.with(&["--on-change", word]))
-        .joined();
-
-    let get = || {
-        let mut curl = program(&client, "curl");
-        curl.args([
-            "-sS",
-            "--fail",
-            "--noproxy",
-            "*",
-            "--cacert",
-            "bundle.pem",
-            "--cert",
-            "cert.pem",
-            "--key",
-            "key.pem",
-            "-w",
-            "%{certs}",
-        ]);
-        Output::of(
-            curl.args([
-                "--resolve",
-                &format!("web.east.mesh.internal:8443:{ip}"),
-                "https://web.east.mesh.internal:8443/",
-            ]),
-            b"",
-        )
-    };
-    let first = get().ok();
-    assert!(first.starts_with("hello CN=alice,OU=east,O=mesh.internal"), "{first}");
-    until("nginx presents its renewed certificate", || get().ok() != first);
-    east.cli(&["revoke", "alice"]).ok();
-    until("she is refused", || get().code != 0);
-    verify(&_server, &client, true).fails(2, &["certificate revoked"]);
 }

@@ -3,7 +3,7 @@
 mod acknowledgements;
 mod bystanders;
 mod certificates;
-mod clients;
+pub mod clients;
 mod disk;
 mod limits;
 mod lines;

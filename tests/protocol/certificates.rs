@@ -256,13 +256,9 @@ fn the_example_certificates_follow_the_profile() {
         read(include_str!("../../certs/ca.pem")),
     );
     assert_eq!(agent.identity.spiffe_id(), "spiffe://east.mesh.internal/agent/web1");
-    let controller = Leaf::read(read(include_str!("../../certs/controller.pem"))).unwrap();
-    assert_eq!(controller.identity.dns_name(), "c1.east.mesh.internal");
-    assert!([&agent, &controller].iter().all(|it| it.is_signed_by(presented_key(&ca).unwrap())));
-    assert_eq!(
-        ParentChain::read(&[controller.der, ca]).unwrap_err(),
-        ParentMismatch::NotController
-    );
+    let service = Leaf::read(read(include_str!("../../certs/service.pem"))).unwrap();
+    assert_eq!(service.aliases, ["db.example.com".parse().unwrap()]);
+    assert!([&agent, &service].iter().all(|it| it.is_signed_by(presented_key(&ca).unwrap())));
     assert!(
         Leaf::read(read(include_str!("../../certs/direct-agent.pem"))).unwrap().is_self_signed()
     );

@@ -13,11 +13,13 @@ use meshjoin_proto::{
     trust::Serial,
     wire::{
         self, Ancestry, Anchor, Answer, Application, Backing, Binding, BrokerOffer, Call,
-        Credentials, Datagram, Difference, Entry, Facts, Fingerprint, Frame, Hello, Introduction,
-        Issued, LeafKey, LeafRequest, Letter, Mail, PROBE_LEN, Position, Question, Rank, RankedKey,
-        Recovery, RecoveryKey, RecoveryKeys, Relation, Replica, Reply, Request, Response,
-        Revocation, RevokedKey, RevokedName, RevokedSerial, Sealed, SecretState, SecretTag,
-        SignedStatement, StatementBody, Succession, Voucher, VoucherBody, Welcome, Wire,
+        Credentials, Datagram, DelegatedCa, Delegation, Difference, Endorsement, Entry, Facts,
+        Fingerprint, Frame, Hello, Introduction, Issued, LeafKey, LeafRequest, Letter, Mail,
+        Naming, PROBE_LEN, Permit, Position, Question, Rank, RankedKey, Recovery, RecoveryKey,
+        RecoveryKeys, Relation, Replica, Reply, Request, Response, Revocation, RevokedKey,
+        RevokedName, RevokedSerial, Root, Sealed, SecretState, SecretTag, Service, ServiceHolder,
+        ServiceTerms, SignedStatement, StatementBody, Succession, Voucher, VoucherBody, Welcome,
+        Wire,
     },
 };
 
@@ -94,6 +96,37 @@ pub fn samples() -> Vec<(&'static str, Vec<u8>)> {
         keys: vec![RecoveryKey { key, registered_at: clock, consent: blob(4), handover: None }],
         backings: vec![Backing { ca: key, recovery_key: root, signature: blob(4) }],
     };
+    let terms = ServiceTerms {
+        holders: vec![ServiceHolder { name: label("web1"), id: Some(root) }],
+        dns: vec!["db.example.com".parse().unwrap()],
+        ips: vec![[10, 0, 0, 5].into()],
+        user: Some("postgres".parse().unwrap()),
+        lifetime_s: None,
+    };
+    let permit =
+        Permit { root, pattern: "10.0.0.0/24".parse().unwrap(), since: clock, is_ended: false };
+    let naming = Naming {
+        services: vec![Service { name: label("db"), since: clock, terms: Some(terms) }],
+        permits: vec![permit],
+        ended_until: Time::default(),
+    };
+    let delegation = Delegation {
+        ca: DelegatedCa { region: label("west"), lineage: root, number: 1, key, not_after: clock },
+        patterns: Vec::new(),
+        since: clock,
+        renewed_at: clock,
+        not_after: clock,
+        seen: (Rank::default(), 2),
+        revoked_at: None,
+        certificate: Some(blob(2)),
+    };
+    let top = Root {
+        certificate: blob(2),
+        crl: blob(3),
+        endorsement: Some(Endorsement { since: clock, chain: vec![blob(2)], not_after: clock }),
+        aged_until: clock,
+        delegations: vec![delegation],
+    };
     let facts = Facts {
         position,
         recheck: 4,
@@ -125,6 +158,9 @@ pub fn samples() -> Vec<(&'static str, Vec<u8>)> {
             at: clock,
             not_after: clock,
         }],
+        naming,
+        strict: vec![blob(2)],
+        root: Some(top),
     };
     let difference = Difference {
         region: label("hq"),
@@ -206,6 +242,34 @@ pub fn samples() -> Vec<(&'static str, Vec<u8>)> {
         ("response-denied", encoded(Response::Denied)),
         ("response-admitted", encoded(Response::Verdict(Ok(admission)))),
         ("response-refused", encoded(Response::Verdict(Err(Refusal::NameTaken(label("web1")))))),
+        (
+            "frame-renew-service",
+            encoded(Frame::Renew(LeafRequest::Service(
+                label("db"),
+                LeafKey { key, proof: blob(4) },
+            ))),
+        ),
+        (
+            "frame-ask-resolve",
+            encoded(Frame::Ask {
+                id: 1,
+                question: Question::Resolve {
+                    name: "db.east.mesh.internal".parse().unwrap(),
+                    hops: 0,
+                },
+            }),
+        ),
+        (
+            "frame-ask-user",
+            encoded(Frame::Ask {
+                id: 2,
+                question: Question::CheckUser("postgres".parse().unwrap()),
+            }),
+        ),
+        (
+            "frame-answer-addresses",
+            encoded(Frame::Answer { id: 1, answer: Answer::Addresses(vec![[10, 0, 0, 5].into()]) }),
+        ),
         ("frame-ping", encoded(Frame::Ping { latency_us: 400 })),
         ("frame-pong", encoded(Frame::Pong { clock, links: 2 })),
         ("frame-holds", encoded(Frame::Holds(holds))),

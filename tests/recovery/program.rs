@@ -44,6 +44,8 @@ pub fn accepts(verifier: &Host, leaf: &Blob) -> bool {
     }
     let mut roots = RootCertStore::empty();
     bundle.iter().for_each(|ca| roots.add(ca.contents().into()).unwrap());
+    // rustls cannot check those of another region. The `verifiers` tests have what can.
+    roots.roots.iter_mut().for_each(|it| it.name_constraints = None);
     WebPkiClientVerifier::builder_with_provider(
         Arc::new(roots),
         Arc::new(aws_lc_rs::default_provider()),

@@ -73,11 +73,11 @@ fn after_a_failover_to_a_lagging_standby_all_that_is_confirmed_arrives() {
         site.agent(&c2, "late").with(&STAY),
     );
     late.join().ok();
-    let rotation_reaches_c2 = || {
+    let change_reaches_c2 = || {
         let before = east.read_cert_file("regions/east.pem");
-        // Not `--now`, which would make east link anew, perhaps to c2.
-        east.cli(&["ca", "rotate"]).ok();
-        until("the other replica has the region's new CA", || {
+        // A new CA would be in the global's own statement too, and losing that ends its links.
+        east.cli(&["names", "allow", &format!("x{}.example", rand::random::<u32>())]).ok();
+        until("the other replica has the region's new certificate", || {
             let own = east.read_cert_file("regions/east.pem");
             own != before && own == c2.read_cert_file("regions/east.pem")
         });
@@ -96,7 +96,7 @@ fn after_a_failover_to_a_lagging_standby_all_that_is_confirmed_arrives() {
     readers.iter_mut().for_each(|it| it.gets(0..7));
     let _late = late.joined();
     c1.wait_for_member("late", "online");
-    (0..3).for_each(|_| rotation_reaches_c2());
+    (0..3).for_each(|_| change_reaches_c2());
 
     // So c2 sees no outage, and its first look is at a ledger that has both lost and gained.
     c2.signal(Signal::SIGSTOP);
@@ -112,7 +112,7 @@ fn after_a_failover_to_a_lagging_standby_all_that_is_confirmed_arrives() {
     until("what was read before the failover is dropped again", || count(&standby, "mail") == "0");
     until("the other replica's links are listed again", || count(&standby, "links") == "3");
     c1.wait_for_member("late", "online");
-    rotation_reaches_c2();
+    change_reaches_c2();
     assert!(!bob.log().contains("lost the link"));
 }
 

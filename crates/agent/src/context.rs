@@ -6,11 +6,13 @@ use meshjoin_proto::{
     identity::{FullName, Label, PrivateKey, Tier, Time},
     link::ParentLink,
     state::{NodeState, StoredState},
+    wire::{Answer, Question},
 };
-use tokio::sync::{broadcast, watch};
+use parking_lot::Mutex;
+use tokio::sync::{broadcast, mpsc, oneshot, watch};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use crate::{Clock, StateHandle, problems::Problems};
+use crate::{Clock, StateHandle, link::questions::Ask, problems::Problems};
 
 const EVENT_BUFFER: usize = 1024;
 
@@ -57,6 +59,8 @@ pub struct Context {
     pub state: StateHandle,
     /// The links that this node has dialled, by the region at the other end. Each writes its own.
     pub parents: watch::Sender<BTreeMap<Label, ParentLink>>,
+    /// How to ask the other end of each.
+    pub askers: Mutex<BTreeMap<Label, mpsc::Sender<Ask>>>,
     pub problems: Arc<Problems>,
     pub clock: Clock,
     pub events: broadcast::Sender<Event>,
@@ -67,12 +71,20 @@ pub struct Context {
 impl Context {
     /// Starts the owner of the node's state on the present runtime.
     pub fn new(key: PrivateKey, stored: StoredState, clock: Clock) -> Self {
-        let (parents, problems, stopping, tasks) = Default::default();
+        let (parents, askers, problems, stopping, tasks) = Default::default();
         let (state, events) = (
             StateHandle::start(NodeState::new(stored, key), &problems),
             broadcast::Sender::new(EVENT_BUFFER),
         );
-        Self { state, parents, problems, clock, events, stopping, tasks }
+        Self { state, parents, askers, problems, clock, events, stopping, tasks }
+    }
+
+    /// Asks a parent that this node has dialled. `None` if there is no link, or that ends first.
+    pub async fn ask_parent(&self, region: &Label, question: Question) -> Option<Answer> {
+        let (asker, (reply, answer)) =
+            (self.askers.lock().get(region)?.clone(), oneshot::channel());
+        asker.send((question, reply)).await.ok()?;
+        answer.await.ok()
     }
 
     pub fn emit(&self, event: Event) {

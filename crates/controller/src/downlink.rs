@@ -1,7 +1,6 @@
 //! Drives a controller's end of a member's link.
 
 use std::{
-    collections::HashMap,
     convert::Infallible,
     net::SocketAddr,
     sync::{Arc, atomic::Ordering},
@@ -11,30 +10,29 @@ use std::{
 use futures_util::future::BoxFuture;
 use meshjoin_agent::{
     Event,
-    link::{Session, SessionEnd, or_never},
+    link::{
+        Session, SessionEnd, or_never,
+        questions::{MAX_OPEN, Questions},
+    },
 };
 use meshjoin_proto::{
     control::{CheckedLeafRequest, Grant, federation},
     identity::{Text, Tier},
     link::{Downlink, DownlinkTask, LinkEnd},
-    wire::{Answer, Frame, Issued, MEMBER_FRAME_LIMIT, Refusal},
+    wire::{Frame, Issued, MEMBER_FRAME_LIMIT, Refusal},
 };
-use tokio::{
-    net::TcpStream,
-    sync::{mpsc, oneshot},
-    time::timeout,
-};
+use tokio::{net::TcpStream, time::timeout};
 
 use crate::{
     Controller, Listener, MemberLink,
     limiter::Permit,
-    links::Ask,
     reception::{self, Admitted},
 };
 
 /// The ledger's `last_seen` is not rewritten for less than this.
 const SEEN_RESOLUTION: Duration = Duration::from_secs(1);
-const MAX_OPEN_QUESTIONS: usize = 64;
+/// An agent gets no larger a share of the ledger, or of the links to other regions.
+const MAX_AGENTS_QUESTIONS: usize = 32;
 /// How long a member in direct trust waits for its leaf to be in the controller's files.
 const PIN_DELIVERY: Duration = Duration::from_secs(2);
 
@@ -44,8 +42,8 @@ struct Driver {
     link: Downlink,
     entry: Arc<MemberLink>,
     renewal: Option<BoxFuture<'static, Result<Issued, Refusal>>>,
-    questions: Option<mpsc::Receiver<Ask>>,
-    asked: HashMap<u64, oneshot::Sender<Answer>>,
+    /// From the first, since most links have none.
+    questions: Option<Box<Questions>>,
 }
 
 /// Serves one incoming connection, from its handshake to the end of its link.
@@ -83,8 +81,7 @@ async fn admit(
     let Admitted { mut connection, caller, request, grant } =
         reception::receive(controller, tcp, address, permit).await?;
     let (key, member) = (grant.key().id(), grant.member());
-    let (asker, questions) =
-        (member.tier == Tier::Region).then(|| mpsc::channel(MAX_OPEN_QUESTIONS)).unzip();
+
     let entry = Arc::new(MemberLink {
         member: member.id,
         name: member.name.clone(),
@@ -97,7 +94,6 @@ async fn admit(
         closing: controller.context.stopping.child_token(),
         signal: Default::default(),
         signals: Default::default(),
-        questions: asker,
     });
     if !controller.links.enter(key, &entry).await {
         reception::refuse(controller, connection, caller, &request, Refusal::Duplicate).await;
@@ -138,8 +134,7 @@ async fn admit(
         link,
         entry,
         renewal: None,
-        questions,
-        asked: HashMap::new(),
+        questions: None,
     }))
 }
 
@@ -161,18 +156,25 @@ impl Driver {
             tokio::select! {
                 biased;
                 () = &mut closed => return Err(LinkEnd::Left.into()),
-                () = self.entry.signal.notified() => self.link.ping(),
+                () = self.entry.signal.notified() => self.heed_signals(),
                 renewed = or_never(self.renewal.as_mut()) => {
                     self.renewal = None;
                     self.link.renewed(renewed, &self.controller.context.state.get())?;
                 }
-                Some((question, reply)) = or_never(self.questions.as_mut().map(|it| it.recv())) => {
-                    let id = rand::random();
-                    self.asked.retain(|_, reply| !reply.is_closed());
-                    self.asked.insert(id, reply);
-                    self.link.ask(id, question);
-                }
+                Some((id, answer)) = or_never(self.questions.as_mut().map(|it| it.next_answer())) => self.link.answer(id, answer),
                 waited = self.session.wait(&mut self.link) => waited?,
+            }
+        }
+    }
+
+    fn heed_signals(&mut self) {
+        let mut signals = self.entry.signals.lock();
+        if !signals.watchers.is_empty() {
+            self.link.ping();
+        }
+        for (question, reply) in std::mem::take(&mut signals.asks) {
+            if let Some(id) = self.questions.get_or_insert_default().open(reply) {
+                self.link.ask(id, question);
             }
         }
     }
@@ -195,7 +197,17 @@ impl Driver {
                 .drain(..)
                 .for_each(|watcher| _ = watcher.send(())),
             DownlinkTask::Answered { id, answer } => {
-                _ = self.asked.remove(&id).map(|reply| reply.send(answer))
+                _ = self.questions.as_mut().map(|it| it.close(id, answer))
+            }
+            DownlinkTask::Resolve { id, name, hops } => {
+                let limit =
+                    if self.entry.tier == Tier::Agent { MAX_AGENTS_QUESTIONS } else { MAX_OPEN };
+                let answer = Box::pin(self.controller.clone().resolve(name, hops));
+                if let Some(answer) =
+                    self.questions.get_or_insert_default().start(id, limit, answer)
+                {
+                    self.link.answer(id, answer);
+                }
             }
         }
     }

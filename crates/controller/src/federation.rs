@@ -83,7 +83,8 @@ impl OwnRegion for Controller {
                     }
                     answer
                 }
-                Question::Unknown(_) => Ok(Answer::Unsupported),
+                Question::Resolve { name, hops } => Ok(self.resolve(name, hops).await),
+                Question::CheckUser(_) | Question::Unknown(_) => Ok(Answer::Unsupported),
             };
 
             answer.unwrap_or_else(|error| Answer::TryLater(Text::new(error)))
@@ -101,14 +102,14 @@ impl Controller {
         }
     }
 
-    /// Asks a region that is a member of this global. `None` if it is not linked or is silent.
-    pub async fn ask(&self, region: &Label, question: Question) -> Option<Answer> {
+    /// Asks a member, at whichever replica. `None` if it is not linked or is silent.
+    pub async fn ask(&self, member: &Label, question: Question) -> Option<Answer> {
         #[cfg(feature = "postgres")]
-        if self.ledger.is_shared() && !self.links.regions().contains(region) {
-            return crate::replicas::ask_through_another(&self.ledger, region.clone(), question)
+        if self.ledger.is_shared() && self.links.to(member, &question).is_empty() {
+            return crate::replicas::ask_through_another(&self.ledger, member.clone(), question)
                 .await;
         }
-        self.links.ask(region, question).await
+        self.links.ask(member, question).await
     }
 
     /// Passes an order on. Once the region has given a lasting answer, drops it, and returns that

@@ -16,6 +16,7 @@ mod proxy_header;
 mod reception;
 #[cfg(feature = "postgres")]
 pub mod replicas;
+mod resolving;
 mod responder;
 mod space;
 mod tls_identity;
@@ -23,18 +24,17 @@ mod upkeep;
 
 use std::sync::Arc;
 
-use meshjoin_agent::Context;
-use meshjoin_proto::{control::Counts, trust::TrustError};
-
-use crate::{counters::Counters, ledger::Ledger, tls_identity::TlsIdentities};
-
 pub use limiter::HandshakeLimiter;
 pub use links::{Links, MemberLink};
 pub use listener::Listener;
+use meshjoin_agent::Context;
+use meshjoin_proto::{control::Counts, trust::TrustError};
 pub use proxy_header::ProxyHeader;
 pub use responder::respond;
 pub use space::Space;
 pub use upkeep::{certified_addresses, keep_up};
+
+use crate::{counters::Counters, ledger::Ledger, tls_identity::TlsIdentities};
 
 /// Handles on a running controller's parts. It has no state of its own, and each part owns its.
 pub struct Controller {
@@ -43,6 +43,8 @@ pub struct Controller {
     pub links: Arc<Links>,
     counters: Counters,
     tls: TlsIdentities,
+    /// Held while its own leaves are renewed, or two would be made for each.
+    renewing: tokio::sync::Mutex<()>,
 }
 
 impl Controller {
@@ -54,6 +56,7 @@ impl Controller {
             links: Arc::default(),
             counters: Counters::default(),
             tls,
+            renewing: Default::default(),
         }))
     }
 

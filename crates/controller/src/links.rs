@@ -10,14 +10,17 @@ use std::{
     time::Duration,
 };
 
-use meshjoin_agent::transport::Meter;
+use meshjoin_agent::{
+    link::questions::{Ask, MAX_OPEN},
+    transport::Meter,
+};
 use meshjoin_proto::{
     identity::{KeyId, Label, Tier},
     wire::{Answer, Question},
 };
 use parking_lot::Mutex;
 use tokio::{
-    sync::{Notify, mpsc, oneshot},
+    sync::{Notify, oneshot},
     time::timeout,
 };
 use tokio_util::sync::CancellationToken;
@@ -27,8 +30,6 @@ const CLONE_CHECK: Duration = Duration::from_millis(1500);
 const ASK_TIMEOUT: Duration = Duration::from_secs(5);
 /// While bytes arrive, which may be the answer on a slow path, or only mail.
 const LONGEST_ASK: Duration = Duration::from_secs(25);
-
-pub(crate) type Ask = (Question, oneshot::Sender<Answer>);
 
 /// One live link.
 pub struct MemberLink {
@@ -45,17 +46,16 @@ pub struct MemberLink {
     pub(crate) latency_us: AtomicU32,
     /// By the link that replaces it, or when the node stops.
     pub(crate) closing: CancellationToken,
-    /// Asks for a ping.
+    /// Says that `signals` has something new.
     pub(crate) signal: Notify,
     pub(crate) signals: Mutex<Signals>,
-    /// Only a region answers questions.
-    pub(crate) questions: Option<mpsc::Sender<Ask>>,
 }
 
 #[derive(Default)]
 pub(crate) struct Signals {
     /// Told when the member answers a ping.
     pub watchers: Vec<oneshot::Sender<()>>,
+    pub asks: Vec<Ask>,
     pub has_ended: bool,
 }
 
@@ -64,6 +64,20 @@ impl MemberLink {
         Some(self.latency_us.load(Ordering::Relaxed))
             .filter(|us| *us > 0)
             .map(|us| us as f32 / 1000.0)
+    }
+
+    /// `None` if it is silent.
+    async fn ask(&self, question: Question) -> Option<Answer> {
+        let (reply, answer) = oneshot::channel();
+        {
+            let mut signals = self.signals.lock();
+            if signals.has_ended || signals.asks.len() >= MAX_OPEN {
+                return None;
+            }
+            signals.asks.push((question, reply));
+        }
+        self.signal.notify_one();
+        timeout(LONGEST_ASK, self.meter.while_arriving(ASK_TIMEOUT, answer)).await.ok()??.ok()
     }
 
     async fn answers(&self) -> bool {
@@ -139,25 +153,29 @@ impl Links {
         self.controllers.lock().values().map(|it| it.name.clone()).collect()
     }
 
-    /// Asks a region that is a member of this global. `None` if it is not linked or is silent.
-    pub async fn ask(&self, region: &Label, question: Question) -> Option<Answer> {
-        let of_region = |it: &&Arc<MemberLink>| it.name == *region;
-        let links: Vec<_> = self
-            .controllers
-            .lock()
-            .values()
-            .filter(of_region)
-            .filter_map(|it| Some((it.questions.clone()?, it.meter.clone())))
-            .collect();
+    pub(crate) fn address_of(&self, key: KeyId) -> Option<SocketAddr> {
+        self.links.lock().get(&key).map(|it| it.address)
+    }
+
+    /// The links on which this question to that member can go. Only the rare one to an agent looks through them all.
+    pub(crate) fn to(&self, member: &Label, question: &Question) -> Vec<Arc<MemberLink>> {
+        let links = if matches!(question, Question::CheckUser(_)) {
+            &self.links
+        } else {
+            &self.controllers
+        };
+        links.lock().values().filter(|it| it.name == *member).cloned().collect()
+    }
+
+    /// `None` if the member is not linked or is silent.
+    pub async fn ask(&self, member: &Label, question: Question) -> Option<Answer> {
         let mut excuse = None;
-        // Each is one of the region's replicas, and another may be able where the first is not.
-        for (questions, meter) in links {
-            let (reply, answer) = oneshot::channel();
-            let _ = questions.try_send((question.clone(), reply));
-            match timeout(LONGEST_ASK, meter.while_arriving(ASK_TIMEOUT, answer)).await {
-                Ok(Some(Ok(later @ Answer::TryLater(_)))) => excuse = Some(later),
-                Ok(Some(Ok(answer))) => return Some(answer),
-                _ => {}
+        // Each is one of a region's replicas, and another may be able where the first is not.
+        for link in self.to(member, &question) {
+            match link.ask(question.clone()).await {
+                Some(later @ Answer::TryLater(_)) => excuse = Some(later),
+                Some(answer) => return Some(answer),
+                None => {}
             }
         }
         excuse

@@ -9,7 +9,7 @@ use std::{
 use meshjoin_agent::{CRASHED, Part, discovery::udp, steady_now};
 use meshjoin_proto::{
     control::{
-        catching_up, rotation,
+        catching_up, rotation, service_leaves,
         upkeep::{self, Chore, Upkeep},
     },
     identity::{HostPort, KeyId},
@@ -90,16 +90,23 @@ impl Controller {
         Ok(self.linked_elsewhere().await?.into_keys().chain(self.links.online()).collect())
     }
 
-    /// Rolls the CA over and renews the controller's own leaf, as far as they are due.
+    /// Rolls the CA over, signs for other regions' CAs and renews the controller's own leaves, as far as they are due.
     pub async fn keep_trust_current(&self) -> Result<(), LedgerError> {
-        let ledger = &self.ledger;
+        let (ledger, _alone) = (&self.ledger, self.renewing.lock().await);
         if upkeep::is_rollover_due(&ledger.view(), &ledger.inputs())? {
             ledger.decide(upkeep::roll_over).await?;
+        }
+        let linked = self.links.regions();
+        if upkeep::lags_neighbours(&ledger.view(), &ledger.inputs(), &linked) {
+            ledger.decide(move |txn, at| upkeep::follow_neighbours(txn, at, &linked)).await?;
         }
         self.context
             .state
             .apply(upkeep::own_leaf(&ledger.view().authority, &ledger.inputs())?)
             .await;
+        if service_leaves::is_own_due(&ledger.view().authority, &ledger.inputs()) {
+            self.context.state.apply(ledger.decide(service_leaves::renew_own).await?).await;
+        }
         Ok(())
     }
 }

@@ -106,10 +106,12 @@ impl World {
             Act::Withdraw { global, region } => {
                 let (global, id, selector) =
                     (self.find(global)?, self.find(region)?, Selector::Region(label(region)));
+                let delegation = self.delegation_of(id);
                 self.command(global, |txn, at| {
                     members::revoke(txn, at, &selector, Ending::default(), "by the operator")
                 })?;
                 self.expected.withdrawn.insert((global, id), Memory::Sure);
+                self.note_withdrawal(global, id, delegation);
                 let network = self.network.borrow();
                 let is_linked = self.machines[id].process.as_ref().is_some_and(|it| {
                     it.neighbours().any(|(name, _)| name.as_str() == self.machines[global].name)
@@ -200,6 +202,8 @@ impl World {
                 (self.machines[id].settings.name, self.machines[id].snapshot) = (name, None);
                 self.replace_disk(id, Disk::new(Role::Agent), None);
             }
+            Act::Serve { machine, is_ended } => self.serve(machine, is_ended)?,
+            Act::Grant { region, is_ended } => self.grant(region, is_ended)?,
             Act::Send { region, machine } => {
                 let (from, (to, node)) = (self.find(region)?, self.place_of(machine)?);
                 self.send(from, FullName { node, region: label(self.machines[to].name) }, false);
@@ -454,7 +458,7 @@ impl World {
     }
 
     /// An agent's controller, and its name there.
-    fn place_of(&self, machine: Name) -> Option<(MachineId, Label)> {
+    pub fn place_of(&self, machine: Name) -> Option<(MachineId, Label)> {
         let machine = &self.machines[self.find(machine)?];
         let region =
             machine.stored().home().map_or(label(machine.settings.region), |it| it.region.clone());

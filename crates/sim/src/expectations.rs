@@ -17,6 +17,7 @@ use crate::{
     machine::{CERTIFICATE_LIFETIME, Disk, label},
     network::MachineId,
     process::Seen,
+    services::Naming,
     world::{PAUSE, World},
 };
 
@@ -51,6 +52,7 @@ pub struct Expectations {
     pub recovery_keys: BTreeSet<KeyId>,
     /// The nodes that have heard one of those, and of which region.
     pub guarded: BTreeSet<(MachineId, Label)>,
+    pub naming: Naming,
     pub letters: Vec<SentLetter>,
     /// Whether something has happened that is known to lose waiting mail.
     pub has_lost_mail: bool,
@@ -183,6 +185,7 @@ impl Default for Expectations {
             last_token,
             former_secret,
             ended_keys: BTreeSet::new(),
+            naming: Naming::default(),
             withdrawn_while_away: BTreeSet::new(),
             rotated_at: BTreeMap::new(),
             has_lost_mail: false,
@@ -288,6 +291,9 @@ impl World {
             Seen::Linked { parent } if !is_thiefs => {
                 self.check_neighbour(id, parent);
                 self.meet(self.first_controller(id), parent);
+            }
+            Seen::Certificate(leaf) if leaf.identity.holder == Holder::Service => {
+                self.check_service_leaf(id, *leaf)
             }
             Seen::Certificate(leaf) => {
                 let (key, now) = (self.machines[id].disk.key.id(), self.now());
@@ -400,6 +406,7 @@ impl World {
         }
         if memory == Memory::Sure {
             self.check_revocations_on(by, Some(name));
+            self.check_services_on(by, true);
         }
     }
 
@@ -465,6 +472,7 @@ impl World {
         if expected.is_withdrawn(controller) {
             expected.withdrawn_while_away.insert(controller);
         }
+        expected.naming.doubt(controller, Memory::IfWitnessed);
         expected.has_lost_mail = true;
     }
 

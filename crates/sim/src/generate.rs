@@ -85,12 +85,21 @@ const BAD_DAY: &[&[Maker]] = &[
     ],
 ];
 
+const SERVICES: &[Maker] = &[
+    |it| Serve { machine: it.agent(), is_ended: false },
+    |it| Serve { machine: it.machine(), is_ended: it.toss() },
+    |it| Serve { machine: it.agent(), is_ended: it.toss() },
+    |it| Grant { region: it.controller(), is_ended: it.rng.random_bool(0.3) },
+];
+
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum Days {
     /// Operators, faults of machines, networks and clocks, and thieves of agents and secrets.
     Ordinary,
     /// Also restores, reverted and stolen controllers, wiped devices, moves, withdrawals and roaming.
     Bad,
+    /// Bad days, with services and granted names.
+    Services,
 }
 
 /// Who there is to act on.
@@ -148,6 +157,7 @@ impl Cast {
 }
 
 pub fn story(seed: u64, days: Days) -> Story {
+    let is_bad = days != Days::Ordinary;
     let mut rng = StdRng::seed_from_u64(seed);
     let trust = if rng.random_bool(0.8) { TrustMode::RegionalCa } else { TrustMode::Direct };
     let globals = &GLOBALS[..*[0, 0, 1, 1, 2, 3].choose(&mut rng).unwrap_or(&0)];
@@ -163,16 +173,15 @@ pub fn story(seed: u64, days: Days) -> Story {
     let controllers = [globals, regions].concat();
     let focus = if rng.random_bool(0.8) { REGIONS[0] } else { controllers[0] };
     let mut makers: Vec<Maker> = vec![|it| it.join(Ticket::Standing)];
-    makers.extend(
-        ORDINARY.sample(&mut rng, if days == Days::Bad { 3 } else { 6 }).flat_map(|it| *it),
-    );
-    if days == Days::Bad {
+    makers.extend(ORDINARY.sample(&mut rng, if is_bad { 3 } else { 6 }).flat_map(|it| *it));
+    if is_bad {
         makers.push(|it| Revoke { machine: it.agent(), from_global: false });
         let count = rng.random_range(1..=3);
         makers.extend(BAD_DAY.sample(&mut rng, count).flat_map(|it| *it));
     }
+    makers.extend(SERVICES.iter().filter(|_| days == Days::Services));
     // Most regions have taken their one backup when they were new.
-    let backed_up = controllers.iter().filter(|_| days == Days::Bad && rng.random_bool(0.9));
+    let backed_up = controllers.iter().filter(|_| is_bad && rng.random_bool(0.9));
     acts.extend(backed_up.map(|region| Backup { region, new_key: false }));
     let mut cast = Cast { rng, controllers, focus, agents: Vec::new() };
     acts.push(cast.join(Ticket::Standing));
@@ -180,7 +189,7 @@ pub fn story(seed: u64, days: Days) -> Story {
         acts.push(cast.pick(&makers)(&mut cast));
     }
     // A month costs as much as many stories, so few have one.
-    if days == Days::Bad && cast.rng.random_bool(0.02) {
+    if is_bad && cast.rng.random_bool(0.02) {
         acts.insert(cast.rng.random_range(acts.len() / 2..acts.len()), Wait { hours: 800 });
     }
     Story { seed, trust, acts }

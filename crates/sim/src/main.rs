@@ -11,6 +11,7 @@ mod machine;
 mod network;
 mod oracles;
 mod process;
+mod services;
 mod story;
 #[cfg(test)]
 mod tests;

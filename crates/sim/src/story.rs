@@ -103,6 +103,16 @@ pub enum Act {
         machine: Name,
         name: Name,
     },
+    /// Its controller gives it the service `db`, or takes that from it.
+    Serve {
+        machine: Name,
+        is_ended: bool,
+    },
+    /// The region allows a further name and gives it to `db`, and its global grants that. Or the global withdraws it.
+    Grant {
+        region: Name,
+        is_ended: bool,
+    },
     Send {
         region: Name,
         machine: Name,
@@ -287,6 +297,12 @@ impl fmt::Display for Act {
             }
             Self::Move { region, global } => write!(f, "{region} moves to {global}"),
             Self::Wipe { machine, name } => write!(f, "{machine} is wiped, and starts as {name}"),
+            Self::Serve { machine, is_ended: false } => write!(f, "{machine} is given the service"),
+            Self::Serve { machine, is_ended: true } => write!(f, "{machine} loses the service"),
+            Self::Grant { region, is_ended: false } => {
+                write!(f, "{region} is granted a further name")
+            }
+            Self::Grant { region, is_ended: true } => write!(f, "{region} loses its grant"),
             Self::Send { region, machine } => write!(f, "{region} sends {machine} a message"),
             Self::Crash { machine } => write!(f, "{machine} crashes"),
             Self::Start { machine } => write!(f, "{machine} starts"),

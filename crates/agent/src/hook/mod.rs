@@ -2,11 +2,10 @@
 
 mod program;
 
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+use meshjoin_proto::{Backoff, identity::Label};
 pub use program::{Ending, Runner, command_without};
-
-use std::{sync::Arc, time::Duration};
-
-use meshjoin_proto::Backoff;
 use tokio::{
     sync::{Mutex, watch},
     time::{sleep, timeout},
@@ -39,8 +38,9 @@ struct Expected {
 
 /// A run of `on_change` that did not succeed.
 #[derive(Debug, thiserror::Error)]
-#[error("on_change ({program}) {fault}; it will be run again")]
+#[error("{setting} ({program}) {fault}; it will be run again")]
 pub struct HookError {
+    setting: String,
     program: String,
     fault: ProgramError,
 }
@@ -48,7 +48,9 @@ pub struct HookError {
 pub struct Hook {
     command: Vec<String>,
     interval: Duration,
-    certs: CertsDir,
+    pub(crate) certs: CertsDir,
+    /// If it is not the node's own.
+    service: Option<Label>,
     expected: parking_lot::Mutex<Expected>,
     runner: Runner,
     state: Arc<StateDir>,
@@ -67,17 +69,39 @@ impl Hook {
         state: Arc<StateDir>,
         problems: Arc<Problems>,
     ) -> Self {
-        let owed = state.hook_is_due().into();
+        let owed = state.hook_is_due(None).into();
         Self {
             command,
             interval,
             certs,
+            service: None,
             expected: Default::default(),
             runner,
             state,
             problems,
             changes: watch::Sender::new(Changes { all: owed, urgent: owed }),
             done: Mutex::new(0),
+        }
+    }
+
+    /// One like this for the files of a service.
+    pub(crate) fn for_service(&self, name: &Label, path: PathBuf, command: Vec<String>) -> Self {
+        let (certs, owed) = (
+            CertsDir { path, ..self.certs.clone() },
+            (!command.is_empty() && self.state.hook_is_due(Some(name))).into(),
+        );
+        let hook = Self::new(
+            command,
+            self.interval,
+            certs,
+            self.runner.clone(),
+            self.state.clone(),
+            self.problems.clone(),
+        );
+        Self {
+            service: Some(name.clone()),
+            changes: watch::Sender::new(Changes { all: owed, urgent: owed }),
+            ..hook
         }
     }
 
@@ -88,7 +112,7 @@ impl Hook {
     /// Notes on disk that a run is owed, so that a crash or a failure does not lose it. It blocks.
     pub fn remember(&self) {
         if self.is_set()
-            && let Err(error) = self.state.set_hook_due(true)
+            && let Err(error) = self.state.set_hook_due(self.service.as_ref(), true)
         {
             tracing::debug!("{error}");
         }
@@ -141,16 +165,24 @@ impl Hook {
         let mut done = self.done.lock().await;
         let count = self.changes.borrow().all;
         let Some(program) = self.command.first().filter(|_| count != *done) else { return Ok(()) };
-        let outcome = self.runner.run(&self.command, &self.certs.path).await;
+        let outcome = self.runner.run(&self.command, &self.certs.path, self.service.as_ref()).await;
         let certs = self.certs.clone();
         self.after_run(blocking(move || certs.stamp()).await);
-        let outcome = outcome.map_err(|fault| HookError { program: program.clone(), fault });
-        self.problems.set("on_change", outcome.as_ref().err());
+        let setting = self
+            .service
+            .as_ref()
+            .map_or("on_change".into(), |name| format!("service.{name}.on_change"));
+        let outcome = outcome.map_err(|fault| HookError {
+            setting: setting.clone(),
+            program: program.clone(),
+            fault,
+        });
+        self.problems.set(&setting, outcome.as_ref().err());
         outcome?;
         *done = count;
         if self.changes.borrow().all == count {
-            let state = self.state.clone();
-            let _ = blocking(move || state.set_hook_due(false)).await;
+            let (state, service) = (self.state.clone(), self.service.clone());
+            let _ = blocking(move || state.set_hook_due(service.as_ref(), false)).await;
         }
         Ok(())
     }

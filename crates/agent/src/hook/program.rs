@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use meshjoin_proto::identity::Text;
+use meshjoin_proto::identity::{Label, Text};
 use nix::{
     sys::signal::{Signal, killpg},
     unistd::Pid,
@@ -61,6 +61,7 @@ pub(super) enum ProgramError {
     Stopped,
 }
 
+#[derive(Clone)]
 pub struct Runner {
     /// See [`command_without`].
     pub secret_variables: Vec<String>,
@@ -72,8 +73,13 @@ pub struct Runner {
 }
 
 impl Runner {
-    pub(super) async fn run(&self, words: &[String], certs_dir: &Path) -> Result<(), ProgramError> {
-        let ending = match self.start(words, certs_dir) {
+    pub(super) async fn run(
+        &self,
+        words: &[String],
+        certs_dir: &Path,
+        service: Option<&Label>,
+    ) -> Result<(), ProgramError> {
+        let ending = match self.start(words, certs_dir, service) {
             Ok(ending) => ending.await.ok().flatten(),
             Err(error) => Some(Ending::NotStarted(error.to_string())),
         };
@@ -89,6 +95,7 @@ impl Runner {
         &self,
         words: &[String],
         certs_dir: &Path,
+        service: Option<&Label>,
     ) -> io::Result<oneshot::Receiver<Option<Ending>>> {
         let mut words = self.guard.iter().flatten().chain(words);
         let mut command =
@@ -100,6 +107,7 @@ impl Runner {
         };
         let output = pipe::Receiver::from_owned_fd(output.into())?;
         command.args(words).stderr(input).env("MESHJOIN_CERTS_DIR", certs_dir).process_group(0);
+        command.envs(service.map(|it| ("MESHJOIN_SERVICE", it.as_str())));
         let (child, (tell, ending)) = (command.spawn()?, oneshot::channel());
         let (stopping, ended) = (self.stopping.clone(), CancellationToken::new());
         self.tasks.spawn(log_lines(output, ended.clone()));

@@ -12,7 +12,7 @@ use futures_util::{
 use meshjoin_proto::{
     control::federation::NewParent,
     discovery::{Candidate, Change, UDP_SOURCE},
-    identity::{HostPort, Label, Role},
+    identity::{HostName, HostPort, Label, Role},
     join::{
         Accepted, Behind, Check, DialRoute, Intent, JoinClient, JoinError, JoinSettings, Progress,
         Search, SearchAction, SearchReport, SearchView, VerifiedParent,
@@ -38,7 +38,7 @@ use crate::{
         hub::{Hub, SourceState, Subscription},
         probe, survey,
     },
-    link::{Channels, or_never, uplink},
+    link::{Channels, or_never, questions::RESOLVE_TIMEOUT, uplink},
     steady_now,
     store::blocking,
     transport::{Connection, ConnectionError, Dialer, resolve},
@@ -295,6 +295,20 @@ impl Uplinks {
     /// Whether the search is over, and statements are still crossing a slow path.
     pub fn is_transferring(&self) -> bool {
         !self.joiner.transfers.is_empty()
+    }
+
+    /// Where a name under the mesh's domain is. `None` if there is no link, or no answer in time.
+    pub async fn resolve(&self, name: HostName) -> Option<Answer> {
+        let (Joiner { context, region, .. }, question) =
+            (&*self.joiner, Question::Resolve { name, hops: 0 });
+        let ask = async {
+            match region {
+                Some(region) => Some(region.clone().answer(question).await),
+                None => context.ask_parent(&context.state.get().home()?.region, question).await,
+            }
+        };
+        // A controller on the way gives up first, and says who is silent.
+        timeout(RESOLVE_TIMEOUT * 4 / 3, ask).await.ok()?
     }
 
     /// Tries every candidate again now.

@@ -1,6 +1,7 @@
 //! Drives either end of a link over its connection.
 
 mod lane;
+pub mod questions;
 mod session;
 pub(crate) mod uplink;
 

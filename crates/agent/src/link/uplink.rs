@@ -1,23 +1,26 @@
 //! Drives a member's end of its link.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use futures_util::{FutureExt, future::BoxFuture};
 use meshjoin_proto::{
+    identity::Text,
     join::Progress,
     link::{LinkEnd, ParentLink, ReplicaMove, Uplink, UplinkTask},
-    wire::{Answer, Frame, OutOfTurn, Refusal},
+    wire::{Answer, Frame, OutOfTurn, Question, Refusal},
 };
-use tokio::time::sleep;
+use tokio::{sync::mpsc, time::sleep};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::{Session, SessionEnd, or_never};
+use super::{
+    Session, SessionEnd, or_never,
+    questions::{Ask, MAX_OPEN, Questions},
+};
 use crate::{
     Event, Part,
     join::{Joiner, Linked},
+    store::{blocking, file_owner},
 };
-
-const MAX_ANSWERS_RUNNING: usize = 128;
 
 struct Driver {
     joiner: Arc<Joiner>,
@@ -27,7 +30,8 @@ struct Driver {
     transfer: Option<TaskTrackerToken>,
     moving: Option<BoxFuture<'static, Linked>>,
     looking: Option<BoxFuture<'static, ()>>,
-    answers: FuturesUnordered<BoxFuture<'static, (u64, Answer)>>,
+    questions: Questions,
+    asks: mpsc::Receiver<Ask>,
 }
 
 /// Lists the link at once. The future keeps it until it is lost or the node stops, and returns how
@@ -82,6 +86,8 @@ impl Driver {
         );
         let link =
             session.with_view(|view| Uplink::new(joiner.client.clone(), accepted, peer, view));
+        let (asker, asks) = mpsc::channel(MAX_OPEN);
+        context.askers.lock().insert(link.status().name.region.clone(), asker);
         let mut driver = Self {
             joiner,
             session,
@@ -89,7 +95,8 @@ impl Driver {
             transfer: Some(transfer),
             moving: None,
             looking: None,
-            answers: FuturesUnordered::new(),
+            questions: Questions::default(),
+            asks,
         };
         driver.publish();
         driver.session.open_lane(&driver.link);
@@ -125,7 +132,10 @@ impl Driver {
                 () = &mut stopped => return Err(LinkEnd::Left.into()),
                 linked = or_never(self.moving.as_mut()) => return Ok(linked),
                 () = or_never(self.looking.as_mut()) => self.looking = None,
-                Some((id, answer)) = self.answers.next() => self.link.answer(id, answer),
+                Some((id, answer)) = self.questions.next_answer() => self.link.answer(id, answer),
+                Some((question, reply)) = self.asks.recv() => if let Some(id) = self.questions.open(reply) {
+                    self.link.ask(id, question);
+                },
                 waited = self.session.wait(&mut self.link) => waited?,
             }
         }
@@ -136,17 +146,36 @@ impl Driver {
         match task {
             UplinkTask::Change(change) => _ = context.state.apply([*change]).await,
             UplinkTask::Status => self.publish(),
-            UplinkTask::Renewed(outcome) => {
+            UplinkTask::Renewed(None, outcome) => {
                 let problem = outcome
                     .err()
                     .map(|fault| format!("the certificate could not be renewed: {fault}"));
                 context.problems.set(Part::Renewal, problem);
             }
+            // It is tried again within seconds, unless the service has gone.
+            UplinkTask::Renewed(Some(name), outcome) => {
+                _ = outcome.map_err(|fault| {
+                    context.problems.report_for(
+                        Duration::from_secs(10),
+                        format!(
+                            "the certificate of the service {name} could not be renewed: {fault}"
+                        ),
+                    )
+                })
+            }
+            UplinkTask::Answered { id, answer } => self.questions.close(id, answer),
             UplinkTask::Answer { id, question } => {
-                let region =
-                    self.joiner.region.clone().filter(|_| self.answers.len() < MAX_ANSWERS_RUNNING);
-                let answer = region.ok_or(OutOfTurn)?.answer(question);
-                self.answers.push(Box::pin(async move { (id, answer.await) }));
+                let answer = match question {
+                    Question::CheckUser(user) => blocking(move || {
+                        file_owner(&user)
+                            .map_or_else(|fault| Answer::Refused(Text::new(fault)), |_| Answer::Yes)
+                    })
+                    .boxed(),
+                    question => self.joiner.region.clone().ok_or(OutOfTurn)?.answer(question),
+                };
+                if let Some(answer) = self.questions.start(id, MAX_OPEN, answer) {
+                    self.link.answer(id, answer);
+                }
             }
             UplinkTask::Look(turn) => {
                 let joiner = self.joiner.clone();

@@ -1,7 +1,6 @@
-//! The PEM files that other programs read. Every function that touches the disk blocks.
+//! A folder of files that other programs read, which switch together. Every function that touches the disk blocks.
 
 use std::{
-    collections::BTreeMap,
     fs::{self, Permissions},
     io,
     os::unix::fs::{MetadataExt, PermissionsExt, symlink},
@@ -9,74 +8,30 @@ use std::{
 };
 
 use meshjoin_proto::{
-    identity::{Blob, KeyId, Label, PrivateKey},
-    state::{NodeState, StoredState},
-    trust::{Issuer, presented_key},
+    identity::{KeyId, PrivateKey},
+    state::StoredState,
+    trust::presented_key,
 };
-use pem::{EncodeConfig, LineEnding, Pem};
 use tempfile::TempDir;
 use zeroize::Zeroizing;
 
-use super::{StoreError, files};
+use super::{
+    StoreError,
+    contents::{BUNDLE, CERT, CRL, CertFile, KEY, LATER_NAMES, REGIONS},
+    files,
+    files::Access,
+};
 use crate::input;
 
-const KEY: &str = "key.pem";
-const CERT: &str = "cert.pem";
-const BUNDLE: &str = "bundle.pem";
-const CRL: &str = "crl.pem";
-const REGIONS: &str = "regions";
 /// A link to the folder that holds the files. Each name above is a link through it, so they all switch at once.
 const CURRENT: &str = ".current";
 /// Starts the name of such a folder. The id of the node that wrote it comes next.
 const VERSION_PREFIX: &str = ".of-";
-const NAMES: [&str; 5] = [CRL, REGIONS, BUNDLE, KEY, CERT];
 
-/// What the files should hold.
-pub struct CertFiles {
-    owner: KeyId,
-    key: Zeroizing<String>,
-    cert: String,
-    regions: BTreeMap<Label, String>,
-    crl: String,
-}
-
-fn pem(label: &str, der: &[u8]) -> String {
-    pem::encode_config(&Pem::new(label, der), EncodeConfig::new().set_line_ending(LineEnding::LF))
-}
-
-impl CertFiles {
-    /// `None` until the node has a certificate.
-    pub fn of(record: &NodeState) -> Option<Self> {
-        if record.is_unconfirmed() {
-            return None;
-        }
-        let (bundle, (leaf, key)) = record.bundle.as_ref().zip(record.credential())?;
-        let (mut anchors, mut crl) = (BTreeMap::<Label, Vec<Blob>>::new(), String::new());
-        for statement in bundle.trusted().map(|held| &held.statement) {
-            let certificates = statement.anchors.iter().map(|it| it.certificate.clone());
-            anchors.insert(statement.region.clone(), certificates.collect());
-            crl.extend(
-                statement.anchors.iter().filter_map(|it| Some(pem("X509 CRL", it.crl.as_ref()?))),
-            );
-        }
-        if let Some(home) = anchors.get_mut(&bundle.home().statement.region) {
-            if leaf.issuer == Issuer::Itself && !home.contains(&leaf.der) {
-                home.push(leaf.der.clone());
-            }
-            home.extend(record.pins().iter().flat_map(|(_, leaves)| leaves).cloned());
-        }
-
-        let joined = |ders: Vec<Blob>| ders.iter().map(|der| pem("CERTIFICATE", der)).collect();
-        let regions = anchors.into_iter().map(|(region, ders)| (region, joined(ders))).collect();
-        Some(Self {
-            owner: record.files_id()?,
-            key: key.expose_pem(),
-            cert: pem("CERTIFICATE", &leaf.der),
-            regions,
-            crl,
-        })
-    }
-}
+/// It holds a folder like this one for each service.
+pub(super) const SERVICES: &str = "services";
+/// Room for the largest file.
+const MAX_FILE: u64 = 1 << 30;
 
 /// What the file system says of some files. Its change time cannot be set back.
 #[derive(Debug, Default, PartialEq)]
@@ -89,46 +44,52 @@ impl Stamp {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct CertsDir {
     pub path: PathBuf,
     /// May read the key.
     pub group: Option<u32>,
+    /// Owns the key, and then no group may read it.
+    pub user: Option<u32>,
 }
 
 impl CertsDir {
     /// Brings the files up to date, and returns whether any changed. `before_change` runs once
     /// all new files are safely on disk and before the first takes its place.
-    pub fn write(
+    pub(super) fn write(
         &self,
-        wanted: &CertFiles,
+        owner: KeyId,
+        contents: &[CertFile],
         before_change: impl FnOnce(),
     ) -> Result<bool, StoreError> {
         files::create_folder(&self.path, 0o755).map_err(StoreError::io("create", &self.path))?;
         files::sweep(&self.path)?;
-        let bundle: String = wanted.regions.values().map(String::as_str).collect();
-        let top =
-            [(CRL, &wanted.crl), (BUNDLE, &bundle), (KEY, &*wanted.key), (CERT, &wanted.cert)];
-        let regions =
-            wanted.regions.iter().map(|(region, text)| (format!("{REGIONS}/{region}.pem"), text));
-        let contents: Vec<_> = top
-            .map(|(name, text)| (name.into(), text))
+        let (regions, top): (Vec<_>, Vec<_>) =
+            contents.iter().map(|it| &*it.name).partition(|it| it.contains('/'));
+        let unwanted: Vec<_> = LATER_NAMES
             .into_iter()
-            .chain(regions)
-            .map(|(name, text)| self.file(name, text))
+            .filter(|name| !top.contains(name) && self.is_linked(name))
             .collect();
-        let current = self.path.join(CURRENT);
-        let has_changed = contents.iter().any(|it| !it.is_at(&self.path))
-            || region_files(&self.path.join(REGIONS)).len() != wanted.regions.len();
-        let unlinked: Vec<_> = NAMES
-            .into_iter()
-            .filter(|name| {
-                !fs::read_link(self.path.join(name))
-                    .is_ok_and(|to| to == Path::new(CURRENT).join(name))
-            })
-            .collect();
+        // A key that is given away cannot be read back, but it changes only with its certificate.
+        let has_changed = contents.iter().any(|it| self.holds(&self.path, it) == Some(false))
+            || region_files(&self.path.join(REGIONS)).len() != regions.len()
+            || !unwanted.is_empty();
+        let unlinked: Vec<_> =
+            [REGIONS].into_iter().chain(top).filter(|name| !self.is_linked(name)).collect();
         if !has_changed && unlinked.is_empty() {
             return Ok(false);
+        }
+        let current = self.path.join(CURRENT);
+        for name in unlinked
+            .iter()
+            .filter(|name| LATER_NAMES.contains(name) && !current.join(name).exists())
+        {
+            let path = self.path.join(name);
+            if path.symlink_metadata().is_ok() {
+                tracing::warn!("{} is not meshjoin's, and is moved to {name}.old", path.display());
+                fs::rename(&path, path.with_added_extension("old"))
+                    .map_err(StoreError::io("move", &path))?;
+            }
         }
         let before = fs::read_link(&current).ok().map(|it| self.path.join(it));
         // The one before the present has had its time for readers that were under way.
@@ -136,7 +97,7 @@ impl CertsDir {
             .filter(|it| Some(it) != before.as_ref())
             .try_for_each(|it| files::remove_if_present(&it))?;
         let version =
-            self.stage(wanted.owner, &contents).map_err(StoreError::io("write to", &self.path))?;
+            self.stage(owner, contents).map_err(StoreError::io("write to", &self.path))?;
         if has_changed {
             before_change();
         }
@@ -144,17 +105,52 @@ impl CertsDir {
         unlinked
             .into_iter()
             .try_for_each(|name| self.link(name, &Path::new(CURRENT).join(name)))?;
+        unwanted
+            .into_iter()
+            .try_for_each(|name| files::remove_if_present(&self.path.join(name)))?;
         files::sync_folder(&self.path).map_err(StoreError::io("sync", &self.path))?;
         Ok(has_changed)
     }
 
-    fn file<'a>(&self, name: String, text: &'a str) -> CertFile<'a> {
-        let (mode, group) = match self.group {
-            _ if name != KEY => (0o644, None),
-            Some(group) => (0o640, Some(group)),
-            None => (0o600, None),
+    /// Wakes whoever watches this folder, for a change in a service's.
+    pub(super) fn touch(&self) -> Result<(), StoreError> {
+        fs::read_link(self.path.join(CURRENT)).map_or(Ok(()), |target| self.link(CURRENT, &target))
+    }
+
+    fn is_linked(&self, name: &str) -> bool {
+        fs::read_link(self.path.join(name)).is_ok_and(|to| to == Path::new(CURRENT).join(name))
+    }
+
+    fn access(&self, file: &CertFile) -> Access {
+        match (self.user, self.group) {
+            _ if !file.is_private() => Access::mode(0o644),
+            (None, Some(_)) => Access { mode: 0o640, user: None, group: self.group },
+            (user, _) => Access { mode: 0o600, user, group: None },
+        }
+    }
+
+    /// Whether the folder has this file. `None` if it looks so, and belongs to a user whose files this process may not read.
+    fn holds(&self, folder: &Path, file: &CertFile) -> Option<bool> {
+        let (path, Access { mode, user, group }) = (folder.join(&file.name), self.access(file));
+        let has_access = |it: fs::Metadata| {
+            // One that was given to a user must come back.
+            let is_owned = !file.is_private()
+                || user
+                    .or_else(|| Some(fs::metadata(self.path.join(CURRENT)).ok()?.uid()))
+                    .is_none_or(|id| id == it.uid());
+            it.is_file()
+                && it.mode() & 0o777 == mode
+                && is_owned
+                && group.is_none_or(|id| id == it.gid())
         };
-        CertFile { name, text, mode, group }
+        match fs::metadata(&path).is_ok_and(has_access).then(|| input::read_file(&path, MAX_FILE)) {
+            Some(Err(error))
+                if user.is_some() && error.kind() == io::ErrorKind::PermissionDenied =>
+            {
+                None
+            }
+            held => Some(held.is_some_and(|it| it.is_ok_and(|bytes| file.is_in(&bytes)))),
+        }
     }
 
     /// A synced folder with these files. Those that have not changed are the same files as before.
@@ -167,8 +163,10 @@ impl CertsDir {
         fs::create_dir(&regions)?;
         for file in contents {
             let path = folder.path().join(&file.name);
-            if !(file.is_at(&current) && fs::hard_link(current.join(&file.name), &path).is_ok()) {
-                files::stage(&path, file.text.as_bytes(), file.mode, file.group)?.persist(&path)?;
+            if !(self.holds(&current, file) == Some(true)
+                && fs::hard_link(current.join(&file.name), &path).is_ok())
+            {
+                files::stage(&path, &file.bytes()?, self.access(file))?.persist(&path)?;
             }
         }
         for path in [&regions, folder.path()] {
@@ -239,7 +237,12 @@ impl CertsDir {
     pub(crate) fn stamp(&self) -> Stamp {
         let mut paths = region_files(&self.path.join(REGIONS));
         paths.sort();
-        paths.extend([KEY, CERT, BUNDLE, CRL].map(|name| self.path.join(name)));
+        paths.extend(
+            [KEY, CERT, BUNDLE, CRL]
+                .into_iter()
+                .chain(LATER_NAMES)
+                .map(|name| self.path.join(name)),
+        );
         Stamp::of(&paths)
     }
 
@@ -248,33 +251,40 @@ impl CertsDir {
         let regions = self.path.join(REGIONS);
         region_files(&regions).iter().try_for_each(|path| files::remove_if_present(path))?;
         let _ = fs::remove_dir(&regions).or_else(|_| fs::remove_file(&regions));
-        let top = [KEY, CERT, BUNDLE, CRL, CURRENT].map(|name| self.path.join(name));
-        top.into_iter().chain(self.versions()).try_for_each(|path| files::remove_if_present(&path))
+        let later = LATER_NAMES.into_iter().filter(|name| self.is_linked(name));
+        let top: Vec<_> = later
+            .chain([KEY, CERT, BUNDLE, CRL, CURRENT])
+            .map(|name| self.path.join(name))
+            .collect();
+        top.into_iter()
+            .chain(self.versions())
+            .try_for_each(|path| files::remove_if_present(&path))?;
+        self.clear_services(|_| true)
+    }
+
+    /// Removes the folders under `services` that hold a set of meshjoin's, and whose path passes the test.
+    pub(super) fn clear_services(&self, must_go: impl Fn(&Path) -> bool) -> Result<(), StoreError> {
+        let folder = self.path.join(SERVICES);
+        for path in fs::read_dir(&folder).into_iter().flatten().flatten().map(|it| it.path()) {
+            let service = Self { path, ..Self::default() };
+            if must_go(&service.path) && service.is_in_use() {
+                service.clear()?;
+                let _ = fs::remove_dir(&service.path);
+            }
+        }
+        let _ = fs::remove_dir(folder);
+        Ok(())
+    }
+
+    /// Whether meshjoin has written a set here.
+    pub(super) fn is_in_use(&self) -> bool {
+        self.versions().next().is_some()
     }
 }
 
 fn region_files(folder: &Path) -> Vec<PathBuf> {
     let paths = fs::read_dir(folder).into_iter().flatten().flatten().map(|it| it.path());
     paths.filter(|path| path.extension().is_some_and(|it| it == "pem")).collect()
-}
-
-struct CertFile<'a> {
-    name: String,
-    text: &'a str,
-    mode: u32,
-    group: Option<u32>,
-}
-
-impl CertFile<'_> {
-    fn is_at(&self, folder: &Path) -> bool {
-        let path = folder.join(&self.name);
-        let has_access = |it: fs::Metadata| {
-            it.mode() & 0o777 == self.mode && self.group.is_none_or(|gid| gid == it.gid())
-        };
-        fs::metadata(&path).is_ok_and(has_access)
-            && read_regular(&path, self.text.len() as u64)
-                .is_some_and(|held| *held == self.text.as_bytes())
-    }
 }
 
 /// A pipe in a file's place would block for ever.

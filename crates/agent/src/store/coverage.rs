@@ -6,12 +6,14 @@ use meshjoin_proto::{
     identity::{Blob, KeyId, Label, TrustMode},
     state::StoredState,
     trust::{Leaf, Pins, Statement},
+    wire::Facts,
 };
 use x509_parser::prelude::{CertificateRevocationList, FromDer};
 
 #[derive(Default, PartialEq)]
 pub struct Coverage {
     leaf: Option<Leaf>,
+    has_delegation: bool,
     regions: BTreeMap<Label, Statement>,
     pins: BTreeMap<KeyId, Vec<Blob>>,
 }
@@ -21,6 +23,11 @@ impl Coverage {
         let statements = record.bundle.iter().flat_map(|it| it.trusted()).map(|it| &it.statement);
         Self {
             leaf: record.leaf.clone(),
+            has_delegation: record
+                .bundle
+                .as_ref()
+                .zip(record.leaf.as_ref())
+                .is_some_and(|(bundle, leaf)| bundle.chain(leaf).delegation.is_some()),
             regions: statements.map(|it| (it.region.clone(), it.clone())).collect(),
             pins: pins.iter().map(|(key, leaves)| (key, leaves.to_vec())).collect(),
         }
@@ -32,6 +39,7 @@ impl Coverage {
         let is_extended = |(name, old)| self.regions.get(name).is_some_and(|new| extends(new, old));
         self != before
             && self.leaf == before.leaf
+            && self.has_delegation == before.has_delegation
             && before.regions.iter().all(is_extended)
             && before.pins.iter().all(|(key, leaves)| self.pins.get(key) == Some(leaves))
     }
@@ -52,8 +60,19 @@ fn extends(new: &Statement, old: &Statement) -> bool {
         || (new.revoked == old.revoked
             && new.facts().keys == old.facts().keys
             && new.renew_below == old.renew_below
+            && keeps_names(new.facts(), old.facts())
             && new.issued_at >= old.issued_at
             && keeps_anchors())
+}
+
+/// A delegation that is merely renewed can wait.
+fn keeps_names(new: &Facts, old: &Facts) -> bool {
+    let root = |it: &Facts| {
+        it.root.as_ref().map(|it| (it.certificate.clone(), it.crl.clone(), it.endorsed_at()))
+    };
+    new.naming.permits == old.naming.permits
+        && root(new) == root(old)
+        && old.strict.iter().all(|it| new.strict.contains(it))
 }
 
 fn listed(crl: Option<&Blob>) -> Option<Vec<Vec<u8>>> {

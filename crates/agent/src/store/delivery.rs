@@ -1,11 +1,11 @@
 //! Keeps the state directory and the certificate files in step with what the node holds.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
-use meshjoin_proto::{state::StoredState, trust::Leaf};
+use meshjoin_proto::{identity::Label, state::StoredState, trust::Leaf};
 use tokio::sync::{Mutex, watch};
 
-use super::{certs::CertFiles, coverage::Coverage};
+use super::{CertsFormat, ServiceConfig, Services, contents::Trust, coverage::Coverage};
 use crate::{
     Context, Part,
     hook::Hook,
@@ -21,6 +21,8 @@ struct Written {
     record: Arc<StoredState>,
     /// Only if there is a hook to tell.
     coverage: Coverage,
+    /// Whether the files of some service are still to be written.
+    owes_service: bool,
 }
 
 /// What is in the files.
@@ -29,13 +31,17 @@ pub struct Delivered {
     pub leaf: Option<Leaf>,
     /// How often they have changed since this process started.
     pub changes: u64,
+    /// With the folder of each.
+    pub services: BTreeMap<Label, (Leaf, PathBuf)>,
 }
 
 pub struct Delivery {
     context: Arc<Context>,
     dir: Arc<StateDir>,
     pub certs: CertsDir,
+    formats: Vec<CertsFormat>,
     hook: Arc<Hook>,
+    pub services: Services,
     /// Its lock lets one write run at a time.
     stored: Arc<Mutex<Written>>,
     pub delivered: watch::Sender<Delivered>,
@@ -45,13 +51,19 @@ impl Delivery {
     pub fn new(
         context: Arc<Context>,
         dir: Arc<StateDir>,
-        certs: CertsDir,
         hook: Arc<Hook>,
+        formats: Vec<CertsFormat>,
+        services: &BTreeMap<Label, ServiceConfig>,
     ) -> Self {
+        let (certs, services) =
+            (hook.certs.clone(), Services::new(hook.clone(), services, context.problems.clone()));
         let record = context.state.get().stored().clone();
-        let delivered = watch::Sender::new(Delivered { leaf: record.leaf.clone(), changes: 0 });
-        let stored = Mutex::new(Written { record, coverage: Coverage::default() }).into();
-        Self { context, dir, certs, hook, stored, delivered }
+        let delivered =
+            watch::Sender::new(Delivered { leaf: record.leaf.clone(), ..Delivered::default() });
+        let stored =
+            Mutex::new(Written { record, coverage: Coverage::default(), owes_service: false })
+                .into();
+        Self { context, dir, certs, formats, hook, services, stored, delivered }
     }
 
     /// Changes that come during a write are written together in the next.
@@ -87,7 +99,9 @@ impl Delivery {
                 {
                     this.context.problems.report(error);
                 }
-                Some(stored.record.leaf.is_some() && this.hook.is_surprised_by(&this.certs.stamp()))
+                let is_edited =
+                    stored.record.leaf.is_some() && this.hook.is_surprised_by(&this.certs.stamp());
+                Some(is_edited || stored.owes_service || this.services.is_edited())
             };
             if blocking(look).await? {
                 self.context.state.recheck_files();
@@ -124,24 +138,38 @@ impl Delivery {
         }
         // The files are tried even if the record fails: a revocation must reach other programs.
 
-        let files = CertFiles::of(&state);
-        let coverage =
-            if self.hook.is_set() { Coverage::of(&record, pins) } else { Coverage::default() };
-
-        let written =
-            files.map_or(Ok(false), |files| self.certs.write(&files, || self.hook.remember()));
+        let (trust, has_hook) =
+            (Trust::of(&state), self.hook.is_set() || self.services.hooks().next().is_some());
+        let coverage = if has_hook { Coverage::of(&record, pins) } else { Coverage::default() };
+        let is_urgent = !coverage.only_adds_to(&stored.coverage);
+        let written = match (&trust, state.credential(), state.files_id()) {
+            (Some(trust), Some((leaf, key)), Some(owner)) => {
+                self.certs
+                    .write(owner, &trust.files(leaf, key, &self.formats), || self.hook.remember())
+            }
+            _ => Ok(false),
+        };
+        let services = trust
+            .map(|it| self.services.write(&state, &it, &self.formats, is_urgent))
+            .unwrap_or_default();
+        stored.owes_service = services.has_failed;
+        let saved =
+            saved.and(self.dir.let_users_through(
+                services.users_in.iter().any(|it| it.starts_with(self.dir.path())),
+            ));
         if let Ok(changed) = written {
             self.hook.expect(self.certs.stamp());
             if changed {
-                self.hook.trigger(!coverage.only_adds_to(&stored.coverage));
+                self.hook.trigger(is_urgent);
             }
             stored.coverage = coverage;
-            self.delivered.send_modify(|it| {
-                *it = Delivered {
-                    leaf: record.leaf.clone(),
-                    changes: it.changes + u64::from(changed),
-                }
-            });
+            let (leaf, count, services) = (
+                record.leaf.clone(),
+                u64::from(changed || services.has_changed),
+                self.services.delivered(),
+            );
+            self.delivered
+                .send_modify(|it| *it = Delivered { leaf, changes: it.changes + count, services });
         }
         let outcome = saved.and(written.map(drop));
         self.context.problems.set(Part::StateDirectory, outcome.as_ref().err());

@@ -20,12 +20,25 @@ pub(super) const MAX_PEM: u64 = 1 << 20;
 /// A record holds the statements of the whole mesh.
 const MAX_JSON: u64 = 1 << 30;
 
+/// Who may read a file. `None` is this process's own.
+#[derive(Clone, Copy)]
+pub(super) struct Access {
+    pub mode: u32,
+    pub user: Option<u32>,
+    pub group: Option<u32>,
+}
+
+impl Access {
+    pub fn mode(mode: u32) -> Self {
+        Self { mode, user: None, group: None }
+    }
+}
+
 /// A synced file beside `path`, ready to take its place.
 pub(super) fn stage(
     path: &Path,
     bytes: &[u8],
-    mode: u32,
-    group: Option<u32>,
+    Access { mode, user, group }: Access,
 ) -> io::Result<NamedTempFile> {
     // Without the temporary name, the same fault gives the same message every time.
     let file = tempfile::Builder::new().prefix(TEMPORARY_PREFIX).tempfile_in(folder_of(path));
@@ -35,6 +48,10 @@ pub(super) fn stage(
     }
     file.as_file().set_permissions(Permissions::from_mode(mode))?;
     file.as_file_mut().write_all(bytes)?;
+    // Last, since nothing else can be done to a file that is given away.
+    if user.is_some() {
+        fchown(file.as_file(), user, None)?;
+    }
     file.as_file().sync_all()?;
     Ok(file)
 }
@@ -51,7 +68,7 @@ pub fn sync_folder(folder: &Path) -> io::Result<()> {
 /// Replaces `path` with a file that only its owner can read. A crash leaves the old or the new.
 pub fn write_private(path: &Path, bytes: &[u8]) -> Result<(), StoreError> {
     let write = || {
-        stage(path, bytes, 0o600, None)?.persist(path)?;
+        stage(path, bytes, Access::mode(0o600))?.persist(path)?;
         sync_folder(folder_of(path))
     };
     write().map_err(StoreError::io("write", path))

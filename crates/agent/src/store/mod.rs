@@ -1,10 +1,15 @@
 //! What a node keeps: its state directory, and the files for other programs.
 
 mod certs;
+mod contents;
 mod coverage;
 mod delivery;
 mod files;
+#[cfg(feature = "pkcs12")]
+mod pkcs12;
+mod services;
 mod state_dir;
+mod users;
 
 use std::{
     io,
@@ -12,10 +17,12 @@ use std::{
 };
 
 pub use certs::{CertsDir, Stamp};
-
+pub use contents::{CertsFormat, to_pem};
 pub use delivery::{Delivered, Delivery};
 pub use files::{folder_of, read_versioned, sync_folder, write_private, write_versioned};
+pub use services::{ServiceConfig, Services};
 pub use state_dir::StateDir;
+pub use users::file_owner;
 
 /// Why a file or folder of the node cannot be used.
 #[derive(Debug, thiserror::Error)]

@@ -7,7 +7,7 @@ use std::{
 };
 
 use meshjoin_proto::{
-    identity::{PrivateKey, StoredKey},
+    identity::{Label, PrivateKey, StoredKey},
     state::{NewKey, StoredState},
 };
 
@@ -21,11 +21,12 @@ const KEY: &str = "node.key";
 const LEDGER: &str = "ledger.sqlite";
 const ROSTERS: &str = "rosters";
 const HOOK_MARKER: &str = "on-change.pending";
+const SERVICE_MARKERS: &str = "on-change.services";
 const NATS: &str = "nats";
 const SOCKET: &str = "control.sock";
 /// What `reset` removes. The record comes last, so that an interrupted reset is still noticed.
-const CONTENTS: [&str; 8] =
-    [ROSTERS, HOOK_MARKER, SOCKET, NATS, "ledger.sqlite-wal", LEDGER, KEY, RECORD];
+const CONTENTS: [&str; 9] =
+    [ROSTERS, HOOK_MARKER, SERVICE_MARKERS, SOCKET, NATS, "ledger.sqlite-wal", LEDGER, KEY, RECORD];
 
 #[derive(Debug)]
 pub struct StateDir {
@@ -135,14 +136,48 @@ impl StateDir {
         files::write_versioned(&self.path.join(RECORD), RECORD_VERSION, record)
     }
 
-    /// Whether `on_change` has yet to succeed for the files that are in place.
-    pub(crate) fn hook_is_due(&self) -> bool {
-        self.path.join(HOOK_MARKER).exists()
+    fn hook_marker(&self, service: Option<&Label>) -> PathBuf {
+        service.map_or(self.path.join(HOOK_MARKER), |name| {
+            self.path.join(SERVICE_MARKERS).join(name.as_str())
+        })
     }
 
-    pub(crate) fn set_hook_due(&self, is_due: bool) -> Result<(), StoreError> {
-        let path = self.path.join(HOOK_MARKER);
-        if is_due { files::write_private(&path, b"") } else { files::remove_if_present(&path) }
+    /// Whether the node's `on_change`, or a service's, has yet to succeed for the files that are in place.
+    pub(crate) fn hook_is_due(&self, service: Option<&Label>) -> bool {
+        self.hook_marker(service).exists()
+    }
+
+    pub(crate) fn set_hook_due(
+        &self,
+        service: Option<&Label>,
+        is_due: bool,
+    ) -> Result<(), StoreError> {
+        let path = self.hook_marker(service);
+        if !is_due {
+            return files::remove_if_present(&path);
+        }
+        files::create_folder(files::folder_of(&path), 0o700)
+            .map_err(StoreError::io("create", &path))?;
+        files::write_private(&path, b"")
+    }
+
+    /// Lets the users of services reach their folders inside. All else here is private by itself.
+    pub(crate) fn let_users_through(&self, is_wanted: bool) -> Result<(), StoreError> {
+        let set = || {
+            let folder = fs::metadata(&self.path)?;
+            let mode = folder.mode() & 0o7777;
+            let wanted = match is_wanted {
+                true => mode | 0o001,
+                false if mode & 0o066 == 0 && is_own(&folder) => mode & !0o001,
+                false => mode,
+            };
+            if wanted == mode {
+                Ok(())
+            } else {
+                fs::set_permissions(&self.path, Permissions::from_mode(wanted))
+            }
+        };
+        set().map_err(StoreError::io("give a service's user access to", &self.path))
     }
 
     /// Lets a group reach the certificates inside, and nothing else. With `None`, no group may.
@@ -152,7 +187,7 @@ impl StateDir {
             let mode = folder.mode() & 0o7777;
             let wanted = match group {
                 Some(_) => mode | 0o010,
-                None if mode & 0o077 == 0o010 && is_own(&folder) => mode & !0o010,
+                None if mode & 0o066 == 0 && is_own(&folder) => mode & !0o010,
                 None => mode,
             };
             if group.is_some_and(|group| group != folder.gid()) {
@@ -223,8 +258,8 @@ fn prepare(path: &Path) -> Result<Option<u32>, StoreError> {
     let mut entries = fs::read_dir(path).map_err(StoreError::io("read", path))?.flatten();
     // Others may need to read a directory that holds their files too. Each of ours is private.
     let private = match entries.all(|entry| is_ours(&entry.file_name().to_string_lossy())) {
-        // `let_through` decides about that one bit, so that a restart never shuts the group out.
-        true if mode & 0o077 == 0o010 => mode & 0o710,
+        // These two bits are decided later, so that a restart never shuts out a group or a service.
+        true if mode & 0o066 == 0 => mode & 0o711,
         true => mode & 0o700,
         false if mode & 0o1000 != 0 => return Err(StoreError::Shared(path.into())),
         false => mode & !0o022,

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use meshjoin_proto::{
     identity::Identity,
+    state::StoredState,
     trust::{Leaf, TrustError, verify_peer},
 };
 use parking_lot::Mutex;
@@ -23,8 +24,11 @@ use crate::{Clock, Context, StateHandle};
 pub struct PeerTls {
     state: StateHandle,
     clock: Clock,
-    loaded: Arc<Mutex<Option<Arc<CertifiedKey>>>>,
+    loaded: Arc<Mutex<Option<Loaded>>>,
 }
+
+/// With the record that it was made from.
+type Loaded = (Arc<StoredState>, Arc<CertifiedKey>);
 
 impl PeerTls {
     pub fn new(Context { state, clock, .. }: &Context) -> Self {
@@ -57,12 +61,21 @@ impl PeerTls {
 
     fn current(&self) -> Option<Arc<CertifiedKey>> {
         let state = self.state.get();
-        let (Leaf { der, .. }, key) = state.credential()?;
+        let (leaf, key) = state.credential()?;
         let mut loaded = self.loaded.lock();
-        if loaded.as_ref().is_none_or(|it| it.cert[0][..] != der[..]) {
-            *loaded = Some(tls::certified(key, std::slice::from_ref(der)).into());
+        if loaded.as_ref().is_none_or(|(of, _)| !Arc::ptr_eq(of, state.stored())) {
+            // For a peer that has only the root.
+            let delegation = state.bundle.as_ref().and_then(|it| it.chain(leaf).delegation);
+            *loaded = Some((
+                state.stored().clone(),
+                tls::certified(
+                    key,
+                    &Vec::from_iter([leaf.der.clone()].into_iter().chain(delegation)),
+                )
+                .into(),
+            ));
         }
-        loaded.clone()
+        loaded.as_ref().map(|(_, key)| key.clone())
     }
 }
 
@@ -77,7 +90,7 @@ impl Policy for PeerTls {
             }
             other => CertificateError::Other(OtherError(Arc::new(other))),
         })?;
-        // No constraint binds IP addresses, so any region could claim one. Only DNS names count.
+        // Only the name in the mesh counts, which no other region can have been granted.
         match server_name {
             None => Ok(()),
             Some(ServerName::DnsName(name))

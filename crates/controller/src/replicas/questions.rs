@@ -1,4 +1,4 @@
-//! Asking a region, whichever of a global's replicas it is linked to.
+//! Asking a member, whichever replica it is linked to.
 
 use std::{sync::Arc, time::Duration};
 
@@ -13,7 +13,7 @@ use crate::{Controller, ledger::Ledger};
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(6);
 const POLL: Duration = Duration::from_millis(25);
 
-/// `None` if no replica has a link with the region, or that is silent.
+/// `None` if no replica has a link with the member, or that is silent.
 pub(crate) async fn ask_through_another(
     ledger: &Ledger,
     region: Label,

@@ -5,7 +5,7 @@ use std::{collections::HashSet, iter, sync::Arc, time::Duration};
 use meshjoin_agent::join::OwnRegion;
 use meshjoin_proto::{
     control::federation::share_parents,
-    identity::{Label, Role},
+    identity::Label,
     ledger::{LedgerError, Statements},
 };
 use tokio::{sync::Notify, time::sleep};
@@ -56,8 +56,7 @@ impl Sharing {
 
     /// Any transaction reloads what another replica has announced. Returns whether all is in step.
     pub async fn round(&mut self) -> Result<bool, LedgerError> {
-        let (record, role) =
-            (self.controller.context.state.get(), self.controller.ledger.config().role);
+        let record = self.controller.context.state.get();
         let Some(bundle) = &record.bundle else { return Ok(true) };
         let now_at = (bundle.revision(), bundle.removals());
         // A region that was dropped may have kept out another of its name.
@@ -90,7 +89,7 @@ impl Sharing {
                     .iter()
                     .try_for_each(|(region, statements)| txn.put_statements(region, statements))?;
             }
-            let questions = if role == Role::Global { txn.open_questions()? } else { Vec::new() };
+            let questions = txn.open_questions()?;
             Ok(Some((
                 txn.epoch(),
                 txn.notify_letters_after(last_letter)?,
@@ -110,7 +109,8 @@ impl Sharing {
         self.controller.context.state.apply([parents]).await;
         self.answering.retain(|id| questions.iter().any(|(open, ..)| open == id));
         for (id, region, question) in questions {
-            if self.controller.links.regions().contains(&region) && self.answering.insert(id) {
+            if !self.controller.links.to(&region, &question).is_empty() && self.answering.insert(id)
+            {
                 self.controller.context.spawn(questions::answer_for_another(
                     self.controller.clone(),
                     id,

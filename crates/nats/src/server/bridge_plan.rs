@@ -44,7 +44,7 @@ pub(super) fn plan(
     record: &NodeState,
     known: &BTreeMap<Label, NeighbourBroker>,
 ) -> Option<(Plan, BTreeSet<BridgeAccount>)> {
-    let (bundle, own @ (leaf, _)) = record.bundle.as_ref().zip(record.credential())?;
+    let (bundle, own @ (leaf, _)) = record.bundle.as_ref().zip(record.addressed_credential())?;
     let (home, mut plan) = (&bundle.home().statement, Plan::new(&leaf.identity.dns_name()));
     let own_user = |name: &str| {
         let password = settled.own_password();

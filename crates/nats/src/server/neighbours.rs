@@ -107,7 +107,7 @@ impl Neighbours {
     fn invitation(&self, context: &Context, name: &Label) -> Option<Invitation> {
         let record = context.state.get();
         let root = record.home()?.introductions.get(name)?.root;
-        let certified = record.leaf.as_ref()?.addresses.clone();
+        let certified = record.addressed_credential()?.0.addresses.clone();
         Some(Invitation { password: self.settled.password_of(&record, name, root).0, certified })
     }
 

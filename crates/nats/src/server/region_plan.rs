@@ -145,7 +145,10 @@ fn account(name: &Label, controller: &Identity) -> Value {
 /// the 64 KiB that TLS allows.
 pub(super) fn is_crowded(members: &BTreeMap<Label, Member>, controller: &Identity) -> bool {
     const SUBJECT_FRAMING: usize = 37;
-    let shared = SUBJECT_FRAMING + controller.unit().len() + controller.domain.as_str().len();
+    let shared = SUBJECT_FRAMING
+        + 2 * controller.region.as_str().len()
+        + 1
+        + controller.domain.as_str().len();
     let sizes =
         members.iter().map(|(name, it)| it.pinned_leaves.len() * (shared + name.as_str().len()));
     sizes.sum::<usize>() > 56 * 1024

@@ -167,7 +167,7 @@ impl Service {
 
     fn region_plan(&self) -> Option<Arc<Plan>> {
         let (record, mut members) = (self.context.state.get(), self.index.borrow().members.clone());
-        let (home, (leaf, key)) = record.home().zip(record.credential())?;
+        let (home, (leaf, key)) = record.home().zip(record.addressed_credential())?;
         // A member gets in only once the inbox of its name is its own.
         let queues = self.queues.borrow();
         members.retain(|name, member| {

@@ -5,7 +5,7 @@ use super::{
     merging::{self, Witness},
     recall::{self, Vouched},
     request::{Basis, Proved, Region},
-    tokens,
+    services, tokens,
 };
 use crate::{
     identity::{Label, Text, Tier},
@@ -32,15 +32,6 @@ impl From<Refusal> for Objection {
     }
 }
 
-macro_rules! unless_refused {
-    ($decision:expr) => {
-        match $decision? {
-            Ok(value) => value,
-            Err(refusal) => return Ok(Err(refusal.into())),
-        }
-    };
-}
-
 struct Admission<'a, 'b> {
     txn: &'a mut Txn<'b>,
     request: &'a JoinRequest,
@@ -52,8 +43,8 @@ type Entered = (MemberRow, Option<AuditEvent>);
 impl JoinRequest {
     pub fn decide(&self, txn: &mut Txn, at: &Inputs) -> Decision<Grant, Objection> {
         let mut admission = Admission { txn, request: self, at };
-        unless_refused!(admission.read_what_it_holds());
-        unless_refused!(admission.check_standing());
+        check!(admission.read_what_it_holds()?);
+        check!(admission.check_standing()?);
         Ok(admission.admit()?.map_err(Objection::from))
     }
 }
@@ -164,7 +155,7 @@ impl Admission<'_, '_> {
         {
             return Ok(Err(refusal));
         }
-        let found = unless_refused!(self.existing_row());
+        let found = check!(self.existing_row()?);
         if application.is_controller != request.region.is_some() {
             return invalid("it has not shown which region it runs");
         }
@@ -203,7 +194,7 @@ impl Admission<'_, '_> {
             return Ok(Err(Refusal::TryLater(catching_up::refusal())));
         }
         let before = found.map(|row| self.review(row)).transpose()?;
-        let (mut row, event) = unless_refused!(self.enter(before.clone(), vouched));
+        let (mut row, event) = check!(self.enter(before.clone(), vouched)?);
         row.roams = roams;
         let controller = request.region.as_ref().map(|it| &it.controller);
         let mut grant = Grant::new(
@@ -261,7 +252,7 @@ impl Admission<'_, '_> {
                 basis,
             ) {
                 (Some(vouched), _) if self.txn.authority()?.loss().is_some() => {
-                    let row = unless_refused!(vouched.recall(self.txn, self.at, request));
+                    let row = check!(vouched.recall(self.txn, self.at, request)?);
                     let event = if row.standing == Standing::Pending {
                         AuditEvent::Pending
                     } else {
@@ -327,7 +318,7 @@ impl Admission<'_, '_> {
                 "the member with its name has returned",
             )?;
         }
-        let name = unless_refused!(self.claim_name(&row.name, *name_is_explicit));
+        let name = check!(self.claim_name(&row.name, *name_is_explicit)?);
         if name != row.name {
             // They are kept to be revoked, as if of another holder, and never given out again.
             row.leaves
@@ -346,7 +337,7 @@ impl Admission<'_, '_> {
         if (proved.tier == Tier::Agent) != request.region.is_none() {
             return invalid(format!("its role does not join on the {} tier", proved.tier));
         }
-        let limits = unless_refused!(tokens::limits(self.txn, config, proved.id, *now));
+        let limits = check!(tokens::limits(self.txn, config, proved.id, *now)?);
         let (asked, is_explicit) = match &request.region {
             Some(region) => (&region.statement.region, true),
             None => (&request.application.name, request.application.name_is_explicit),
@@ -355,8 +346,8 @@ impl Admission<'_, '_> {
             Some(bound) if is_explicit && bound != asked => {
                 return Ok(Err(Refusal::TokenBound(bound.clone())));
             }
-            Some(bound) => unless_refused!(self.claim_name(bound, true)),
-            None => unless_refused!(self.claim_name(asked, is_explicit)),
+            Some(bound) => check!(self.claim_name(bound, true)?),
+            None => check!(self.claim_name(asked, is_explicit)?),
         };
         if limits.is_some() {
             self.txn.spend_token(proved.id)?;
@@ -404,7 +395,7 @@ impl Admission<'_, '_> {
             .get(&own.region)
             .filter(|it| it.root == own.root() && it.relation != Relation::Parent);
         let Some(introduction) = introduction else { return Ok(Err(Refusal::UnknownMember)) };
-        let name = unless_refused!(self.claim_name(&own.region, true));
+        let name = check!(self.claim_name(&own.region, true)?);
         let mut row = recall::lost_region(&name, *introduction, shown, self.at.now);
         (row.id, row.address, row.standing) =
             (request.key.id(), request.address.clone(), Standing::Pending);
@@ -443,7 +434,9 @@ impl Admission<'_, '_> {
 
 fn is_reserved(txn: &Txn, name: &Label) -> bool {
     txn.controller(name).is_some()
-        || txn.cache().authority.as_ref().is_some_and(|it| it.introduction(name).is_some())
+        || txn.cache().authority.as_ref().is_some_and(|it| {
+            it.introduction(name).is_some() || services::owner_of(it, name).is_some()
+        })
 }
 
 #[cfg(test)]

@@ -1,8 +1,11 @@
 //! What an operator can ask for in vain.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, time::Duration};
 
-use crate::identity::{Label, SecretId, Text, Tier, Time};
+use crate::{
+    identity::{Domain, HostName, Label, Pattern, SecretId, Text, Tier, Time},
+    trust::ChainError,
+};
 
 /// Why a request cannot be met. Asking again would not help.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -39,6 +42,9 @@ pub enum OperatorError {
     /// The region uses direct trust.
     #[error("direct trust has no CA to rotate; to replace the controller's keys, add --now")]
     NoCa,
+    /// A service, a name or the root cannot be as asked.
+    #[error(transparent)]
+    Naming(#[from] NamingError),
     /// The network tier was named.
     #[error("the network tier has no secret; use agent, region or global")]
     NetworkTier,
@@ -127,4 +133,81 @@ pub enum OperatorError {
     /// A restore found a node in this folder.
     #[error("{place} already holds a node; restore into another --state-dir, or first run `meshjoin reset --yes`", place = .0.display())]
     StateDirInUse(PathBuf),
+}
+
+/// Why a service, a name or the root cannot be as asked.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum NamingError {
+    /// The region uses direct trust.
+    #[error(
+        "direct trust has no CA, and only a CA can sign for services, further names or a root; use a mesh with regional-ca trust"
+    )]
+    DirectTrust,
+    /// There is no such service.
+    #[error("no service is called {0}; `meshjoin service list` shows them")]
+    NoService(Label),
+    /// There is such a service already.
+    #[error("the service {0} exists; change it with `meshjoin service update {0}`")]
+    ServiceExists(Label),
+    /// A member, a controller, a region or another service has this name.
+    #[error(
+        "the name {0} is taken by a member, a controller, a region or another service; choose another"
+    )]
+    NameTaken(Label),
+    /// This member is pending or revoked.
+    #[error(
+        "{0} is waiting for approval or revoked, so it can hold no service; see `meshjoin members`"
+    )]
+    NotApproved(Label),
+    /// This is a region, where a member was expected.
+    #[error("{0} is a whole region; run this on its controller, and name members there")]
+    IsRegion(Label),
+    /// Nobody would hold the service.
+    #[error(
+        "a service needs a member to hold it; name one with --on, or use `meshjoin service delete`"
+    )]
+    NoHolder,
+    /// The service does not have this holder.
+    #[error("{0} does not hold that service; `meshjoin service list` shows who does")]
+    NotHolder(Label),
+    /// This name or address is outside what `names allow` has added.
+    #[error("this region may not sign {0}; allow it first with `meshjoin names allow {0}`")]
+    NotAllowed(String),
+    /// The first is of the mesh's domain, and is not one name under the region's own, the second.
+    #[error(
+        "{0} is of the mesh's own domain, where this region has only the names under {1}, each for one member or service; choose another"
+    )]
+    NotOwnName(HostName, String),
+    /// This pattern has names of the mesh's domain.
+    #[error(
+        "{0} has names of the mesh's own domain {1}, where each region has its own and no other; leave it out"
+    )]
+    MeshDomain(Pattern, Domain),
+    /// It is not in the list.
+    #[error("{0} is not in that list; `meshjoin names list` shows what is")]
+    NoPattern(Pattern),
+    /// This service has a name or address that would no longer be allowed.
+    #[error("the service {0} has {1}; first take that from it with `meshjoin service update {0}`")]
+    InUse(Label, String),
+    /// The lifetime is over this, or under five seconds.
+    #[error("a service's lifetime is from 5s to a quarter of ca_lifetime, which is {}", humantime::format_duration(*.0))]
+    Lifetime(Duration),
+    /// There would be more than so many of these.
+    #[error("the limit is {0} {1}; remove some first")]
+    TooMany(usize, &'static str),
+    /// This member cannot give files to the service's user, for this reason.
+    #[error("on {0}, {1}")]
+    User(Label, Text),
+    /// Only a global grants names.
+    #[error(
+        "only a global grants names; run this on the region's global, or use `meshjoin names allow` for this region's own members"
+    )]
+    NotGlobal,
+    /// The root is that of this global.
+    #[error("this region's root is that of its global {0}; run this there")]
+    RootElsewhere(Label),
+    /// The file is not a chain for the root.
+    #[error("cannot install that file: {0}")]
+    Chain(#[from] ChainError),
 }

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::{Inputs, JoinRequest, tokens};
+use super::{Inputs, JoinRequest, services, tokens};
 use crate::{
     identity::{HostPort, KeyId, Label, Role, Text, Tier, Time},
     join::Accepted,
@@ -277,6 +277,7 @@ pub(super) fn region_name_is_free(
     Ok(!globals.iter().any(|held| is_named(held) || objects(&held.statement))
         && !objects(authority.body())
         && txn.controller(name).is_none()
+        && services::owner_of(&authority, name).is_none()
         && name != at.config.region()
         && txn.holder_of(name)?.is_none_or(|holder| holder.root == Some(root)))
 }

@@ -1,11 +1,13 @@
 //! Leaves for members. Only the ledger's decision about a member makes the [`Grant`] that signs one.
 
-use super::{Inputs, rotation};
+use super::{Inputs, rotation, service_leaves};
 use crate::{
     identity::{Blob, Holder, Identity, Label, PublicKey, Text, Tier, Time, TrustMode},
-    ledger::{AuditEntry, AuditEvent, Decision, IssuedLeaf, LedgerError, MemberRow, Standing, Txn},
+    ledger::{
+        AuditEntry, AuditEvent, Decision, IssuedLeaf, LedgerError, MemberRow, Notes, Standing, Txn,
+    },
     trust::{Authority, CaConfig, Leaf, Signing, Terms, TrustError, profile::BACKDATE},
-    wire::{Issued, LeafRequest, Refusal, VoucherBody},
+    wire::{Issued, LeafRequest, Refusal, ServiceHolder, VoucherBody},
 };
 
 /// Kept even when they look expired, in case it is the clock that is wrong.
@@ -52,8 +54,9 @@ impl Grant {
             None => (Holder::Agent, row.name.clone()),
         };
         let identity = Identity { holder, name, ..ca_config.identity.clone() };
+        let notes = Notes { service_leaves: Vec::new(), ..row.notes.clone() };
         Self {
-            member: Box::new(MemberRow { leaves: Vec::new(), ..row.clone() }),
+            member: Box::new(MemberRow { leaves: Vec::new(), notes, ..row.clone() }),
             identity,
             key,
             recheck,
@@ -85,20 +88,33 @@ impl Grant {
         row: &mut MemberRow,
         leaf_key: Option<PublicKey>,
     ) -> Result<(), LedgerError> {
-        let (position, authority) = (txn.advance(at.now)?, txn.authority()?);
+        let authority = txn.authority()?;
         let leaf = leaf_key.and_then(|key| Some((key, self.add_leaf(&authority, row, key, at)?)));
-        let voucher = (row.tier == Tier::Agent).then(|| VoucherBody {
-            member: row.id,
-            name: row.name.clone(),
-            secret: row.secret,
-            admitted_by: row.notes.admitted_by,
-            joined_at: row.joined_at,
-            named_at: row.named_at(),
-            issued_at: at.now,
-            position,
-        });
-        self.signing = Some(authority.signing(leaf, voucher).into());
+        self.signing = Some(signing(txn, at, row, leaf)?.into());
         Ok(())
+    }
+
+    /// The same for a service that it holds.
+    fn issue_service(
+        &mut self,
+        txn: &mut Txn,
+        at: &Inputs,
+        row: &mut MemberRow,
+        name: &Label,
+        key: PublicKey,
+    ) -> Decision<(), Refusal> {
+        let authority = txn.authority()?;
+        let service = check!(service_leaves::entitled(
+            &authority,
+            name,
+            &ServiceHolder { name: row.name.clone(), id: Some(self.key.id()) }
+        ));
+        let terms =
+            service_leaves::add(&mut row.notes.service_leaves, (name, service), &authority, at);
+        self.signing = Some(
+            signing(txn, at, row, terms.map(|it| (key, it)))?.for_service(name, service).into(),
+        );
+        Ok(Ok(()))
     }
 
     /// Asking again at once with the same key gets the same terms. So does any key once the member
@@ -206,6 +222,17 @@ impl Grant {
             return Ok(Err(refusal));
         }
         let mut row = before.clone();
+        if let LeafRequest::Service(name, leaf_key) = &request.0 {
+            check!(grant.issue_service(txn, at, &mut row, name, leaf_key.key)?);
+            txn.put_member(Some(&before), &row)?;
+            if row != before {
+                txn.audit(
+                    &AuditEntry::new(now, AuditEvent::Renewed, format!("the service {name}"))
+                        .about(&row),
+                )?;
+            }
+            return Ok(Ok(Renewal { grant, needs_leaf: true }));
+        }
         let leaf_key = match (ca.trust, &request.0) {
             (TrustMode::RegionalCa, LeafRequest::Sign(it)) => Ok(Some(it.key)),
             (TrustMode::Direct, LeafRequest::Pin(der)) => {
@@ -232,7 +259,9 @@ impl Grant {
     /// Checks the proof of a leaf's key, which is not for the ledger's time.
     pub fn check(&self, request: LeafRequest) -> Result<CheckedLeafRequest, Refusal> {
         match request {
-            LeafRequest::Sign(key) if key.proved_for(self.key.id()).is_none() => {
+            LeafRequest::Sign(key) | LeafRequest::Service(_, key)
+                if key.proved_for(self.key.id()).is_none() =>
+            {
                 Err(Refusal::Invalid(Text::new("it has not proved a new key for its leaf")))
             }
             request => Ok(CheckedLeafRequest(request)),
@@ -277,4 +306,25 @@ fn forget_expired(row: &mut MemberRow, now: Time, horizon: Time) {
         later -= 1;
         later < ALWAYS_KEPT || terms.not_after >= if later < MAX_KEPT { horizon } else { now }
     });
+}
+
+/// With an agent's next voucher, by which a ledger that has lost this leaf finds that out.
+fn signing(
+    txn: &mut Txn,
+    at: &Inputs,
+    row: &MemberRow,
+    leaf: Option<(PublicKey, Terms)>,
+) -> Result<Signing, LedgerError> {
+    let position = txn.advance(at.now)?;
+    let voucher = (row.tier == Tier::Agent).then(|| VoucherBody {
+        member: row.id,
+        name: row.name.clone(),
+        secret: row.secret,
+        admitted_by: row.notes.admitted_by,
+        joined_at: row.joined_at,
+        named_at: row.named_at(),
+        issued_at: at.now,
+        position,
+    });
+    Ok(txn.authority()?.signing(leaf, voucher))
 }

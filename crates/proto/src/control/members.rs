@@ -198,7 +198,8 @@ fn row_for_replica(
         Text::default(),
         at.now,
     );
-    let row = MemberRow { holds_name: false, leaves, ..new };
+    let notes = Notes { service_leaves: replica.service_leaves, ..Notes::default() };
+    let row = MemberRow { holds_name: false, leaves, notes, ..new };
     let authority = txn.authority_mut(at.now)?;
     [replica.id, row.id].into_iter().for_each(|key| authority.revoke_for_good(key));
     txn.put_controller(&row.name, None)?;

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use super::{Inputs, catching_up, federation, members, recall, tokens};
+use super::{Inputs, catching_up, federation, members, recall, services, tokens};
 use crate::{
     identity::Time,
     ledger::{AuditEntry, AuditEvent, Doubt, LedgerError, MemberRow, Txn},
@@ -111,6 +111,8 @@ pub(super) fn merge(txn: &mut Txn, at: &Inputs, shown: &Statement) -> Result<(),
     }
     merge_keys(txn, at, shown)?;
     merge_bindings(txn, at, shown)?;
+    services::merge(txn, at, shown)?;
+    txn.authority_mut(now)?.merge_root(shown);
     for (tier, closed_at, is_ended) in txn.authority_mut(now)?.merge_secrets(shown.facts()) {
         tokens::close_revived(txn, at, tier, closed_at, is_ended)?;
     }

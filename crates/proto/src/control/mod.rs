@@ -1,5 +1,15 @@
 //! A controller's decisions. Most are functions of one ledger transaction and [`Inputs`].
 
+/// `?` for the inner result of a [`Decision`].
+macro_rules! check {
+    ($outcome:expr) => {
+        match $outcome {
+            Ok(value) => value,
+            Err(refusal) => return Ok(Err(refusal.into())),
+        }
+    };
+}
+
 mod admission;
 pub mod catching_up;
 mod error;
@@ -7,17 +17,28 @@ pub mod federation;
 mod issuing;
 pub mod members;
 pub mod merging;
+pub mod names;
 pub mod orders;
 mod recall;
 mod reception;
 pub mod recovery;
 mod request;
+pub mod resolving;
+pub mod root;
 pub mod rotation;
+pub mod service_leaves;
+pub mod services;
 pub mod startup;
 pub mod tokens;
 pub mod upkeep;
 
 use std::{collections::BTreeMap, net::SocketAddr, sync::Arc, time::Duration};
+
+pub use admission::Objection;
+pub use error::{NamingError, OperatorError};
+pub use issuing::{CheckedLeafRequest, Grant, Renewal};
+pub use reception::{Caller, Reception, ReceptionStep};
+pub use request::{Claim, JoinRequest};
 
 use crate::{
     gate::{Keyring, Seal},
@@ -27,12 +48,6 @@ use crate::{
     trust::{Authority, CaConfig, Stop},
     wire::{DiscoveryNode, Refusal},
 };
-
-pub use admission::Objection;
-pub use error::OperatorError;
-pub use issuing::{CheckedLeafRequest, Grant, Renewal};
-pub use reception::{Caller, Reception, ReceptionStep};
-pub use request::{Claim, JoinRequest};
 
 /// What a controller is told.
 #[derive(Clone, Debug)]

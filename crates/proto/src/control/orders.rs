@@ -112,7 +112,7 @@ pub fn outcome(answer: Answer) -> Option<Result<Revocation, Text>> {
     match answer {
         Answer::Revoked(done) => Some(Ok(done)),
         Answer::Refused(why) => Some(Err(why)),
-        Answer::TryLater(_) | Answer::Members(_) | Answer::Unsupported => None,
+        _ => None,
     }
 }
 

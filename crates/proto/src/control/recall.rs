@@ -1,6 +1,6 @@
 //! Members that the ledger has lost, or of which it may have lost something.
 
-use super::{Inputs, JoinRequest, members};
+use super::{Inputs, JoinRequest, members, services};
 use crate::{
     identity::{KeyId, Label, Text, Tier, Time},
     ledger::{
@@ -98,7 +98,9 @@ impl Vouched {
             return Ok(Err(Refusal::Revoked));
         }
         let holder = txn.holder_of(&name)?;
-        if txn.controller(&name).is_some() || holder.as_ref().is_some_and(|it| keeps_name(it, &row))
+        if txn.controller(&name).is_some()
+            || services::owner_of(&*txn.authority()?, &name).is_some()
+            || holder.as_ref().is_some_and(|it| keeps_name(it, &row))
         {
             return Ok(Ok(row));
         }

@@ -103,6 +103,9 @@ pub fn take_backup(
     let mut record = StoredState {
         leaf: None,
         leaf_key: None,
+        addressed_leaf: None,
+        services: Default::default(),
+        service_dirs: Vec::new(),
         new_key: None,
         files_id: state.files_id(),
         ..StoredState::clone(state)

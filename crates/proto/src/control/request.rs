@@ -160,6 +160,9 @@ impl JoinRequest {
             .and_then(|(bundle, root)| bundle.last_known(&statement.body.region, root));
         let statement = Statement::verify(statement, held.map_or(&[], |it| &it.statement.lineage))
             .map_err(invalid)?;
+        if statement.is_version_1() {
+            return Err(invalid("its statement is of version 1"));
+        }
         let chain = ParentChain::read(&self.chain).map_err(invalid)?;
         chain.check_statement(&statement).map_err(invalid)?;
         // Whoever has an old CA's key can show the region's newest statement, which is no secret.

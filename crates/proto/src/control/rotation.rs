@@ -25,6 +25,8 @@ pub struct Rotation {
     pub signs_from: Time,
     /// The tiers whose secret comes from the settings, and is suspended until it is changed there.
     pub suspended: Vec<Tier>,
+    /// Whether the root is another now, which outside software must be given.
+    pub has_new_root: bool,
 }
 
 pub fn rotate(txn: &mut Txn, at: &Inputs) -> Decision<Rotation, OperatorError> {
@@ -32,7 +34,7 @@ pub fn rotate(txn: &mut Txn, at: &Inputs) -> Decision<Rotation, OperatorError> {
         return Ok(Err(OperatorError::NoCa));
     }
     txn.authority_mut(at.now)?.rotate(&at.config.ca, false, at.now)?;
-    record(txn, at, Vec::new()).map(Ok)
+    record(txn, at, Vec::new(), false).map(Ok)
 }
 
 /// A shared ledger needs a `ledger_key` other than its present one.
@@ -53,7 +55,8 @@ pub fn rotate_now(
     if online.is_empty() {
         finish(txn, at)?;
     }
-    record(txn, at, at.config.secrets.iter().map(Seal::tier).collect()).map(Ok)
+    let has_root = txn.authority()?.facts().root.is_some();
+    record(txn, at, at.config.secrets.iter().map(Seal::tier).collect(), has_root).map(Ok)
 }
 
 /// Notes a ledger key, unless it was one before, or others hold it as a join secret or key file.
@@ -74,13 +77,18 @@ fn is_new_secret(txn: &mut Txn, at: &Inputs, key: &SecretKey) -> Result<bool, Le
     txn.put_document("ledger_keys", &former).map(|()| true)
 }
 
-fn record(txn: &mut Txn, at: &Inputs, suspended: Vec<Tier>) -> Result<Rotation, LedgerError> {
+fn record(
+    txn: &mut Txn,
+    at: &Inputs,
+    suspended: Vec<Tier>,
+    has_new_root: bool,
+) -> Result<Rotation, LedgerError> {
     let authority = txn.authority()?;
     let (ca, signs_from) =
         (authority.newest_ca() as usize, authority.newest_issues_from().unwrap_or(at.now));
     let detail = format!("CA {ca}, by the operator, signs from {signs_from}");
     txn.audit(&AuditEntry::new(at.now, AuditEvent::CaRotated, detail))?;
-    Ok(Rotation { ca, signs_from, suspended })
+    Ok(Rotation { ca, signs_from, suspended, has_new_root })
 }
 
 /// The member has a new leaf, or will get none.

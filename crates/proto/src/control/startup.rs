@@ -5,10 +5,10 @@ use std::net::{IpAddr, SocketAddr};
 use super::{
     ControllerConfig, Inputs, federation,
     merging::{self, Witness},
-    recall, tokens, upkeep,
+    recall, service_leaves, services, tokens, upkeep,
 };
 use crate::{
-    identity::{ClockHistory, PrivateKey, Tier, Time, TrustMode},
+    identity::{ClockHistory, PrivateKey, Role, Tier, Time, TrustMode},
     ledger::{ControllerRow, LedgerCache, LedgerError, TokenRow, Txn},
     state::StateChange,
     trust::{Authority, CaConfig, Terms},
@@ -63,6 +63,7 @@ pub fn start(txn: &mut Txn, at: &Inputs) -> Result<Vec<StateChange>, LedgerError
     if authority.maintain(&config.ca, now, &ClockHistory::default())? {
         *txn.authority_mut(now)? = authority;
     }
+    txn.authority_mut(now)?.set_global(config.role == Role::Global);
     register(txn, at, &[])?;
     keep_standing_secrets(txn, config, now)?;
     federation::disown_former_parents(txn, at)?;
@@ -76,6 +77,7 @@ pub fn start(txn: &mut Txn, at: &Inputs) -> Result<Vec<StateChange>, LedgerError
         statement,
     });
     changes.extend(upkeep::own_leaf(&authority, at)?);
+    changes.extend(service_leaves::renew_own(txn, at)?);
     if config.ca.trust == TrustMode::Direct {
         changes.push(StateChange::Pins(
             txn.members_after("", u64::MAX)?.iter().map(|it| (it.id, it.pins())).collect(),
@@ -123,7 +125,10 @@ pub fn register(txn: &mut Txn, at: &Inputs, in_use: &[Terms]) -> Result<(), Ledg
     let (name, key) = (&ca.identity.name, at.state.key().id());
     let id = at.state.first_id().unwrap_or(key);
     at.check_leads(&*txn.authority()?)?;
-    if txn.controller(name).is_some_and(|it| it.id != id) || txn.holder_of(name)?.is_some() {
+    if txn.controller(name).is_some_and(|it| it.id != id)
+        || txn.holder_of(name)?.is_some()
+        || services::owner_of(&*txn.authority()?, name).is_some()
+    {
         return Err(LedgerError::NameTaken(name.clone()));
     }
     if let Some(other) = txn.cache().controllers.iter().find(|it| it.role != *role) {
@@ -138,7 +143,10 @@ pub fn register(txn: &mut Txn, at: &Inputs, in_use: &[Terms]) -> Result<(), Ledg
         .filter(is_usable)
         .map(|ip| SocketAddr::new(*ip, listener.port()).into());
     let addresses = if advertised.is_empty() { own.take(8).collect() } else { advertised.clone() };
-    let mut leaves = txn.controller(name).map(|it| it.leaves.clone()).unwrap_or_default();
+    let (mut leaves, service_leaves) = txn
+        .controller(name)
+        .map(|it| (it.leaves.clone(), it.service_leaves.clone()))
+        .unwrap_or_default();
     for terms in in_use.iter().filter(|it| !leaves.contains(it)).copied().collect::<Vec<_>>() {
         leaves.retain(|older| older.not_after > terms.issued_at);
         leaves.push(terms);
@@ -146,6 +154,7 @@ pub fn register(txn: &mut Txn, at: &Inputs, in_use: &[Terms]) -> Result<(), Ledg
     txn.put_controller(
         name,
         Some(ControllerRow {
+            service_leaves,
             name: name.clone(),
             id,
             key: Some(key).filter(|key| *key != id),

@@ -1,7 +1,7 @@
 //! What a controller does because time has passed, and when.
 
 use std::{
-    collections::HashSet,
+    collections::{BTreeSet, HashSet},
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -10,7 +10,7 @@ use super::{
     ControllerConfig, Inputs, LedgerView, catching_up, federation, members::revoke_row, rotation,
 };
 use crate::{
-    identity::{ClockStep, KeyId, Role},
+    identity::{ClockStep, KeyId, Label, Role},
     ledger::{AuditEntry, AuditEvent, LedgerCache, LedgerError, MemberRow, Txn},
     state::StateChange,
     trust::{Authority, Bundle, TrustError},
@@ -29,7 +29,7 @@ const EXPIRED_TOKEN_KEPT: Duration = Duration::from_secs(30 * 24 * 3600);
 pub enum Chore {
     /// Run [`follow_revocations`].
     FollowRevocations,
-    /// Run [`roll_over`] if [`is_rollover_due`], then [`own_leaf`].
+    /// Run [`roll_over`], [`follow_neighbours`], [`own_leaf`] and [`renew_own`](super::service_leaves::renew_own), each if it is due.
     KeepTrustCurrent,
     /// See whether a ledger that failed works again, and sum up the strangers.
     Review,
@@ -209,10 +209,35 @@ pub fn roll_over(txn: &mut Txn, at: &Inputs) -> Result<(), LedgerError> {
 }
 
 /// The controller's next leaf for other programs, if one is due.
-pub fn own_leaf(authority: &Authority, at: &Inputs) -> Result<Option<StateChange>, TrustError> {
+pub fn own_leaf(authority: &Authority, at: &Inputs) -> Result<Vec<StateChange>, TrustError> {
     at.check_leads(authority).map_err(|_| TrustError::Revoked)?;
     let current = at.state.leaf.as_ref().filter(|_| at.state.leaf_key.is_some());
-    Ok(authority.next_own_leaf(&at.config.ca, current, at.now)?.map(StateChange::OwnLeaf))
+    let next = authority.next_own_leaf(&at.config.ca, current, at.now)?;
+    let addressed =
+        |own| authority.next_addressed_leaf(&at.config.ca, own, at.state.addressed_leaf.as_ref());
+    let addressed =
+        next.as_ref().map(|it| &it.leaf).or(current).map(addressed).transpose()?.flatten();
+    Ok(next
+        .map(StateChange::OwnLeaf)
+        .into_iter()
+        .chain(addressed.map(StateChange::AddressedLeaf))
+        .collect())
+}
+
+/// `linked` are the regions that have dialled this controller.
+pub fn lags_neighbours(ledger: &LedgerView, at: &Inputs, linked: &BTreeSet<Label>) -> bool {
+    at.state.bundle.as_ref().is_some_and(|it| ledger.authority.lags_neighbours(it, linked, at.now))
+}
+
+/// A region takes up what its global grants, and a global's root signs for its regions' CAs.
+pub fn follow_neighbours(
+    txn: &mut Txn,
+    at: &Inputs,
+    linked: &BTreeSet<Label>,
+) -> Result<(), LedgerError> {
+    txn.settle()?;
+    let Some(bundle) = &at.state.bundle else { return Ok(()) };
+    Ok(txn.authority_mut(at.now)?.follow_neighbours(bundle, linked, at.now)?)
 }
 
 /// Does here too what other regions have done: about roaming agents, shared secrets and moves.

@@ -2,7 +2,9 @@
 
 use std::{fmt, net::IpAddr};
 
+use data_encoding::HEXLOWER;
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 use super::{Domain, FullName, Label, Text};
 
@@ -15,6 +17,8 @@ pub enum Holder {
     Controller,
     /// A controller of the named region, as a member of the global that issued the certificate.
     Region(Label),
+    /// A service of a region, on whichever member.
+    Service,
 }
 
 /// The verified identity of a node.
@@ -36,11 +40,29 @@ impl Identity {
         FullName { node: self.name.clone(), region: self.region.clone() }
     }
 
-    /// The subject's OU, which is also the part of the DNS name between node and domain.
+    /// The subject's CN, such as `web1.east`. One that would be over 64 characters starts with a hash.
+    pub fn common_name(&self) -> String {
+        const MAX_LEN: usize = 64;
+        let whole = format!("{}.{}", self.name, self.unit());
+        if whole.len() <= MAX_LEN {
+            return whole;
+        }
+        // No name has an underscore, so nobody can ask for one that looks like this.
+        let end = format!("_{}.{}", HEXLOWER.encode(&Sha256::digest(&whole)[..12]), self.unit());
+        self.name
+            .as_str()
+            .chars()
+            .take(MAX_LEN.saturating_sub(end.len()))
+            .chain(end.chars())
+            .take(MAX_LEN)
+            .collect()
+    }
+
+    /// The part of the DNS name between node and domain.
     pub fn unit(&self) -> String {
         match &self.holder {
             Holder::Region(member) => format!("{member}.{}", self.region),
-            Holder::Agent | Holder::Controller => self.region.to_string(),
+            Holder::Agent | Holder::Controller | Holder::Service => self.region.to_string(),
         }
     }
 
@@ -55,6 +77,7 @@ impl Identity {
         match &self.holder {
             Holder::Agent => format!("spiffe://{region}.{domain}/agent/{name}"),
             Holder::Controller => format!("spiffe://{region}.{domain}/controller/{name}"),
+            Holder::Service => format!("spiffe://{region}.{domain}/service/{name}"),
             Holder::Region(member) => format!("spiffe://{region}.{domain}/region/{member}/{name}"),
         }
     }
@@ -64,9 +87,11 @@ impl Identity {
         let local = dns_name.strip_suffix(domain.as_str())?.strip_suffix('.')?;
         let labels: Result<Vec<Label>, _> = local.split('.').map(str::parse).collect();
         let (name, region, holders) = match labels.ok()?.as_slice() {
-            [name, region] => {
-                (name.clone(), region.clone(), vec![Holder::Agent, Holder::Controller])
-            }
+            [name, region] => (
+                name.clone(),
+                region.clone(),
+                vec![Holder::Agent, Holder::Controller, Holder::Service],
+            ),
             [name, member, region] => {
                 (name.clone(), region.clone(), vec![Holder::Region(member.clone())])
             }

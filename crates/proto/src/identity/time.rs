@@ -16,7 +16,7 @@ pub struct Time(u64);
 impl Time {
     const LATEST: u64 = 253_402_300_799_000;
     /// The start of 2026. A clock that reads earlier has not been set.
-    const EARLIEST_PLAUSIBLE: u64 = 1_767_225_600_000;
+    pub(crate) const EARLIEST_PLAUSIBLE: Self = Self(1_767_225_600_000);
 
     /// Counted from 1970.
     pub fn from_millis(millis: u64) -> Self {
@@ -55,7 +55,7 @@ impl Time {
 
     /// Whether a clock that reads this can have been set.
     pub fn is_plausible(self) -> bool {
-        self.0 >= Self::EARLIEST_PLAUSIBLE
+        self >= Self::EARLIEST_PLAUSIBLE
     }
 }
 

@@ -43,6 +43,16 @@ word_enum! {
         TokenRotated = "token-rotated",
         /// A CA was published.
         CaRotated = "ca-rotated",
+        /// A service was made.
+        ServiceCreated = "service-created",
+        /// A service was changed.
+        ServiceUpdated = "service-updated",
+        /// A service was deleted.
+        ServiceDeleted = "service-deleted",
+        /// Names were allowed, removed, granted or withdrawn.
+        NamesChanged = "names-changed",
+        /// An organisation's chain for the root was installed.
+        RootInstalled = "root-installed",
         /// A backup was stored.
         BackedUp = "backed-up",
         /// The controller came from a backup.

@@ -23,6 +23,8 @@ pub struct ControllerRow {
     pub addresses: Vec<HostPort>,
     /// Its own latest leaves, for the day that another replica revokes it.
     pub leaves: Vec<Terms>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub service_leaves: Vec<super::ServiceLeaf>,
 }
 
 impl Txn<'_> {

@@ -32,6 +32,14 @@ pub struct IssuedLeaf {
     pub pinned: Option<Blob>,
 }
 
+/// A leaf of a service, kept with its holder so that whatever revokes that lists it too.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ServiceLeaf {
+    pub service: Label,
+    #[serde(flatten)]
+    pub terms: Terms,
+}
+
 /// Why a former member waits for `approve`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
 pub enum Doubt {
@@ -49,7 +57,7 @@ pub enum Doubt {
     ClosedSecret,
 }
 
-/// What a row keeps for the day that history is lost.
+/// What few rows have, mostly for the day that history is lost.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Notes {
@@ -72,6 +80,9 @@ pub struct Notes {
     /// For a region: its fresh start when its keys were last noted, if that is not its root.
     #[serde(skip_serializing_if = "is_default")]
     pub fresh_start: Option<KeyId>,
+    /// Oldest first.
+    #[serde(skip_serializing_if = "is_default")]
+    pub service_leaves: Vec<ServiceLeaf>,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -157,7 +168,11 @@ impl MemberRow {
     }
 
     pub fn terms(&self) -> Vec<Terms> {
-        self.leaves.iter().map(|leaf| leaf.terms).collect()
+        self.leaves
+            .iter()
+            .map(|leaf| leaf.terms)
+            .chain(self.notes.service_leaves.iter().map(|it| it.terms))
+            .collect()
     }
 
     /// In direct trust, the leaves that the controller trusts for it.

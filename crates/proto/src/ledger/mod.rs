@@ -21,11 +21,6 @@ pub mod sealing;
 mod tokens;
 mod txn;
 
-use crate::{
-    identity::{Label, Role},
-    trust::{Stop, TrustError},
-};
-
 pub use audit::{AuditEntry, AuditEvent};
 pub use awaited::Awaited;
 pub use backup::{Backup, BackupError};
@@ -33,12 +28,17 @@ pub use controllers::ControllerRow;
 pub use database::{Database, Dialect, Row, Value};
 pub use dump::Dump;
 pub use mail::{Account, Marks, Stored, charge_for, repeat_key};
-pub use members::{Doubt, IssuedLeaf, MemberRow, Notes, Standing};
+pub use members::{Doubt, IssuedLeaf, MemberRow, Notes, ServiceLeaf, Standing};
 pub use migrations::VERSION;
 pub use orders::Order;
 pub use replication::{LinkRow, Statements};
 pub use tokens::{Limits, TokenRow};
 pub use txn::{Committed, Effects, LedgerCache, Txn, commit};
+
+use crate::{
+    identity::{Label, Role},
+    trust::{Stop, TrustError},
+};
 
 /// A refusal is a result to commit like any other. Only a ledger error undoes a transaction, so
 /// every check comes before the first write.

@@ -72,6 +72,16 @@ impl Txn<'_> {
             .collect())
     }
 
+    /// The same for one member.
+    pub fn link_elsewhere(
+        &mut self,
+        replica: &Label,
+        id: KeyId,
+    ) -> Result<Option<Text>, LedgerError> {
+        let sql = "SELECT address FROM links JOIN replicas ON name = replica WHERE id = ?2 AND replica <> ?1 AND seen_at > now() - interval '5 seconds'";
+        Ok(self.select(sql, params![replica, id], Row::only)?.pop())
+    }
+
     /// The agents that two processes hold links for, on different live replicas.
     pub fn doubly_linked(&mut self) -> Result<Vec<Label>, LedgerError> {
         let sql = "SELECT name FROM members WHERE tier = 'agent' AND id IN (SELECT id FROM links JOIN replicas r ON r.name = replica \

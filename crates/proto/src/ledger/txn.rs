@@ -195,7 +195,8 @@ impl Txn<'_> {
             self.authority_mut(now)?.publish(run, count, now)?;
             let after = self.authority()?;
             self.effects.erased_key |= before.newest_key() != after.statement().newest_key()
-                || before.cas().next() != after.statement().cas().next();
+                || before.cas().next() != after.statement().cas().next()
+                || before.root_key() != after.statement().root_key();
         }
         self.effects.authority_changed_at = None;
         self.put_document("authority", &*self.authority()?)?;

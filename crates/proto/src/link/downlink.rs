@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     control::{CheckedLeafRequest, Grant},
-    identity::Tier,
+    identity::{HostName, Tier},
     state::NodeState,
     wire::{Answer, Frame, Issued, OutOfTurn, Question, Refusal, Relation, Replica},
 };
@@ -33,6 +33,12 @@ pub enum DownlinkTask {
     Latency(u32),
     /// The member has answered a ping.
     Alive,
+    /// Find out where the name is, and tell [`Downlink::answer`].
+    Resolve {
+        id: u64,
+        name: HostName,
+        hops: u8,
+    },
     Answered {
         id: u64,
         answer: Answer,
@@ -63,6 +69,10 @@ impl Downlink {
 
     pub fn ask(&mut self, id: u64, question: Question) {
         self.session.send(Frame::Ask { id, question });
+    }
+
+    pub fn answer(&mut self, id: u64, answer: Answer) {
+        self.session.send(Frame::Answer { id, answer });
     }
 
     pub fn renewed(
@@ -135,6 +145,9 @@ impl Link for Downlink {
                 if self.grant.member().tier == Tier::Global =>
             {
                 return Err(LinkEnd::DismissedByPeer);
+            }
+            Some(Frame::Ask { id, question: Question::Resolve { name, hops } }) => {
+                self.session.ask(DownlinkTask::Resolve { id, name, hops })
             }
             Some(Frame::Answer { id, answer }) => {
                 self.session.ask(DownlinkTask::Answered { id, answer })

@@ -13,10 +13,11 @@ mod uplink;
 use std::time::Duration;
 
 pub use downlink::{Downlink, DownlinkTask};
+pub use renewal::RenewalError;
 pub use session::{Action, Link, LinkEnd, LinkView, Neighbour, is_more_than_a_trickle};
 pub(crate) use signer::SignerWatch;
 pub use trust_sync::TrustSync;
-pub use uplink::{ParentLink, RenewalError, ReplicaMove, Uplink, UplinkTask};
+pub use uplink::{ParentLink, ReplicaMove, Uplink, UplinkTask};
 
 /// A link is lost once this many heartbeats in a row have gone unanswered.
 pub const MISSED_LIMIT: u32 = 3;

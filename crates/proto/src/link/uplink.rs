@@ -9,23 +9,21 @@ use std::{
 use sha2::{Digest, Sha256};
 
 use super::{
-    Action, Link, LinkEnd, LinkView, MIN_HEARTBEAT, MISSED_LIMIT, Neighbour, TrustSync, renewal,
-    session::Session, signer::SignerWatch,
+    Action, Link, LinkEnd, LinkView, MIN_HEARTBEAT, MISSED_LIMIT, Neighbour, TrustSync,
+    renewal::{Next, Plan, RenewalError, Renewals},
+    session::Session,
+    signer::SignerWatch,
 };
 use crate::{
     Backoff,
     discovery::Candidate,
     identity::{
-        ExpectedIdentity, FullName, Holder, HostPort, Identity, KeyId, Label, Now, PrivateKey,
-        Role, StoredKey, Text, Time, TrustMode,
+        ExpectedIdentity, FullName, Holder, HostPort, Identity, KeyId, Label, Now, Role, Text, Time,
     },
     join::{Accepted, DialRoute, JoinClient},
     state::{NodeState, StateChange},
-    trust::{Bundle, Credential, Held, Leaf, Terms, TrustError, profile},
-    wire::{
-        Answer, BrokerOffer, Frame, Issued, LeafKey, LeafRequest, OutOfTurn, Question, Refusal,
-        Relation, Replica, Voucher,
-    },
+    trust::Bundle,
+    wire::{Answer, BrokerOffer, Frame, OutOfTurn, Question, Relation, Replica},
 };
 
 /// How often the time of day is compared with the time that has passed.
@@ -39,22 +37,16 @@ pub struct Uplink {
     client: Arc<JoinClient>,
     status: ParentLink,
     route: DialRoute,
-    /// What this node is called under this parent.
-    identity: Identity,
-    lifetime: Duration,
+
     last_look: Now,
     pinged_at: Option<Instant>,
-    /// The key of the leaf that is asked for and, in direct trust, that leaf.
-    renewing: Option<(PrivateKey, Option<Leaf>)>,
+    renewals: Renewals,
     signer: SignerWatch,
     /// The parent's root, and the key that this node dialled with.
     root: Option<KeyId>,
     key: KeyId,
     /// When to look for a restored controller next, and how often that has been done.
     lookout: (Instant, Backoff, usize),
-    renew_not_before: Instant,
-    renew_backoff: Backoff,
-    trust_changed_at: Instant,
 }
 
 #[derive(Debug)]
@@ -62,26 +54,23 @@ pub enum UplinkTask {
     Change(Box<StateChange>),
     /// [`Uplink::status`] has changed.
     Status,
-    /// How a renewal has ended.
-    Renewed(Result<(), RenewalError>),
-    /// Have the region answer its global, and tell [`Uplink::answer`].
+    /// How a renewal has ended: of this service's leaf, or of the node's own.
+    Renewed(Option<Label>, Result<(), RenewalError>),
+    /// Answer the parent, and tell [`Uplink::answer`].
     Answer {
         id: u64,
         question: Question,
+    },
+    /// The parent has answered [`Uplink::ask`].
+    Answered {
+        id: u64,
+        answer: Answer,
     },
     /// Keep trying to join there instead, or with `None` stop that.
     Move(Option<ReplicaMove>),
     /// Check the [`JoinClient::places_to_look`] of this turn, and ask them for nothing.
     /// Apply [`VerifiedParent::news`](crate::join::VerifiedParent::news).
     Look(usize),
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum RenewalError {
-    #[error(transparent)]
-    Refused(Refusal),
-    #[error(transparent)]
-    Invalid(#[from] TrustError),
 }
 
 /// Another replica of the parent, which this member should use.
@@ -147,7 +136,12 @@ impl Uplink {
                 now,
                 view.received,
             ),
-            identity: client.identity_under(&joined.parent, &welcome.name, view.state),
+            renewals: Renewals::new(
+                client.identity_under(&joined.parent, &welcome.name, view.state),
+                key,
+                Duration::from_secs(welcome.certificate_lifetime_s),
+                now,
+            ),
             client,
             status: ParentLink {
                 name: joined.parent.full_name(),
@@ -160,13 +154,8 @@ impl Uplink {
                 clock: Now { instant: now, time: welcome.clock },
             },
             route,
-            lifetime: Duration::from_secs(welcome.certificate_lifetime_s),
             last_look: view.now,
             pinged_at: None,
-            renewing: None,
-            renew_not_before: now,
-            renew_backoff: Backoff::new(Duration::from_secs(1), Duration::from_secs(4)),
-            trust_changed_at: now,
         }
     }
 
@@ -175,12 +164,16 @@ impl Uplink {
     }
 
     pub fn name(&self) -> &Label {
-        &self.identity.name
+        &self.renewals.identity.name
     }
 
     /// Whether trust or a leaf is still on its way.
     pub fn is_catching_up(&self) -> bool {
-        !self.session.is_in_step || self.renewing.is_some()
+        !self.session.is_in_step || self.renewals.is_asking()
+    }
+
+    pub fn ask(&mut self, id: u64, question: Question) {
+        self.session.send(Frame::Ask { id, question });
     }
 
     pub fn answer(&mut self, id: u64, answer: Answer) {
@@ -228,18 +221,6 @@ impl Uplink {
         self.session.ask(UplinkTask::Look(*turn));
     }
 
-    /// After a loss the ledger lacks the leaf, and after a hurried rotation the voucher proves nothing.
-    fn is_disowned(&self, state: &NodeState) -> bool {
-        let region = &self.status.name.region;
-        let Some(Held { statement, .. }) = state.held(region) else { return false };
-        let is_stale = |it: &Voucher| {
-            !statement.is_since_fresh_start(it.signer)
-                || it.read().is_some_and(|it| it.position.era < statement.facts().position.era)
-        };
-        state.leaf_from(region).is_some_and(|leaf| statement.disowns(leaf))
-            || state.parent(region).and_then(|it| it.voucher.as_ref()).is_some_and(is_stale)
-    }
-
     fn watch_clock(&mut self, view: &LinkView) {
         let now = view.now;
         if now.instant < self.last_look.instant + CLOCK_CHECK {
@@ -255,88 +236,24 @@ impl Uplink {
     }
 
     /// Asks for a new leaf if one is due, and returns when to look again.
-    fn tend_leaf(&mut self, view: &LinkView) -> Option<Instant> {
-        let (state, region, now) = (view.state, &self.status.name.region, view.now.instant);
-        let issuer = &state.held(region).filter(|_| !self.is_catching_up())?.statement;
-        let (is_direct, time) = (
-            issuer.trust == TrustMode::Direct,
-            self.status.parent_time(now).unwrap_or(view.now.time),
-        );
-        let is_disowned = self.is_disowned(state);
-        // In direct trust a controller is known by the leaves in its own statement.
-        let wait = match is_direct && self.client.settings.role.is_controller() {
-            true => CLOCK_CHECK,
-            false => renewal::due_in(
-                state.leaf_from(region),
-                &self.identity,
-                is_disowned.then(|| now - self.trust_changed_at),
-                time,
-            ),
-        };
-        let is_settled = !wait.is_zero() && !is_disowned;
+    fn tend_leaves(&mut self, view: &LinkView) -> Option<Instant> {
+        let (now, time) =
+            (view.now.instant, self.status.parent_time(view.now.instant).unwrap_or(view.now.time));
+        let Plan { is_settled, next } = self
+            .renewals
+            .plan(view.state, Now { instant: now, time })
+            .filter(|_| self.session.is_in_step)?;
         if std::mem::replace(&mut self.status.is_settled, is_settled) != is_settled {
             self.session.ask(UplinkTask::Status);
         }
-        let due = (now + wait.min(CLOCK_CHECK)).max(self.renew_not_before);
-        if due > now {
-            return Some(due);
-        }
-        if let Err(fault) = self.ask_for_leaf(is_direct.then_some(time)) {
-            self.end_renewal(Err(fault.into()), now);
+        match next {
+            Next::Wait(due) => return Some(due),
+            Next::Ask(subject) => match self.renewals.ask(subject, Now { instant: now, time }) {
+                Ok(request) => self.session.send(Frame::Renew(request)),
+                Err(task) => self.session.ask(task),
+            },
         }
         None
-    }
-
-    /// In direct trust it makes the leaf itself, dated `own_from`.
-    fn ask_for_leaf(&mut self, own_from: Option<Time>) -> Result<(), TrustError> {
-        let key = PrivateKey::generate()?;
-        let make = |time| {
-            Leaf::read(profile::direct_leaf(
-                &self.identity,
-                &key,
-                &[],
-                &Terms::new(0, time, self.lifetime),
-            )?)
-        };
-        let offered = own_from.map(make).transpose()?;
-        self.session.send(Frame::Renew(match &offered {
-            Some(leaf) => LeafRequest::Pin(leaf.der.clone()),
-            None => LeafRequest::Sign(LeafKey::prove(&key, self.key)?),
-        }));
-        self.renewing = Some((key, offered));
-        Ok(())
-    }
-
-    fn install(
-        &mut self,
-        Issued { leaf, voucher }: Issued,
-        (key, offered): (PrivateKey, Option<Leaf>),
-        state: &NodeState,
-    ) -> Result<(), RenewalError> {
-        let region = self.status.name.region.clone();
-        let issuer =
-            state.held(&region).ok_or_else(|| TrustError::UnknownRegion(region.clone()))?;
-        let credential = match offered {
-            Some(leaf) => Credential { leaf, key: StoredKey(key) },
-            None => {
-                Credential::check(leaf.unwrap_or_default(), key, &self.identity, &issuer.statement)?
-            }
-        };
-        tracing::debug!(
-            "has a new certificate from {region}, valid until {}",
-            credential.leaf.not_after
-        );
-        // A parent with too many leaves of this member gives the same terms again.
-        if state.leaf_from(&region).is_none_or(|old| old.serial != credential.leaf.serial) {
-            self.renew_backoff.reset();
-        }
-        self.change(StateChange::Leaf { from: region, credential, voucher });
-        Ok(())
-    }
-
-    fn end_renewal(&mut self, outcome: Result<(), RenewalError>, now: Instant) {
-        self.session.ask(UplinkTask::Renewed(outcome));
-        self.renew_not_before = now + self.renew_backoff.next_delay();
     }
 
     /// Remembers where the parent's replicas are, and starts to move if another is preferred.
@@ -352,7 +269,7 @@ impl Uplink {
             let name = Identity {
                 name: replica.name.clone(),
                 holder: Holder::Controller,
-                ..self.identity.clone()
+                ..self.renewals.identity.clone()
             };
             let identity = Some(ExpectedIdentity::Dns(Text::new(name.dns_name())));
             // Replicas are mostly reached alike, but one may be at another site.
@@ -401,16 +318,23 @@ impl Link for Uplink {
                 self.session.ask(UplinkTask::Status);
             }
             Some(Frame::Renewed(renewed)) => {
-                let offered = self.renewing.take().ok_or(OutOfTurn)?;
-                let outcome = renewed
-                    .map_err(RenewalError::Refused)
-                    .and_then(|issued| self.install(issued, offered, view.state));
-                self.end_renewal(outcome, now);
+                self.renewals
+                    .answered(renewed, view.state, now)?
+                    .into_iter()
+                    .for_each(|task| self.session.ask(task));
             }
             Some(Frame::Replicas(replicas)) => self.learn_replicas(&replicas),
-            // Only a region takes orders, and only from its own global.
-            Some(Frame::Ask { id, question }) if self.client.settings.role == Role::Region => {
-                self.session.ask(UplinkTask::Answer { id, question })
+            Some(Frame::Ask { id, question }) => match (&question, self.client.settings.role) {
+                // Only a region takes orders, and only from its own global.
+                (Question::Members | Question::Revoke { .. }, Role::Region)
+                | (Question::Resolve { .. }, Role::Region | Role::Global)
+                | (Question::CheckUser(_), Role::Agent) => {
+                    self.session.ask(UplinkTask::Answer { id, question })
+                }
+                _ => return Err(OutOfTurn.into()),
+            },
+            Some(Frame::Answer { id, answer }) => {
+                self.session.ask(UplinkTask::Answered { id, answer })
             }
             Some(Frame::Dismissed(refusal)) => return Err(LinkEnd::Dismissed(refusal)),
             Some(_) => return Err(OutOfTurn.into()),
@@ -430,15 +354,15 @@ impl Link for Uplink {
             self.ping(now);
         }
         if self.session.keep_in_step(view) {
-            self.trust_changed_at = now;
+            self.renewals.trust_changed_at = now;
             // A new statement may come of a jump in the parent's clock.
-            if self.is_disowned(view.state) {
+            if self.renewals.is_disowned(view.state) {
                 self.ping(now);
             }
         }
         self.watch_clock(view);
         let deadline = self.session.next_beat.min(self.last_look.instant + CLOCK_CHECK);
-        Ok(self.tend_leaf(view).map_or(deadline, |due| due.min(deadline)))
+        Ok(self.tend_leaves(view).map_or(deadline, |due| due.min(deadline)))
     }
 
     fn take_actions(&mut self) -> Vec<Action<UplinkTask>> {
@@ -458,7 +382,11 @@ impl Link for Uplink {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::testing::*;
+    use crate::{
+        identity::PrivateKey,
+        testing::*,
+        wire::{Issued, LeafRequest},
+    };
 
     #[test]
     fn three_unanswered_heartbeats_end_the_link_however_long_the_process_was_paused() {
@@ -495,7 +423,7 @@ mod tests {
         up.receive(Frame::Renewed(Ok(issued)), &now).unwrap();
         assert!(matches!(
             up.take_actions()[..],
-            [Action::Task(UplinkTask::Renewed(Err(RenewalError::Invalid(_))))]
+            [Action::Task(UplinkTask::Renewed(None, Err(RenewalError::Invalid(_))))]
         ));
     }
 

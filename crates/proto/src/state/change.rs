@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use super::{NodeState, Parent, StoredState};
+use super::{NodeState, Parent, ServiceCredential, StoredState};
 use crate::{
     identity::{
         Blob, HostPort, Identity, KeyId, Label, PrivateKey, PublicKey, Role, SecretId, Time,
     },
-    trust::{Bundle, Credential, Merge, Statement, TrustError},
+    trust::{Bundle, Credential, Leaf, Merge, Statement, TrustError},
     wire::{Refusal, Replica, SignedStatement, Succession, Voucher},
 };
 
@@ -56,6 +56,13 @@ pub enum StateChange {
     Published(Statement),
     /// A controller's leaf for other programs.
     OwnLeaf(Credential),
+    AddressedLeaf(Leaf),
+    Service(ServiceCredential),
+    /// It has come with a service's leaf.
+    Voucher {
+        from: Label,
+        voucher: Option<Voucher>,
+    },
     /// A controller's new key, made after this fresh start of its region.
     Key {
         key: PrivateKey,
@@ -128,6 +135,7 @@ impl NodeState {
                 }
                 let mut stored = StoredState::clone(&self.stored);
                 let merged = stored.apply(change);
+                stored.drop_former_services();
                 if stored != *self.stored {
                     self.stored = stored.into();
                 }
@@ -175,6 +183,11 @@ impl StoredState {
             StateChange::OwnLeaf(Credential { leaf, key }) => {
                 (self.leaf, self.leaf_key) = (Some(leaf), Some(key))
             }
+            StateChange::AddressedLeaf(leaf) => self.addressed_leaf = Some(leaf),
+            StateChange::Service(new) => {
+                _ = self.services.insert(new.credential.leaf.identity.name.clone(), new)
+            }
+            StateChange::Voucher { from, voucher } => self.take_issued(&from, None, voucher),
             StateChange::SharedParents(shared) => self.take_parents(shared),
             StateChange::Pins(_) | StateChange::Replicas(_) => {}
         }

@@ -1,19 +1,21 @@
 //! What a node knows, and every way in which that can change.
 
 mod change;
+mod services;
 mod stored;
 
 use std::{ops::Deref, sync::Arc};
+
+pub(crate) use change::Granted;
+pub use change::{Joined, Merged, StateChange};
+pub use services::ServiceCredential;
+pub use stored::{NewKey, Parent, StoredState};
 
 use crate::{
     identity::PrivateKey,
     trust::{Leaf, Pins, Statement},
     wire::Replica,
 };
-
-pub(crate) use change::Granted;
-pub use change::{Joined, Merged, StateChange};
-pub use stored::{NewKey, Parent, StoredState};
 
 /// A snapshot, cheap to clone. Its one owner makes the next with [`Self::apply`].
 #[derive(Clone, Debug)]
@@ -37,6 +39,12 @@ impl NodeState {
     /// The leaf in `cert.pem` with its key. In version 1 that was the member key.
     pub fn credential(&self) -> Option<(&Leaf, &PrivateKey)> {
         Some((self.leaf.as_ref()?, self.leaf_key.as_ref().map_or(&self.key, |it| &it.0)))
+    }
+
+    /// The same for a controller's NATS server, whose clients may go by its addresses.
+    pub fn addressed_credential(&self) -> Option<(&Leaf, &PrivateKey)> {
+        let (leaf, key) = self.credential()?;
+        Some((self.addressed_leaf.as_ref().filter(|it| it.key == leaf.key).unwrap_or(leaf), key))
     }
 
     /// The key that replaces a controller's, if its statement has had a fresh start since.

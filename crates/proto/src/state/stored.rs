@@ -1,7 +1,10 @@
 //! What a node remembers about itself: the contents of `node.json`.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
+use super::ServiceCredential;
 use crate::{
     identity::{HostPort, KeyId, Label, PrivateKey, Role, SecretId, StoredKey},
     trust::{Bundle, Credential, Held, Leaf, Statement},
@@ -20,6 +23,11 @@ pub struct StoredState {
     pub leaf: Option<Leaf>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub leaf_key: Option<StoredKey>,
+    /// On a controller: a leaf for the same key, with its addresses.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub addressed_leaf: Option<Leaf>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub services: BTreeMap<Label, ServiceCredential>,
     /// A controller's key, once it has replaced its first. It is here so that it changes with `id`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub new_key: Option<NewKey>,
@@ -44,6 +52,9 @@ pub struct StoredState {
     /// Where copies of the key are, for `reset`, if that is outside the state directory.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub certs_dir: Option<std::path::PathBuf>,
+    /// The same for the keys of services.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub service_dirs: Vec<std::path::PathBuf>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

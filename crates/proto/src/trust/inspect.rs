@@ -12,19 +12,25 @@ use x509_parser::{
 
 use super::{
     Serial, TrustError,
+    constraints::{self, Bound},
     profile::{CA_NAME_PREFIX, listener_usage},
 };
-use crate::identity::{Domain, KeyId, Label, PublicKey, Time, TrustMode};
+use crate::identity::{Domain, KeyId, Label, Pattern, PublicKey, Time, TrustMode};
 
-const MAX_CERTIFICATE_LEN: usize = 4096;
-const KEY_CERT_SIGN_AND_CRL_SIGN: u16 = 0b110_0000;
+/// Room for the most names that a CA or a service may have.
+const MAX_CERTIFICATE_LEN: usize = 16 * 1024;
+pub(super) const KEY_CERT_SIGN_AND_CRL_SIGN: u16 = 0b110_0000;
 
 pub(super) fn require(holds: bool, fault: &'static str) -> Result<(), TrustError> {
     holds.then_some(()).ok_or(TrustError::Profile(fault))
 }
 
 pub(super) fn parse(der: &[u8]) -> Result<X509Certificate<'_>, TrustError> {
-    require(der.len() <= MAX_CERTIFICATE_LEN, "it is too large")?;
+    parse_up_to(MAX_CERTIFICATE_LEN, der)
+}
+
+pub(super) fn parse_up_to(limit: usize, der: &[u8]) -> Result<X509Certificate<'_>, TrustError> {
+    require(der.len() <= limit, "it is too large")?;
     match X509Certificate::from_der(der) {
         Ok(([], certificate)) => Ok(certificate),
         _ => Err(TrustError::Profile("it is not X.509")),
@@ -93,7 +99,7 @@ pub(super) struct Extensions<'a> {
     pub key_usage: Option<u16>,
     pub usage: Option<Usage>,
     pub issuer_key: Option<KeyId>,
-    pub constrained_to: Option<&'a str>,
+    pub constraints: Option<&'a X509Extension<'a>>,
 }
 
 impl<'a> Extensions<'a> {
@@ -108,6 +114,12 @@ impl<'a> Extensions<'a> {
             found.add(extension)?;
         }
         Ok(found)
+    }
+
+    /// What its constraints permit besides `own_name`, unless any of that is of the mesh's domain.
+    pub fn patterns(&self, bound: Bound, own_name: &str, domain: &Domain) -> Option<Vec<Pattern>> {
+        constraints::read(self.constraints?, bound, own_name)
+            .filter(|all| !all.iter().any(|it| it.overlaps(domain.as_str())))
     }
 
     fn add(&mut self, extension: &'a X509Extension<'a>) -> Result<(), TrustError> {
@@ -139,36 +151,38 @@ impl<'a> Extensions<'a> {
                     _ => Usage::Other,
                 });
             }
-            ParsedExtension::NameConstraints(it) => {
-                let permitted = it.permitted_subtrees.as_deref().unwrap_or_default();
-                self.constrained_to = match permitted.first().map(|subtree| &subtree.base) {
-                    Some(GeneralName::DNSName(name)) if permitted.len() == 1 => Some(name),
-                    _ => None,
-                };
-                let is_plain = extension.critical && it.excluded_subtrees.is_none();
-                require(
-                    is_plain && self.constrained_to.is_some(),
-                    "its name constraint is not one critical DNS name",
-                )?;
-            }
+            ParsedExtension::NameConstraints(_) => self.constraints = Some(extension),
             _ => return Err(TrustError::Profile("it has an extension outside the profile")),
         }
         Ok(())
     }
 }
 
-/// A self-signed CA that can speak only for its own region.
+/// A CA that can speak for no other region's names.
 #[derive(Clone, Debug)]
 pub(super) struct CaCertificate {
     pub number: u64,
     pub key: PublicKey,
     pub not_after: Time,
+
+    /// What it may sign besides the region's own names.
+    pub patterns: Vec<Pattern>,
+}
+
+/// Which of a CA's certificates it is.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Form {
+    Plain,
+    Strict,
+    /// It is signed by the root with this key.
+    Delegated(PublicKey),
 }
 
 impl CaCertificate {
     /// Also checks that `crl`, if given, is this CA's.
     pub fn read(
         der: &[u8],
+        form: Form,
         crl: Option<&[u8]>,
         domain: &Domain,
         region: &Label,
@@ -177,9 +191,15 @@ impl CaCertificate {
         let key = key_of(&certificate)?;
         let number = Subject::read(certificate.subject())?.ca_number(domain, region);
         let number = number.ok_or(TrustError::Profile("the CA is named for another region"))?;
-        let is_self_signed = certificate.issuer().as_raw() == certificate.subject().as_raw()
-            && key.signed(certificate.tbs_certificate.as_ref(), &certificate.signature_value.data);
-        require(is_self_signed, "the CA is not self-signed")?;
+        let (signer, bound) = match form {
+            Form::Plain => (key, Bound::DnsNames),
+            Form::Strict => (key, Bound::All(domain, region)),
+            Form::Delegated(root) => (root, Bound::DnsNamesAndAddresses),
+        };
+        let is_signed = (certificate.issuer().as_raw() == certificate.subject().as_raw())
+            == (signer == key)
+            && is_signed_by(&certificate, signer);
+        require(is_signed, "the CA is not self-signed")?;
 
         let trust_domain = format!("{region}.{domain}");
         let extensions = Extensions::read(&certificate)?;
@@ -187,18 +207,24 @@ impl CaCertificate {
             && extensions.key_usage == Some(KEY_CERT_SIGN_AND_CRL_SIGN)
             && extensions.usage.is_none();
         require(signs_only_leaves, "the CA's usages are not those of the profile")?;
-        let is_confined = extensions.constrained_to == Some(&trust_domain)
-            && extensions.names == [GeneralName::URI(&format!("spiffe://{trust_domain}"))];
-        require(is_confined, "the CA is not confined to its region's names")?;
+        let patterns = extensions.patterns(bound, &trust_domain, domain).filter(|_| {
+            extensions.names == [GeneralName::URI(&format!("spiffe://{trust_domain}"))]
+        });
+        let patterns =
+            patterns.ok_or(TrustError::Profile("the CA is not confined to its region's names"))?;
 
         if let Some(crl) = crl {
             require(is_crl_of(crl, certificate.subject(), key), "the CRL is not its CA's")?;
         }
-        Ok(Self { number, key, not_after: time_of(certificate.validity().not_after) })
+        Ok(Self { number, key, not_after: time_of(certificate.validity().not_after), patterns })
     }
 }
 
-fn is_crl_of(der: &[u8], issuer: &X509Name, key: PublicKey) -> bool {
+pub(super) fn is_signed_by(certificate: &X509Certificate, key: PublicKey) -> bool {
+    key.signed(certificate.tbs_certificate.as_ref(), &certificate.signature_value.data)
+}
+
+pub(super) fn is_crl_of(der: &[u8], issuer: &X509Name, key: PublicKey) -> bool {
     let Ok(([], crl)) = CertificateRevocationList::from_der(der) else {
         return false;
     };

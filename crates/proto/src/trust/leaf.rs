@@ -7,12 +7,13 @@ use x509_parser::extensions::GeneralName;
 
 use super::{
     Statement, TrustError,
+    constraints::{self, Constraints},
     inspect::{self, Extensions, Subject, Usage, require},
     profile::BACKDATE,
 };
 use crate::{
     byte_id, chance,
-    identity::{Blob, Holder, Identity, KeyId, PrivateKey, PublicKey, StoredKey, Time},
+    identity::{Blob, Holder, HostName, Identity, KeyId, PrivateKey, PublicKey, StoredKey, Time},
 };
 
 const DIGITAL_SIGNATURE: u16 = 1;
@@ -25,7 +26,10 @@ byte_id! {
 impl Serial {
     /// Positive and of full length, so that DER writes exactly these bytes.
     pub fn random() -> Self {
-        let mut bytes: [u8; 16] = chance::pick();
+        Self::from_bits(chance::pick())
+    }
+
+    pub(super) fn from_bits(mut bytes: [u8; 16]) -> Self {
         bytes[0] = bytes[0] & 0x3f | 0x40;
         Self(bytes)
     }
@@ -45,6 +49,8 @@ pub struct Leaf {
     pub der: Blob,
     pub identity: Identity,
     pub key: PublicKey,
+    /// A service's further DNS names.
+    pub aliases: Vec<HostName>,
     pub addresses: Vec<IpAddr>,
     pub issuer: Issuer,
     /// Two CAs can have one number after a fork, so this says which is meant.
@@ -101,30 +107,40 @@ impl Leaf {
         else {
             return Err(TrustError::Profile("it does not have one DNS name and one URI"));
         };
-        let addresses: Option<Vec<_>> = rest.iter().map(ip_address).collect();
+        let aliases: Vec<_> = rest.iter().map_while(host_name).collect();
+        let addresses: Option<Vec<_>> = rest[aliases.len()..].iter().map(ip_address).collect();
         let addresses = addresses.ok_or(TrustError::Profile("it has a further name"))?;
         let subject = Subject::read(certificate.subject())?;
         let domain = subject.domain.parse().ok();
         let identity = domain.and_then(|domain| Identity::from_names(dns_name, uri, domain));
         let identity = identity.ok_or(TrustError::Profile("its URI and DNS name disagree"))?;
-        let expected = Subject {
-            domain: identity.domain.as_str(),
-            unit: &identity.unit(),
-            name: identity.name.as_str(),
-        };
-        require(subject == expected, "its subject and DNS name disagree")?;
+        let domain = identity.domain.as_str();
+        let expected =
+            Subject { domain, unit: identity.region.as_str(), name: &identity.common_name() };
+        let of_version_1 = Subject { domain, unit: &identity.unit(), name: identity.name.as_str() };
+        let is_service = identity.holder == Holder::Service;
         require(
-            addresses.is_empty() || identity.holder == Holder::Controller,
-            "only a controller has IP addresses",
+            subject == expected || (subject == of_version_1 && !is_service),
+            "its subject and DNS name disagree",
+        )?;
+        require(aliases.is_empty() || is_service, "it has a further name")?;
+        require(
+            addresses.is_empty() || is_service || identity.holder == Holder::Controller,
+            "only a controller or a service has IP addresses",
         )?;
 
         let signer = Subject::read(certificate.issuer())?;
         let (issuer, constraint) = match signer.ca_number(&identity.domain, &identity.region) {
             Some(number) => (Issuer::Ca(number), None),
-            None if signer == subject => (Issuer::Itself, Some(*dns_name)),
+            None if signer == subject && !is_service => {
+                (Issuer::Itself, Some(Constraints::only(dns_name).encode()))
+            }
             None => return Err(TrustError::Profile("its issuer is not the region in its name")),
         };
-        require(extensions.constrained_to == constraint, "its name constraint is wrong")?;
+        require(
+            extensions.constraints.map(|it| it.value) == constraint.as_deref(),
+            "its name constraint is wrong",
+        )?;
 
         let serial = certificate.raw_serial().try_into().map(Serial);
         let leaf = Self {
@@ -137,6 +153,7 @@ impl Leaf {
             signature: certificate.signature_value.data[..].into(),
             der: der.clone(),
             identity,
+            aliases,
             addresses,
             issuer,
         };
@@ -182,12 +199,12 @@ impl Leaf {
     }
 }
 
+fn host_name(name: &GeneralName) -> Option<HostName> {
+    if let GeneralName::DNSName(name) = name { name.parse().ok() } else { None }
+}
+
 fn ip_address(name: &GeneralName) -> Option<IpAddr> {
-    let GeneralName::IPAddress(bytes) = name else {
-        return None;
-    };
-    let v4 = <[u8; 4]>::try_from(*bytes).map(IpAddr::from);
-    v4.or_else(|_| <[u8; 16]>::try_from(*bytes).map(IpAddr::from)).ok()
+    if let GeneralName::IPAddress(bytes) = name { constraints::address(bytes) } else { None }
 }
 
 impl TryFrom<Blob> for Leaf {

@@ -2,6 +2,8 @@
 
 mod authority;
 mod bundle;
+mod constraints;
+mod endorsement;
 mod inspect;
 mod leaf;
 pub mod lineage;
@@ -10,12 +12,14 @@ mod parent;
 mod pins;
 pub mod profile;
 pub mod recovery_key;
+mod root;
 mod statement;
 mod verifier;
 mod voucher;
 
 pub use authority::{Authority, CaConfig, CatchUp, Loss, Shown, Signing, Stop, Terms};
-pub use bundle::{Bundle, Held, Merge, Route};
+pub use bundle::{Bundle, Chain, Held, Merge, Route};
+pub use endorsement::ChainError;
 pub use inspect::presented_key;
 pub use leaf::{Credential, Issuer, Leaf, Serial};
 pub use parent::{ParentChain, ParentMismatch};

@@ -8,7 +8,10 @@ use std::collections::BTreeMap;
 use super::{Statement, lineage};
 use crate::{
     identity::{KeyId, Label, Time},
-    wire::{Facts, Introduction, Relation, RevokedName, RevokedSerial, SecretState},
+    wire::{
+        Delegation, Facts, Introduction, Permit, Relation, RevokedName, RevokedSerial, SecretState,
+        Service, StatementBody,
+    },
 };
 
 impl Statement {
@@ -23,6 +26,9 @@ impl Statement {
                 || (self.rank().restore == other.rank().restore
                     && own.recovery.keys.len() > theirs.recovery.keys.len())
                 || self.has_bindings_for(other)
+                || !self.services_for(other.facts()).is_empty()
+                || !self.permits_for(other, theirs).is_empty()
+                || self.has_root_news_for(other)
                 || own.secrets.iter().any(|it| is_secret_news(it, theirs)))
     }
 
@@ -56,6 +62,53 @@ impl Statement {
             || self.revoked.iter().any(is_lost_for_good)
             || own.serials.iter().any(is_serial_lost)
             || own.names.iter().any(is_name_lost)
+    }
+
+    /// The versions of services that `other` has lost.
+    pub(crate) fn services_for(&self, other: &Facts) -> Vec<&Service> {
+        let theirs: BTreeMap<_, _> =
+            other.naming.services.iter().map(|it| (&it.name, it.since)).collect();
+        self.facts()
+            .naming
+            .services
+            .iter()
+            .filter(|it| {
+                it.since > theirs.get(&it.name).copied().unwrap_or(other.naming.ended_until)
+            })
+            .collect()
+    }
+
+    pub(crate) fn permits_for(&self, other: &StatementBody, facts: &Facts) -> Vec<&Permit> {
+        let naming = &facts.naming;
+        let theirs: BTreeMap<_, _> =
+            naming.permits.iter().map(|it| ((it.root, &it.pattern), it.since)).collect();
+        let is_lost = |it: &&Permit| {
+            !other.revoked.contains(&it.root)
+                && it.since
+                    > theirs.get(&(it.root, &it.pattern)).copied().unwrap_or(naming.ended_until)
+        };
+        self.facts().naming.permits.iter().filter(is_lost).collect()
+    }
+
+    fn has_root_news_for(&self, other: &Self) -> bool {
+        let Some((own, theirs)) = self
+            .facts()
+            .root
+            .as_ref()
+            .zip(other.facts().root.as_ref())
+            .filter(|_| self.root_key() == other.root_key())
+        else {
+            return false;
+        };
+        let records: BTreeMap<_, _> =
+            theirs.delegations.iter().map(|it| (it.id(), it.revoked_at.is_some())).collect();
+        let is_lost = |it: &Delegation| {
+            it.not_after >= theirs.aged_until
+                && records
+                    .get(&it.id())
+                    .is_none_or(|is_revoked| it.revoked_at.is_some() && !is_revoked)
+        };
+        own.endorsed_at() > theirs.endorsed_at() || own.delegations.iter().any(is_lost)
     }
 
     fn has_bindings_for(&self, other: &Self) -> bool {

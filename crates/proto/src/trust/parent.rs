@@ -4,7 +4,7 @@
 
 use super::{
     Held, Issuer, Leaf, Statement, TrustError,
-    inspect::{CaCertificate, Usage},
+    inspect::{CaCertificate, Form, Usage},
     lineage,
 };
 use crate::{
@@ -73,7 +73,13 @@ impl ParentChain {
         };
         let unsigned = || TrustError::UnknownIssuer(leaf.identity.region.clone());
         let [ca] = rest else { return Err(unsigned().into()) };
-        let ca = CaCertificate::read(ca, None, &leaf.identity.domain, &leaf.identity.region)?;
+        let ca = CaCertificate::read(
+            ca,
+            Form::Strict,
+            None,
+            &leaf.identity.domain,
+            &leaf.identity.region,
+        )?;
         if leaf.issuer != Issuer::Ca(ca.number) || !leaf.is_signed_by(ca.key) {
             return Err(unsigned().into());
         }

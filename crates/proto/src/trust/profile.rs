@@ -4,13 +4,20 @@ use std::{net::IpAddr, time::Duration};
 
 use rcgen::{
     BasicConstraints, CertificateParams, CertificateRevocationListParams, DistinguishedName,
-    DnType, ExtendedKeyUsagePurpose, GeneralSubtree, IsCa, KeyIdMethod, KeyUsagePurpose,
-    NameConstraints, RevokedCertParams, SanType, SerialNumber,
+    DnType, ExtendedKeyUsagePurpose, IsCa, KeyIdMethod, KeyUsagePurpose, RevokedCertParams,
+    SanType, SerialNumber,
 };
 use time::OffsetDateTime;
 
-use super::{CaConfig, Terms, TrustError, leaf::Serial};
-use crate::identity::{Blob, Domain, Identity, Label, PrivateKey, PublicKey, Time, TrustMode};
+use super::{
+    CaConfig, Terms, TrustError,
+    constraints::{Bound, Constraints},
+    leaf::Serial,
+};
+use crate::{
+    identity::{Blob, Domain, Identity, Label, Pattern, PrivateKey, PublicKey, Time, TrustMode},
+    wire::ServiceTerms,
+};
 
 /// How far certificates start in the past, for verifiers whose clocks lag.
 pub(crate) const BACKDATE: Duration = Duration::from_secs(5 * 60);
@@ -35,28 +42,67 @@ pub struct SigningCa<'a> {
 
 impl SigningCa<'_> {
     fn params(&self) -> CertificateParams {
-        let name = format!("{CA_NAME_PREFIX}{}", self.number);
-        let mut params = CertificateParams::default();
-        params.distinguished_name = subject(&name, self.region.as_str(), self.domain);
-        params.key_identifier_method = self.key_identifier();
-        params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
-        params
+        issuer_params(self.domain, self.region, self.number, self.key.public())
     }
 
-    fn key_identifier(&self) -> KeyIdMethod {
-        KeyIdMethod::PreSpecified(self.key.id().0.to_vec())
+    /// For its own region's members, and whoever trusts that region alone.
+    pub fn plain(
+        &self,
+        allowed: &[Pattern],
+        now: Time,
+        not_after: Time,
+    ) -> Result<Blob, TrustError> {
+        Ok(
+            self.ca_params(Bound::DnsNames, allowed, now, not_after)?.self_signed(self.key)?.der()
+                [..]
+                .into(),
+        )
     }
 
-    pub fn certificate(&self, now: Time, not_after: Time) -> Result<Blob, TrustError> {
-        let trust_domain = format!("{}.{}", self.region, self.domain);
-        let mut params = self.params();
-        params.serial_number = Some(serial_number(Serial::random()));
-        (params.not_before, params.not_after) = (date(now - BACKDATE), date(not_after));
-        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
-        params.subject_alt_names =
-            vec![SanType::URI(format!("spiffe://{trust_domain}").try_into()?)];
-        params.name_constraints = Some(only(trust_domain));
-        Ok(params.self_signed(self.key)?.der()[..].into())
+    /// For other regions.
+    pub fn strict(
+        &self,
+        granted: &[Pattern],
+        now: Time,
+        not_after: Time,
+    ) -> Result<Blob, TrustError> {
+        Ok(self
+            .ca_params(Bound::All(self.domain, self.region), granted, now, not_after)?
+            .self_signed(self.key)?
+            .der()[..]
+            .into())
+    }
+
+    fn ca_params(
+        &self,
+        bound: Bound,
+        patterns: &[Pattern],
+        now: Time,
+        not_after: Time,
+    ) -> Result<CertificateParams, TrustError> {
+        let own_name = &format!("{}.{}", self.region, self.domain);
+        as_ca(
+            self.params(),
+            Constraints { bound, own_name, patterns },
+            Serial::random(),
+            now,
+            not_after,
+        )
+    }
+
+    pub fn sign_service(
+        &self,
+        identity: &Identity,
+        key: PublicKey,
+        service: &ServiceTerms,
+        terms: &Terms,
+    ) -> Result<Blob, TrustError> {
+        let mut params = leaf_params(identity, &[], terms)?;
+        for name in &service.dns {
+            params.subject_alt_names.push(SanType::DnsName(name.as_str().try_into()?));
+        }
+        params.subject_alt_names.extend(service.ips.iter().copied().map(SanType::IpAddress));
+        self.sign(params, key)
     }
 
     pub fn sign_leaf(
@@ -95,23 +141,63 @@ impl SigningCa<'_> {
         now: Time,
         not_after: Time,
     ) -> Result<Blob, TrustError> {
-        let entry = |(serial, at)| RevokedCertParams {
-            serial_number: serial_number(serial),
-            revocation_time: date(now.min(at) - BACKDATE),
-            reason_code: None,
-            invalidity_date: None,
-        };
-        let params = CertificateRevocationListParams {
-            this_update: date(now.min(not_after) - BACKDATE),
-            next_update: date(not_after),
-            crl_number: number.into(),
-            issuing_distribution_point: None,
-            revoked_certs: revoked.map(entry).collect(),
-            key_identifier_method: self.key_identifier(),
-        };
-        let issuer = rcgen::Issuer::new(self.params(), self.key);
-        Ok(params.signed_by(&issuer)?.der()[..].into())
+        crl((self.params(), self.key), number, revoked, now, not_after)
     }
+}
+
+/// What a region's CA is known by, in each of its certificates.
+pub(super) fn issuer_params(
+    domain: &Domain,
+    region: &Label,
+    number: u64,
+    key: PublicKey,
+) -> CertificateParams {
+    let mut params = CertificateParams::default();
+    params.distinguished_name = subject(&format!("{CA_NAME_PREFIX}{number}"), region, domain);
+    params.key_identifier_method = KeyIdMethod::PreSpecified(key.id().0.to_vec());
+    params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+    params
+}
+
+/// Completes those for a CA that signs only leaves.
+pub(super) fn as_ca(
+    mut params: CertificateParams,
+    constraints: Constraints,
+    serial: Serial,
+    now: Time,
+    not_after: Time,
+) -> Result<CertificateParams, TrustError> {
+    params.serial_number = Some(serial_number(serial));
+    (params.not_before, params.not_after) = (date(now - BACKDATE), date(not_after));
+    params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    params.subject_alt_names =
+        vec![SanType::URI(format!("spiffe://{}", constraints.own_name).try_into()?)];
+    params.custom_extensions = vec![constraints.extension()];
+    Ok(params)
+}
+
+pub(super) fn crl(
+    (issuer, key): (CertificateParams, &PrivateKey),
+    number: u64,
+    revoked: impl Iterator<Item = (Serial, Time)>,
+    now: Time,
+    not_after: Time,
+) -> Result<Blob, TrustError> {
+    let entry = |(serial, at)| RevokedCertParams {
+        serial_number: serial_number(serial),
+        revocation_time: date(now.min(at) - BACKDATE),
+        reason_code: None,
+        invalidity_date: None,
+    };
+    let params = CertificateRevocationListParams {
+        this_update: date(now.min(not_after) - BACKDATE),
+        next_update: date(not_after),
+        crl_number: number.into(),
+        issuing_distribution_point: None,
+        revoked_certs: revoked.map(entry).collect(),
+        key_identifier_method: issuer.key_identifier_method.clone(),
+    };
+    Ok(params.signed_by(&rcgen::Issuer::new(issuer, key))?.der()[..].into())
 }
 
 /// A self-signed leaf for direct trust.
@@ -123,7 +209,7 @@ pub fn direct_leaf(
 ) -> Result<Blob, TrustError> {
     let mut params = leaf_params(identity, addresses, terms)?;
     // rustls lets any anchor sign, even this one. The constraint limits it to its own name.
-    params.name_constraints = Some(only(identity.dns_name()));
+    params.custom_extensions = vec![Constraints::only(&identity.dns_name()).extension()];
     // While two leaves of one key overlap, OpenSSL finds the right one only by this identifier.
     params.key_identifier_method = KeyIdMethod::PreSpecified(terms.serial.0.to_vec());
     Ok(params.self_signed(key)?.der()[..].into())
@@ -143,7 +229,8 @@ pub fn leaf_params(
     terms: &Terms,
 ) -> Result<CertificateParams, TrustError> {
     let mut params = CertificateParams::default();
-    params.distinguished_name = subject(identity.name.as_str(), &identity.unit(), &identity.domain);
+    params.distinguished_name =
+        subject(&identity.common_name(), &identity.region, &identity.domain);
     params.subject_alt_names = vec![
         SanType::DnsName(identity.dns_name().try_into()?),
         SanType::URI(identity.spiffe_id().try_into()?),
@@ -160,27 +247,19 @@ pub fn leaf_params(
     Ok(params)
 }
 
-/// Most general first, so that it prints as `CN=<name>,OU=<unit>,O=<domain>` (RFC 4514).
-fn subject(name: &str, unit: &str, domain: &Domain) -> DistinguishedName {
+/// Most general first, so that it prints as `CN=<name>,OU=<region>,O=<domain>` (RFC 4514).
+pub(super) fn subject(name: &str, region: &Label, domain: &Domain) -> DistinguishedName {
     let mut subject = DistinguishedName::new();
     subject.push(DnType::OrganizationName, domain.as_str());
-    subject.push(DnType::OrganizationalUnitName, unit);
+    subject.push(DnType::OrganizationalUnitName, region.as_str());
     subject.push(DnType::CommonName, name);
     subject
 }
 
-/// By DNS alone: rustls rejects every leaf under a URI or directory-name constraint.
-fn only(dns_name: String) -> NameConstraints {
-    NameConstraints {
-        permitted_subtrees: vec![GeneralSubtree::DnsName(dns_name)],
-        excluded_subtrees: Vec::new(),
-    }
-}
-
-fn serial_number(serial: Serial) -> SerialNumber {
+pub(super) fn serial_number(serial: Serial) -> SerialNumber {
     SerialNumber::from_slice(&serial.0)
 }
 
-fn date(time: Time) -> OffsetDateTime {
+pub(super) fn date(time: Time) -> OffsetDateTime {
     OffsetDateTime::UNIX_EPOCH + Duration::from_secs(time.seconds())
 }

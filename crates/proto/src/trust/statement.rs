@@ -7,15 +7,15 @@ use sha2::{Digest, Sha256};
 
 use super::{
     Issuer, Leaf, Serial, TrustError,
-    inspect::{self, CaCertificate},
-    lineage,
+    inspect::{self, CaCertificate, Form},
+    lineage, root,
 };
 use crate::{
-    identity::{Holder, KeyId, Label, PrivateKey, PublicKey, TrustMode},
+    identity::{Blob, Holder, KeyId, Label, Pattern, PrivateKey, PublicKey, TrustMode},
     wire::{
-        self, Ancestry, Anchor, FACTS_KIND, FIRST_CRITICAL_KIND, Facts, Fingerprint, Introduction,
-        Position, Rank, RegionIdentity, Relation, RevokedSerial, SignedStatement, StatementBody,
-        Succession,
+        self, Ancestry, Anchor, DelegatedCa, FACTS_KIND, FIRST_CRITICAL_KIND, Facts, Fingerprint,
+        Introduction, Position, Rank, RegionIdentity, Relation, RevokedSerial, SignedStatement,
+        StatementBody, Succession,
     },
 };
 
@@ -42,6 +42,9 @@ struct Read {
     fresh_start: usize,
     /// Of each anchor, with its key's id.
     cas: Vec<(CaCertificate, KeyId)>,
+    /// Of each in [`Facts::strict`].
+    strict: Vec<CaCertificate>,
+    root_key: Option<PublicKey>,
     facts: Facts,
     /// Both in order, to be searched.
     keys: Vec<KeyId>,
@@ -92,11 +95,22 @@ impl Statement {
             }
         };
         let facts = facts.unwrap_or_else(|| facts_of_version_1(body, &cas));
+        let strict = check_strict(body, &facts, &cas)?;
+        let root_key = facts
+            .root
+            .as_ref()
+            .map(|it| root::check(it, &body.domain, &body.region))
+            .transpose()?;
+        if facts.naming.permits.iter().any(|it| it.pattern.overlaps(body.domain.as_str())) {
+            return Err(TrustError::Statement("it permits a name of the mesh's own domain"));
+        }
         let is_fresh_start = |it: &Succession| {
             it.recovery.is_some()
                 || facts.believed_from.is_some_and(|first| first.key == it.key.id())
         };
         let read = Read {
+            strict,
+            root_key,
             size: transcript.len(),
             digest: Sha256::digest(transcript).into(),
             root: first.key.id(),
@@ -183,6 +197,36 @@ impl Statement {
         self.read.cas.iter().map(|(ca, _)| (ca.number, ca.key))
     }
 
+    /// The certificates of this CA that are for other regions.
+    pub(super) fn strict_of(&self, ca: PublicKey) -> impl Iterator<Item = (&Blob, &[Pattern])> {
+        self.facts()
+            .strict
+            .iter()
+            .zip(&self.read.strict)
+            .filter(move |(_, it)| it.key == ca)
+            .map(|(der, it)| (der, &it.patterns[..]))
+    }
+
+    pub(super) fn delegated_cas(&self) -> impl Iterator<Item = DelegatedCa> {
+        self.read.cas.iter().map(|(ca, _)| DelegatedCa {
+            region: self.region.clone(),
+            lineage: self.root(),
+            number: ca.number,
+            key: ca.key,
+            not_after: ca.not_after,
+        })
+    }
+
+    /// The key of [`Facts::root`].
+    pub fn root_key(&self) -> Option<PublicKey> {
+        self.read.root_key
+    }
+
+    /// Such as `east.mesh.internal`.
+    pub fn dns_name(&self) -> String {
+        format!("{}.{}", self.region, self.domain)
+    }
+
     fn named_issuer(&self, leaf: &Leaf) -> Option<PublicKey> {
         let is_named = |(ca, id): &&(CaCertificate, KeyId)| {
             leaf.issuer == Issuer::Ca(ca.number) && leaf.issuer_key == Some(*id)
@@ -257,7 +301,26 @@ fn facts_of_version_1(body: &StatementBody, cas: &[CaCertificate]) -> Facts {
 /// It need not be in the lineage: a restored region keeps the CAs that it missed for a while.
 fn check_ca(body: &StatementBody, anchor: &Anchor) -> Result<CaCertificate, TrustError> {
     let crl = anchor.crl.as_deref().ok_or(TrustError::Statement("a CA has no CRL"))?;
-    CaCertificate::read(&anchor.certificate, Some(crl), &body.domain, &body.region)
+    CaCertificate::read(&anchor.certificate, Form::Plain, Some(crl), &body.domain, &body.region)
+}
+
+fn check_strict(
+    body: &StatementBody,
+    facts: &Facts,
+    cas: &[CaCertificate],
+) -> Result<Vec<CaCertificate>, TrustError> {
+    let fault = TrustError::Statement("a strict certificate is not one of two for a CA of it");
+    if facts.strict.len() > 2 * cas.len() {
+        return Err(fault);
+    }
+    let read = |der: &Blob| {
+        let own = CaCertificate::read(der, Form::Strict, None, &body.domain, &body.region)?;
+        cas.iter()
+            .any(|ca| (ca.number, ca.key) == (own.number, own.key))
+            .then_some(own)
+            .ok_or(fault.clone())
+    };
+    facts.strict.iter().map(read).collect()
 }
 
 fn check_direct(body: &StatementBody, anchor: &Anchor) -> Result<(), TrustError> {

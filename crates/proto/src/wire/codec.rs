@@ -9,8 +9,8 @@ use serde::{Serialize, de::DeserializeOwned};
 use super::{SecretTag, mail::MessageId, statement::Fingerprint};
 use crate::{
     identity::{
-        Blob, Domain, FullName, HostPort, KeyId, Label, PublicKey, Role, SecretId, Text, Tier,
-        Time, TrustMode,
+        Blob, Domain, FullName, HostName, HostPort, KeyId, Label, LocalUser, Pattern, PublicKey,
+        Role, SecretId, Text, Tier, Time, TrustMode,
     },
     trust::Serial,
 };
@@ -157,7 +157,7 @@ macro_rules! plain {
 }
 
 plain!((), bool, u8, u16, u32, u64, f32, [u8; 16], IpAddr, Blob, Text, Time);
-plain!(Label, Domain, FullName, HostPort, Role, Tier, TrustMode);
+plain!(Label, Domain, FullName, HostName, Pattern, LocalUser, HostPort, Role, Tier, TrustMode);
 plain!(PublicKey, KeyId, SecretId, SecretTag, Serial, MessageId, Fingerprint);
 
 impl<T: Wire> Wire for Option<T> {

@@ -1,12 +1,13 @@
-//! The part of a statement by which lost history is noticed and made up for.
+//! The part of a statement by which lost history is noticed and made up for, and what it could lose.
 
 use std::time::Duration;
 
 use super::{RankedKey, RecoveryKeys};
 use crate::{
     byte_id,
-    identity::{HostPort, KeyId, Label, Tier, Time},
+    identity::{Blob, HostPort, KeyId, Label, Tier, Time},
     trust::Serial,
+    wire::{Naming, Root},
 };
 
 /// The kind of the statement's entry that holds its [`Facts`].
@@ -53,6 +54,11 @@ pub struct Facts {
     /// Oldest first, as are the serials, so that two statements differ at few places.
     pub keys: Vec<RevokedKey>,
     pub serials: Vec<RevokedSerial>,
+    pub naming: Naming,
+    /// Its CAs' certificates for other regions: one for its own names, and one with those that it is granted too.
+    pub strict: Vec<Blob>,
+    /// On a global, and on a region that has none.
+    pub root: Option<Root>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -168,8 +168,10 @@ pub enum Refusal {
         "the name {0} is taken; choose another, or if this machine replaces it run `meshjoin forget {0}` on the controller"
     )]
     NameTaken(Label),
-    /// A controller or a region has this name.
-    #[error("the name {0} is reserved by the controller; choose another")]
+    /// A controller, a region or a service has this name.
+    #[error(
+        "the name {0} is reserved by the controller, for itself, a region or a service; choose another"
+    )]
     NameReserved(Label),
     /// Another lineage holds this region name.
     #[error(

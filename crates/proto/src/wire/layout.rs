@@ -10,7 +10,15 @@ use super::{
     SecretState, Slot, Succession, Voucher, VoucherBody, Welcome, Wire, WireError, decode,
     link::MemberState,
 };
-use crate::{choice, identity::Text, record};
+use crate::{
+    choice,
+    identity::Text,
+    record,
+    wire::{
+        DelegatedCa, Delegation, Endorsement, Naming, Permit, Root, Service, ServiceHolder,
+        ServiceTerms,
+    },
+};
 
 record! {
     Hello { version, abilities, needs }
@@ -32,7 +40,16 @@ record! {
     RecoveryKey { key, registered_at, consent, handover }
     Backing { ca, recovery_key, signature }
     Facts { position, recheck, lifetime_s, believed_from, missed, recovery, needs_backup, bindings, secrets,
-        keys_until, serials_until, names, keys, serials }
+        keys_until, serials_until, names, keys, serials, naming, strict, root }
+    Naming { services, permits, ended_until }
+    Service { name, since, terms }
+    ServiceTerms { holders, dns, ips, user, lifetime_s }
+    ServiceHolder { name, id }
+    Permit { root, pattern, since, is_ended }
+    Root { certificate, crl, endorsement, aged_until, delegations }
+    Endorsement { since, chain, not_after }
+    DelegatedCa { region, lineage, number, key, not_after }
+    Delegation { ca, patterns, since, renewed_at, not_after, seen, revoked_at, certificate }
     Binding { name, since, dialled }
     SecretState { tier, tag, since, closed_at, is_suspended, is_ended }
     RevokedName { name, at, era }
@@ -74,6 +91,7 @@ choice! {
     LeafRequest {
         0 Sign(key),
         1 Pin(leaf),
+        2 Service(name, key),
     } else Unknown
 }
 
@@ -134,6 +152,8 @@ choice! {
     Question {
         0 Members,
         1 Revoke { name, free_name, age_ms, keep_secret },
+        2 Resolve { name, hops },
+        3 CheckUser(user),
     } else Unknown
 }
 
@@ -144,6 +164,9 @@ choice! {
         2 Refused(why),
         3 TryLater(why),
         4 Unsupported,
+        5 Addresses(addresses),
+        6 NoSuchName,
+        7 Yes,
     } or Self::Unsupported
 }
 

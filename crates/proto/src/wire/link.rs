@@ -1,12 +1,12 @@
 //! The frames of an established link.
 
-use std::sync::Arc;
+use std::{net::IpAddr, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
 use super::{Difference, Issued, LeafRequest, Refusal, SignedStatement, statement::Fingerprint};
 use crate::{
-    identity::{Blob, HostPort, KeyId, Label, Text, Tier, Time},
+    identity::{Blob, HostName, HostPort, KeyId, Label, LocalUser, Text, Tier, Time},
     word_enum,
 };
 
@@ -32,7 +32,7 @@ pub enum Frame {
     Renewed(Result<Issued, Refusal>),
     /// The parent ends the link, or a global ends that to a peer which it has withdrawn.
     Dismissed(Refusal),
-    /// From a global to one of its regions.
+    /// Each [`Question`] says who may ask it.
     Ask {
         id: u64,
         question: Question,
@@ -60,6 +60,7 @@ pub struct Replica {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Question {
+    /// From a global to one of its regions, as is `Revoke`.
     Members,
     Revoke {
         name: Label,
@@ -68,6 +69,10 @@ pub enum Question {
         age_ms: Option<u64>,
         keep_secret: bool,
     },
+    /// From anyone to a controller: where is this name of the mesh? `hops` counts the links so far.
+    Resolve { name: HostName, hops: u8 },
+    /// From a controller to its agent: can it give files to this user?
+    CheckUser(LocalUser),
     /// Of a later version, by its number.
     Unknown(u32),
 }
@@ -79,8 +84,12 @@ pub enum Answer {
     /// Asking again would not help.
     Refused(Text),
     TryLater(Text),
-    /// The question is of a later version.
+    /// The question is of a later version, or not this side's to ask.
     Unsupported,
+    /// Empty if the name is known, and nobody is online under it.
+    Addresses(Vec<IpAddr>),
+    NoSuchName,
+    Yes,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -42,6 +42,8 @@ pub enum LeafRequest {
     Sign(LeafKey),
     /// In direct trust: the leaf that the agent has made.
     Pin(Blob),
+    /// For a service that the region has given it.
+    Service(Label, LeafKey),
     /// Of a later version, by its number.
     Unknown(u32),
 }

@@ -2,6 +2,7 @@
 
 mod progress;
 mod safety;
+mod services;
 mod thefts;
 
 use std::{collections::BTreeSet, sync::Arc};
@@ -55,6 +56,12 @@ pub enum Oracle {
     RevocationStaysCheap,
     /// A device that was revoked as stolen does not get in again unattended.
     OneCommandIsEnough,
+    /// A service's certificates are those of the members that the operator has given it, and of no others.
+    ServicesAreTheOperators,
+    /// Another region's anchors have a further name exactly while its global grants that.
+    AnchorsAreAsGranted,
+    /// A root that the node holds leads to its leaf, by a delegation that is valid and not revoked.
+    RootLeadsToMembers,
 }
 
 #[derive(Clone, Debug, PartialEq)]

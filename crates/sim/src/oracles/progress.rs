@@ -42,6 +42,7 @@ impl World {
             if (self.has_link(id) || self.controllers().contains(&id)) && !self.is_out_unawares(id)
             {
                 self.check_revocations_on(id, None);
+                self.check_certificates_of(id);
             }
             self.check_thefts_on(id);
         }
@@ -54,6 +55,7 @@ impl World {
             self.check_aging(id);
         }
         self.check_withdrawals();
+        self.check_root_crls();
         self.check_letters();
     }
 

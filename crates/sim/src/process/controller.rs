@@ -12,7 +12,7 @@ use meshjoin_proto::{
         Caller, ControllerConfig, Grant, Inputs, JoinRequest, LedgerView, Objection, Reception,
         ReceptionStep, catching_up,
         merging::{self, Witness},
-        orders, rotation, startup,
+        orders, rotation, service_leaves, startup,
         upkeep::{self, Chore, Upkeep},
     },
     identity::{Blob, ClockHistory, ClockStep, ClockWatch, KeyId, Label, Tier},
@@ -170,9 +170,23 @@ impl Process {
                 if upkeep::is_rollover_due(&self.parts().view, &at)? {
                     self.decide(io, upkeep::roll_over)?;
                 }
+                let (at, linked) = (
+                    self.inputs(io),
+                    self.neighbours()
+                        .filter(|(_, has_dialled)| !has_dialled)
+                        .map(|(name, _)| name)
+                        .collect(),
+                );
+                if upkeep::lags_neighbours(&self.parts().view, &at, &linked) {
+                    self.decide(io, |txn, at| upkeep::follow_neighbours(txn, at, &linked))?;
+                }
                 let at = self.inputs(io);
                 let leaf = upkeep::own_leaf(&self.parts().view.authority, &at)?;
                 self.apply(leaf, io);
+                if service_leaves::is_own_due(&self.parts().view.authority, &at) {
+                    let leaves = self.decide(io, service_leaves::renew_own)?;
+                    self.apply(leaves, io);
+                }
             }
             Chore::Review => {}
             Chore::RefreshAddresses => {

@@ -108,8 +108,9 @@ impl Process {
                 }
                 UplinkTask::Look(turn) => this.look(turn, io),
                 UplinkTask::Answer { .. }
+                | UplinkTask::Answered { .. }
                 | UplinkTask::Status
-                | UplinkTask::Renewed(_)
+                | UplinkTask::Renewed(..)
                 | UplinkTask::Move(_) => {}
             }
             Ok(())
@@ -156,7 +157,7 @@ impl Process {
                         let _ = this.decide(io, |txn, at| orders::close(txn, at, order, &outcome));
                     }
                 }
-                DownlinkTask::Latency(_) => {}
+                DownlinkTask::Latency(_) | DownlinkTask::Resolve { .. } => {}
             }
             Ok(())
         });

@@ -214,6 +214,14 @@ impl Process {
         {
             io.tell(Seen::Certificate(leaf.clone().into()));
         }
+        for (_, service) in self
+            .state
+            .services
+            .iter()
+            .filter(|(name, it)| self.saved.services.get(name) != Some(it))
+        {
+            io.tell(Seen::Certificate(service.credential.leaf.clone().into()));
+        }
         (self.saved, self.save_at) = (self.state.stored().clone(), None);
     }
 

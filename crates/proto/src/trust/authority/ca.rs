@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{CaConfig, Draft, Terms};
 use crate::{
-    identity::{Blob, Identity, PrivateKey, Time, key_as_pem},
+    identity::{Blob, Domain, Identity, Label, Pattern, PrivateKey, PublicKey, Time, key_as_pem},
     trust::{
         Statement, TrustError,
         profile::{BACKDATE, SigningCa},
@@ -19,7 +19,14 @@ pub(super) struct Ca {
     pub number: u64,
     #[serde(with = "key_as_pem")]
     pub key: PrivateKey,
+    /// The plain one.
     pub certificate: Blob,
+    /// For the region's own names and, if it is granted any, for those too.
+    #[serde(default)]
+    pub strict: Vec<Blob>,
+    /// What was allowed and granted when these were made. `None` from version 1.
+    #[serde(default)]
+    names: Option<(Vec<Pattern>, Vec<Pattern>)>,
     pub created_at: Time,
     pub not_after: Time,
     pub issues_from: Time,
@@ -37,7 +44,9 @@ pub(super) struct Ca {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct MissedCa {
     pub number: u64,
+    pub key: PublicKey,
     pub anchor: Anchor,
+    pub strict: Vec<Blob>,
     /// When its last leaf expires.
     pub until: Time,
 }
@@ -53,21 +62,52 @@ impl Ca {
         let Identity { domain, region, .. } = &config.identity;
         let created_at = now.whole_seconds();
         let not_after = (created_at + config.ca_lifetime).whole_seconds();
-        let certificate =
-            SigningCa { domain, region, number, key: &key }.certificate(now, not_after)?;
+
         let (issues_from, longest_leaf) =
             (issues_from.whole_seconds(), config.certificate_lifetime);
-        Ok(Self {
+        let (certificate, strict, names) = Default::default();
+        let mut ca = Self {
             number,
             key,
             certificate,
+            strict,
+            names,
             created_at,
             not_after,
             issues_from,
             longest_leaf,
             unlisted_until: None,
             forgotten_until: None,
-        })
+        };
+        ca.certify(domain, region, &[], &[]).map(|()| ca)
+    }
+
+    /// Makes its certificates anew, unless they are for these names.
+    pub fn certify(
+        &mut self,
+        domain: &Domain,
+        region: &Label,
+        allowed: &[Pattern],
+        granted: &[Pattern],
+    ) -> Result<(), TrustError> {
+        let (signer, from, to) = (
+            SigningCa { domain, region, number: self.number, key: &self.key },
+            self.created_at,
+            self.not_after,
+        );
+        if self.names.as_ref().is_none_or(|(before, _)| before != allowed) {
+            self.certificate = signer.plain(allowed, from, to)?;
+        }
+        if self.names.as_ref().is_none_or(|(_, before)| before != granted) {
+            // The narrow one stays, for nodes that know of a withdrawal before this region does.
+            let narrow =
+                self.strict.first().cloned().map_or_else(|| signer.strict(&[], from, to), Ok)?;
+            let wide =
+                (!granted.is_empty()).then(|| signer.strict(granted, from, to)).transpose()?;
+            self.strict = [narrow].into_iter().chain(wide).collect();
+        }
+        self.names = Some((allowed.into(), granted.into()));
+        Ok(())
     }
 
     pub fn signer<'a>(&'a self, body: &'a StatementBody) -> SigningCa<'a> {
@@ -91,9 +131,8 @@ impl Ca {
         })
     }
 
-    pub fn terms(&self, config: &CaConfig, now: Time) -> Terms {
-        let terms =
-            Terms::new(self.number, now, config.certificate_lifetime.min(self.longest_leaf));
+    pub fn terms(&self, lifetime: Duration, now: Time) -> Terms {
+        let terms = Terms::new(self.number, now, lifetime.min(self.longest_leaf));
         Terms { not_after: terms.not_after.min(self.not_after), ..terms }
     }
 

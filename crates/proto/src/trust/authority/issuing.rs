@@ -6,12 +6,14 @@ use serde::{Deserialize, Serialize};
 
 use super::{Authority, ca::Ca};
 use crate::{
-    identity::{Blob, Identity, KeyId, PrivateKey, PublicKey, StoredKey, Time, TrustMode},
+    identity::{
+        Blob, Holder, Identity, KeyId, Label, PrivateKey, PublicKey, StoredKey, Time, TrustMode,
+    },
     trust::{
         CaConfig, Credential, Issuer, Leaf, ParentChain, Serial, TrustError,
         profile::{self, SigningCa},
     },
-    wire::{Issued, RegionIdentity, Voucher, VoucherBody},
+    wire::{Issued, RegionIdentity, ServiceTerms, Voucher, VoucherBody},
 };
 
 /// What is fixed about a leaf before it is signed, and must be kept to revoke it.
@@ -58,18 +60,28 @@ pub struct Signing {
     root: KeyId,
     leaf: Option<(PrivateKey, PublicKey, Terms)>,
     voucher: Option<(PrivateKey, VoucherBody)>,
+    /// If the leaf is for a service, and not for the member itself.
+    service: Option<(Label, ServiceTerms)>,
 }
 
 impl Signing {
+    pub(crate) fn for_service(self, name: &Label, service: &ServiceTerms) -> Self {
+        Self { service: Some((name.clone(), service.clone())), ..self }
+    }
+
     pub fn sign(&self, identity: &Identity) -> Result<Issued, TrustError> {
         let Identity { domain, region, .. } = identity;
         let leaf = self.leaf.as_ref().map(|(ca, key, terms)| {
-            SigningCa { domain, region, number: terms.ca, key: ca }.sign_leaf(
-                identity,
-                *key,
-                &[],
-                terms,
-            )
+            let ca = SigningCa { domain, region, number: terms.ca, key: ca };
+            match &self.service {
+                Some((name, service)) => ca.sign_service(
+                    &Identity { holder: Holder::Service, name: name.clone(), ..identity.clone() },
+                    *key,
+                    service,
+                    terms,
+                ),
+                None => ca.sign_leaf(identity, *key, &[], terms),
+            }
         });
         let of = RegionIdentity { domain, region, root: self.root };
         let voucher = self.voucher.as_ref().map(|(ca, body)| Voucher::sign(of, body, ca));
@@ -85,7 +97,11 @@ impl Authority {
 
     /// The terms of a leaf issued now. None in direct trust, or until a clock jump is mended.
     pub fn terms(&self, config: &CaConfig, now: Time) -> Option<Terms> {
-        self.issuing_ca(now).map(|ca| ca.terms(config, now))
+        self.terms_for(config.certificate_lifetime, now)
+    }
+
+    pub(crate) fn terms_for(&self, lifetime: Duration, now: Time) -> Option<Terms> {
+        self.issuing_ca(now).map(|ca| ca.terms(lifetime, now))
     }
 
     /// A voucher is from the newest CA, so that a hurried rotation never disowns a new one.
@@ -100,6 +116,7 @@ impl Authority {
             root: self.statement.root(),
             leaf: leaf.and_then(|(key, terms)| Some((key_of(terms.ca)?, key, terms))),
             voucher: key_of(self.newest_ca()).zip(voucher),
+            service: None,
         }
     }
 
@@ -118,7 +135,7 @@ impl Authority {
         let terms = Terms::new(ca.number, now, config.certificate_lifetime);
         Ok(vec![
             ca.signer(&self.statement).sign_listener(config, key, &terms)?,
-            ca.certificate.clone(),
+            ca.strict.first().cloned().unwrap_or_default(),
         ])
     }
 
@@ -155,23 +172,42 @@ impl Authority {
             let own = *leaves.iter().rfind(is_known).or(leaves.first()).ok_or_else(no_issuer)?;
             return Ok((Some(&own.leaf) != current).then(|| own.clone()));
         }
-        if current.is_some_and(|it| {
-            !it.is_due(now) && !self.statement.disowns(it) && it.addresses == config.addresses
-        }) {
+        if current.is_some_and(|it| !it.is_due(now) && !self.statement.disowns(it)) {
             return Ok(None);
         }
         let ca = self.issuing_ca(now).ok_or_else(no_issuer)?;
         if !now.is_plausible() {
             return Err(TrustError::ClockNotSet(now));
         }
-        let (key, terms) = (PrivateKey::generate()?, ca.terms(config, now));
-        let der = ca.signer(&self.statement).sign_leaf(
-            &config.identity,
-            key.public(),
-            &config.addresses,
-            &terms,
-        )?;
+        let (key, terms) = (PrivateKey::generate()?, ca.terms(config.certificate_lifetime, now));
+        let der =
+            ca.signer(&self.statement).sign_leaf(&config.identity, key.public(), &[], &terms)?;
         Ok(Some(Credential { leaf: Leaf::read(der)?, key: StoredKey(key) }))
+    }
+
+    /// The same leaf with the controller's addresses, for its NATS server, if `current` will no longer do.
+    /// Other regions would refuse it.
+    pub fn next_addressed_leaf(
+        &self,
+        config: &CaConfig,
+        own: &Leaf,
+        current: Option<&Leaf>,
+    ) -> Result<Option<Leaf>, TrustError> {
+        let is_current = current.map_or(config.addresses.is_empty(), |it| {
+            it.key == own.key && it.addresses == config.addresses
+        });
+        let ca =
+            self.cas.iter().find(|ca| own.issuer == Issuer::Ca(ca.number)).filter(|_| !is_current);
+        let terms = Terms { serial: Serial::random(), ..Terms::of(own) };
+        ca.map(|ca| {
+            Leaf::read(ca.signer(&self.statement).sign_leaf(
+                &config.identity,
+                own.key,
+                &config.addresses,
+                &terms,
+            )?)
+        })
+        .transpose()
     }
 }
 

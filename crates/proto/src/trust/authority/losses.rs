@@ -410,7 +410,13 @@ impl Authority {
         };
         let missed = shown.cas().zip(&shown.anchors).filter(is_missed).take(MAX_MISSED);
         self.missed_cas = missed
-            .map(|((number, _), anchor)| MissedCa { number, anchor: anchor.clone(), until })
+            .map(|((number, key), anchor)| MissedCa {
+                number,
+                key,
+                strict: shown.strict_of(key).map(|(der, _)| der.clone()).collect(),
+                anchor: anchor.clone(),
+                until,
+            })
             .collect();
         self.edit();
         Ok(())

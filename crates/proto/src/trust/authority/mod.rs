@@ -2,6 +2,7 @@
 
 use std::{net::IpAddr, time::Duration};
 
+use ca::{Ca, MissedCa};
 use serde::{Deserialize, Serialize};
 
 use super::{Statement, TrustError, recovery_key};
@@ -14,15 +15,17 @@ use crate::{
         Relation, StatementBody, Succession,
     },
 };
-use ca::{Ca, MissedCa};
 
 mod ca;
 #[cfg(test)]
 mod crafted;
+mod delegations;
 mod issuing;
 mod losses;
+mod naming;
 mod revocations;
 mod rollover;
+mod root;
 mod secrets;
 
 pub use issuing::{Signing, Terms};
@@ -61,6 +64,13 @@ pub struct Authority {
     /// When it was last shown a statement that it never made, and does not believe.
     #[serde(default)]
     rival_seen_at: Option<Time>,
+    #[serde(default)]
+    is_global: bool,
+    /// While it is a top controller.
+    #[serde(default)]
+    root: Option<root::RootKey>,
+    #[serde(default)]
+    granted: Option<naming::Granted>,
     #[serde(skip)]
     draft: Option<Box<Draft>>,
 }
@@ -128,12 +138,19 @@ impl Authority {
             introductions: Default::default(),
             entries: Vec::new(),
         };
-        let statement = Draft { body, facts: Facts::default() }.sign(
-            &cas,
-            own_leaves.iter().map(anchor_of).collect(),
-            None,
-            now,
-        )?;
+        let statement = Draft {
+            body,
+            facts: Facts {
+                strict: cas[0]
+                    .strict
+                    .iter()
+                    .filter(|_| config.trust == TrustMode::RegionalCa)
+                    .cloned()
+                    .collect(),
+                ..Facts::default()
+            },
+        }
+        .sign(&cas, own_leaves.iter().map(anchor_of).collect(), None, now)?;
         let (missed_cas, horizon, loss, catch_up, stop, draft) = Default::default();
         Ok(Self {
             statement,
@@ -145,6 +162,9 @@ impl Authority {
             catch_up,
             stop,
             rival_seen_at: None,
+            is_global: false,
+            root: None,
+            granted: None,
             draft,
         })
     }
@@ -209,6 +229,8 @@ impl Authority {
     pub fn publish(&mut self, run: u64, count: u64, now: Time) -> Result<(), TrustError> {
         if self.draft.is_some() {
             self.tidy_revocations();
+            self.certify_cas()?;
+            self.tend_root(now)?;
         }
         let Some(mut draft) = self.draft.take() else { return Ok(()) };
         draft.facts.position = Position { run, count, ..draft.facts.position };

@@ -59,6 +59,9 @@ impl Authority {
         if is_stranded {
             self.issue_from_newest(now);
         }
+        if self.is_root_due(now) {
+            self.edit();
+        }
         let spent: Vec<_> = self
             .cas
             .windows(2)

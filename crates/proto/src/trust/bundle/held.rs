@@ -126,6 +126,10 @@ impl Held {
         let (offered, held) =
             (Statement::verify(offered.clone(), &self.statement.lineage)?, &self.statement);
         if offered.order() > held.order() {
+// Its anchors would bind only DNS names.
+if offered.is_version_1() && !held.is_version_1() {
+ return Err(TrustError::Statement("it is of version 1, and follows one of a later version"));
+}
             let (lineage, recovery) = (&offered.lineage, &offered.facts().recovery);
             match self.check_succession(lineage, recovery, now) {
                 Err(TrustError::NotRecoveryKey)

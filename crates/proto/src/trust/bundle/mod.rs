@@ -15,10 +15,12 @@ use crate::{
     wire::{Fingerprint, SignedStatement, Succession},
 };
 
+mod anchors;
 mod held;
 mod reach;
 mod steps;
 
+pub use anchors::Chain;
 pub use held::Held;
 pub use reach::Route;
 
@@ -241,6 +243,7 @@ impl Bundle {
         if body.domain != home.domain || body.trust != home.trust {
             return Err(TrustError::Statement("it is of another domain or trust mode"));
         }
+
         let held = if body.region != home.region {
             self.others.get_mut(&body.region).or(self.dropped.get_mut(&body.region))
         } else if self.is_author {

@@ -1,0 +1,158 @@
+//! `meshjoin service`
+
+use std::{fmt::Display, net::IpAddr, time::Duration};
+
+use meshjoin_proto::{
+    control::services::{ServiceInfo, ServiceRequest},
+    identity::{HostName, Label, LocalUser},
+};
+use serde_json::json;
+
+use super::{
+    Outcome,
+    environment::Environment,
+    output::{self, or_dash},
+};
+use crate::{admin::OperatorRequest, config::duration};
+
+#[derive(clap::Args)]
+pub struct Terms {
+    /// The service's name in this region
+    #[arg(value_name = "NAME")]
+    service: Label,
+    /// A further DNS name: one under the region's own, or from `meshjoin names allow`
+    #[arg(long = "dns", value_name = "NAME", value_delimiter = ',')]
+    dns_names: Option<Vec<HostName>>,
+    /// An IP address, from `meshjoin names allow`
+    #[arg(long, value_name = "ADDRESS", value_delimiter = ',')]
+    ip: Option<Vec<IpAddr>>,
+    /// The local user, by name or number, who owns the key on each machine
+    #[arg(long)]
+    user: Option<LocalUser>,
+    /// How long its certificates last; by default certificate_lifetime
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    lifetime: Option<Duration>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Field {
+    Dns,
+    Ip,
+    User,
+    Lifetime,
+}
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Give members a certificate for a new service
+    Create {
+        #[command(flatten)]
+        terms: Terms,
+        /// The agents or controllers that hold it
+        #[arg(long, value_name = "MEMBER", required = true, num_args = 1.., value_delimiter = ',')]
+        on: Vec<Label>,
+    },
+    /// Change a service; each flag replaces what it had of that kind
+    Update {
+        #[command(flatten)]
+        terms: Terms,
+        /// All the members that hold it from now on
+        #[arg(long, value_name = "MEMBER", num_args = 1.., value_delimiter = ',', conflicts_with_all = ["add", "remove"])]
+        on: Option<Vec<Label>>,
+        /// Further members
+        #[arg(long, value_name = "MEMBER", num_args = 1.., value_delimiter = ',')]
+        add: Vec<Label>,
+        /// Members that lose it
+        #[arg(long, value_name = "MEMBER", num_args = 1.., value_delimiter = ',')]
+        remove: Vec<Label>,
+        /// What it no longer has
+        #[arg(long, value_name = "KIND", value_delimiter = ',')]
+        clear: Vec<Field>,
+    },
+    /// List the region's services
+    List,
+    /// Delete a service, and revoke its certificates
+    Delete {
+        #[arg(value_name = "NAME")]
+        service: Label,
+    },
+}
+
+pub fn run(environment: &Environment, command: Command) -> Outcome {
+    let (mut request, is_new) =
+        (ServiceRequest::default(), matches!(command, Command::Create { .. }));
+    let (Terms { service, dns_names, ip, user, lifetime }, clear) = match command {
+        Command::List => {
+            return environment
+                .report(&environment.ask(OperatorRequest::ServiceList)?, |all: &Vec<_>| {
+                    table(all)
+                });
+        }
+        Command::Delete { service } => {
+            environment.ask::<()>(OperatorRequest::ServiceDelete { name: service.clone() })?;
+            return environment.report(&json!({ "name": service }), |_| {
+                format!("Deleted the service {service}, and revoked its certificates.")
+            });
+        }
+        Command::Create { terms, on } => {
+            request.on = Some(on);
+            (terms, Vec::new())
+        }
+        Command::Update { terms, on, add, remove, clear } => {
+            (request.on, request.add, request.remove) = (on, add, remove);
+            (terms, clear)
+        }
+    };
+    request.dns = dns_names.or(clear.contains(&Field::Dns).then(Vec::new));
+    request.ips = ip.or(clear.contains(&Field::Ip).then(Vec::new));
+    (request.user, request.clear_user) = (user, clear.contains(&Field::User));
+    (request.lifetime, request.clear_lifetime) = (lifetime, clear.contains(&Field::Lifetime));
+    let info: ServiceInfo =
+        environment.ask(OperatorRequest::ServicePut { name: service, request, is_new })?;
+    environment.report(&info, |info| {
+        let ServiceInfo { name, dns_name, on, .. } = info;
+        format!("{dns_name} is on {}. Its files are in services/{name}/ of certs_dir there, unless [service.{name}] sets dir.{}", list(on), warning(info))
+    })
+}
+
+fn list(items: &[impl Display]) -> String {
+    if items.is_empty() {
+        "-".into()
+    } else {
+        items.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
+    }
+}
+
+fn warning(ServiceInfo { name, not_granted, .. }: &ServiceInfo) -> String {
+    if not_granted.is_empty() {
+        return String::new();
+    }
+    format!(
+        "\nOther regions, and whoever trusts only the root, refuse {name} until the global has run `meshjoin names grant` for {}.",
+        list(not_granted)
+    )
+}
+
+fn table(all: &[ServiceInfo]) -> String {
+    if all.is_empty() {
+        return "No services yet. `meshjoin service create NAME --on MEMBER` makes one.".into();
+    }
+    let row = |it: &ServiceInfo| {
+        let names: Vec<_> = [it.dns_name.clone()]
+            .into_iter()
+            .chain(it.dns.iter().map(ToString::to_string))
+            .chain(it.ips.iter().map(ToString::to_string))
+            .collect();
+        let lifetime =
+            it.lifetime_seconds.map(|it| humantime::format_duration(Duration::from_secs(it)));
+        [
+            it.name.to_string(),
+            list(&it.on),
+            or_dash(it.user.as_ref()),
+            or_dash(lifetime),
+            list(&names),
+        ]
+    };
+    output::table(["NAME", "ON", "USER", "LIFETIME", "NAMES"], all.iter().map(row))
+        + &all.iter().map(warning).collect::<String>()
+}
