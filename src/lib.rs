@@ -25,6 +25,7 @@
 //! | `rosters` | Parents from a file, a URL, DNS or Tailscale |
 //! | `http` | Health, metrics and the status page |
 //! | `dns` | A DNS responder for the mesh's domain |
+//! | `workload` | The SPIFFE Workload API and Envoy's SDS |
 //! | `pkcs12` | `keystore.p12` and `truststore.p12` |
 //! | `cli` | The `meshjoin` command |
 
@@ -44,6 +45,8 @@ mod dns;
 #[cfg(feature = "http")]
 mod http;
 mod node;
+#[cfg(feature = "workload")]
+mod workload;
 
 pub use admin::{
     BrokerStatus, CaStatus, CertificateStatus, ControllerStatus, ParentStatus, Revoked,
@@ -77,6 +80,7 @@ pub use meshjoin_proto::{
         members::Ending,
         names::NameInfo,
         recovery::KeyChange,
+        root::InstalledChain,
         rotation::Rotation,
         services::{ServiceInfo, ServiceRequest},
         tokens::{TokenInfo, TokenRequest},

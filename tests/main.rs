@@ -20,3 +20,4 @@ mod replicas;
 mod services;
 mod sources;
 mod verifiers;
+mod workload;

@@ -14,13 +14,14 @@ mod messages;
 mod plot;
 mod revocation;
 mod rivals;
+mod workload;
 
 use std::process::Command;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
-const SECTIONS: [&str; 7] =
-    ["joins", "ledger", "links", "revocation", "footprint", "messages", "postgres"];
+const SECTIONS: [&str; 8] =
+    ["joins", "ledger", "links", "revocation", "footprint", "workload", "messages", "postgres"];
 
 fn main() {
     let words: Vec<_> = std::env::args().skip(1).filter(|it| !it.starts_with('-')).collect();
@@ -51,6 +52,7 @@ fn main() {
                 "links" => memory = links::hold_and_restart().await,
                 "revocation" => revocation::measure().await,
                 "footprint" => footprint::measure(),
+                "workload" => workload::measure().await,
                 "messages" => messages::measure().await,
                 _ => joins::on_postgres().await,
             }

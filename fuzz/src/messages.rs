@@ -117,7 +117,17 @@ pub fn link() -> Vec<Vec<u8>> {
             id: 2,
             question: Question::Resolve { name: "db.east.mesh.internal".parse().unwrap(), hops: 1 },
         },
-        Frame::Ask { id: 3, question: Question::CheckUser("postgres".parse().unwrap()) },
+        Frame::Ask {
+            id: 3,
+            question: Question::CheckUser {
+                service: label("db"),
+                user: "postgres".parse().unwrap(),
+            },
+        },
+        Frame::Ask {
+            id: 4,
+            question: Question::Token { service: label("db"), audience: vec!["a".into()] },
+        },
         Frame::Answer { id: 2, answer: Answer::Addresses(vec![[10, 0, 0, 1].into()]) },
         Frame::Answer { id: 1, answer: Answer::Members(vec![member]) },
         Frame::Mail { piece: vec![1; 8].into(), is_last: true },

@@ -69,6 +69,10 @@ pub struct Status {
     pub http: Option<SocketAddr>,
     /// Where `dns` is bound.
     pub dns: Option<SocketAddr>,
+    /// The path of the Workload API.
+    pub workload_socket: Option<PathBuf>,
+    /// The `[service.NAME]` tables whose service it does not hold.
+    pub unused_tables: Vec<Label>,
 }
 
 /// A service that a node holds.

@@ -82,6 +82,9 @@ pub enum Command {
     Root(root::Command),
     /// Print the addresses of an online member or service
     Resolve(resolve::Args),
+    /// Show what this user gets from the workload socket, or why nothing; it also reads SPIFFE_ENDPOINT_SOCKET
+    #[cfg(feature = "workload")]
+    Fetch(super::fetch::Args),
     /// Show who joined, was refused, renewed or revoked
     Audit(audit::Args),
     /// Send a message, and return once it is stored
@@ -156,6 +159,7 @@ fn uses(command: &str, key: &str) -> bool {
                 || key.starts_with("ledger_")
         }
         "backup" => key.starts_with("ledger_"),
+        "fetch" => key == "workload_socket",
         "reset" => key == "certs_dir",
         "demo" => key.starts_with("log"),
         _ => false,

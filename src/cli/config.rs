@@ -69,7 +69,14 @@ pub fn run(environment: &Environment) -> Outcome {
             (!words.is_empty())
                 .then(|| [format!("service.{name}.on_change"), words.join(", "), String::new()]),
         );
-        tables.insert(name.to_string(), json!({ "dir": dir, "on_change": words }));
+        rows.extend(
+            (!service.files)
+                .then(|| [format!("service.{name}.files"), "false".into(), String::new()]),
+        );
+        tables.insert(
+            name.to_string(),
+            json!({ "dir": dir, "on_change": words, "files": service.files }),
+        );
     }
     values.insert("service".into(), tables.into());
     environment.report(&values, |_| {

@@ -11,6 +11,8 @@ mod config;
 mod demo;
 mod discover;
 mod environment;
+#[cfg(feature = "workload")]
+mod fetch;
 mod guard;
 mod handler;
 mod join;
@@ -97,6 +99,8 @@ fn dispatch(command: Command, matches: &clap::ArgMatches, json: bool) -> Outcome
         Command::Names(command) => names::run(&environment()?, command),
         Command::Root(command) => root::run(&environment()?, &command),
         Command::Resolve(args) => resolve::run(&environment()?, args),
+        #[cfg(feature = "workload")]
+        Command::Fetch(args) => fetch::run(&environment()?, args),
         Command::Audit(args) => audit::run(&environment()?, args),
         Command::Send(args) => send::run(&environment()?, args),
         Command::Recv(args) => recv::run(&environment()?, &args),

@@ -6,7 +6,6 @@ use meshjoin_agent::{
     input,
     store::{StateDir, StoreError},
 };
-use meshjoin_proto::identity::Time;
 use serde_json::json;
 
 use super::{Outcome, environment::Environment, output};
@@ -52,11 +51,13 @@ pub fn run(environment: &Environment, command: &Command) -> Outcome {
                 input::read_file(file, MAX_FILE)
             };
             let bytes = read.map_err(StoreError::io("read", file))?;
-            let not_after: Time =
+            let installed =
                 environment.ask(OperatorRequest::RootInstall { file: bytes[..].into() })?;
-            environment.report(&json!({ "not_after": not_after }), |_| {
-                format!("Installed the chain, which is valid until {not_after} ({}).\nA server that presents fullchain.pem is now trusted by whoever trusts your CA.", output::relative(not_after))
-            })
+            environment.report(&installed, |crate::InstalledChain { not_after, notes, .. }| {
+ let until = output::relative(*not_after);
+ let notes = String::from_iter(notes.iter().map(|it| format!("\n{it}")));
+ format!("Installed the chain, which is valid until {not_after} ({until}). Have servers present fullchain.pem.{notes}")
+})
         }
     }
 }

@@ -4,7 +4,7 @@ use std::{fmt::Display, net::IpAddr, time::Duration};
 
 use meshjoin_proto::{
     control::services::{ServiceInfo, ServiceRequest},
-    identity::{HostName, Label, LocalUser},
+    identity::{HostName, Label, LocalUser, Target},
 };
 use serde_json::json;
 
@@ -13,7 +13,10 @@ use super::{
     environment::Environment,
     output::{self, or_dash},
 };
-use crate::{admin::OperatorRequest, config::duration};
+use crate::{
+    admin::{Failure, OperatorRequest},
+    config::duration,
+};
 
 #[derive(clap::Args)]
 pub struct Terms {
@@ -45,12 +48,13 @@ pub enum Field {
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Give members a certificate for a new service
+    #[command(override_usage = "meshjoin service create <NAME> --on <MEMBER>... [OPTIONS]")]
     Create {
         #[command(flatten)]
         terms: Terms,
         /// The agents or controllers that hold it
         #[arg(long, value_name = "MEMBER", required = true, num_args = 1.., value_delimiter = ',')]
-        on: Vec<Label>,
+        on: Vec<Target>,
     },
     /// Change a service; each flag replaces what it had of that kind
     Update {
@@ -58,13 +62,13 @@ pub enum Command {
         terms: Terms,
         /// All the members that hold it from now on
         #[arg(long, value_name = "MEMBER", num_args = 1.., value_delimiter = ',', conflicts_with_all = ["add", "remove"])]
-        on: Option<Vec<Label>>,
+        on: Option<Vec<Target>>,
         /// Further members
         #[arg(long, value_name = "MEMBER", num_args = 1.., value_delimiter = ',')]
-        add: Vec<Label>,
+        add: Vec<Target>,
         /// Members that lose it
         #[arg(long, value_name = "MEMBER", num_args = 1.., value_delimiter = ',')]
-        remove: Vec<Label>,
+        remove: Vec<Target>,
         /// What it no longer has
         #[arg(long, value_name = "KIND", value_delimiter = ',')]
         clear: Vec<Field>,
@@ -81,6 +85,15 @@ pub enum Command {
 pub fn run(environment: &Environment, command: Command) -> Outcome {
     let (mut request, is_new) =
         (ServiceRequest::default(), matches!(command, Command::Create { .. }));
+    let home = environment.remembered().home().map(|it| it.region.clone());
+    let member = |it: Target| match &it.region {
+        Some(region) if Some(region) != home.as_ref() => Err(Failure::new(
+            1,
+            format!("{it} is in another region; run this on the controller of {region}"),
+        )),
+        _ => Ok(it.node),
+    };
+    let members = |all: Vec<Target>| all.into_iter().map(member).collect::<Result<Vec<_>, _>>();
     let (Terms { service, dns_names, ip, user, lifetime }, clear) = match command {
         Command::List => {
             return environment
@@ -95,11 +108,12 @@ pub fn run(environment: &Environment, command: Command) -> Outcome {
             });
         }
         Command::Create { terms, on } => {
-            request.on = Some(on);
+            request.on = Some(members(on)?);
             (terms, Vec::new())
         }
         Command::Update { terms, on, add, remove, clear } => {
-            (request.on, request.add, request.remove) = (on, add, remove);
+            (request.on, request.add, request.remove) =
+                (on.map(members).transpose()?, members(add)?, members(remove)?);
             (terms, clear)
         }
     };
@@ -110,9 +124,9 @@ pub fn run(environment: &Environment, command: Command) -> Outcome {
     let info: ServiceInfo =
         environment.ask(OperatorRequest::ServicePut { name: service, request, is_new })?;
     environment.report(&info, |info| {
-        let ServiceInfo { name, dns_name, on, .. } = info;
-        format!("{dns_name} is on {}. Its files are in services/{name}/ of certs_dir there, unless [service.{name}] sets dir.{}", list(on), warning(info))
-    })
+ let (name, row) = (&info.name, table(std::slice::from_ref(info)));
+ format!("{row}\nIts files are in services/{name}/ of each member's certs_dir, unless [service.{name}] there says otherwise.")
+})
 }
 
 fn list(items: &[impl Display]) -> String {
@@ -123,14 +137,21 @@ fn list(items: &[impl Display]) -> String {
     }
 }
 
-fn warning(ServiceInfo { name, not_granted, .. }: &ServiceInfo) -> String {
-    if not_granted.is_empty() {
-        return String::new();
+fn warning(ServiceInfo { name, not_granted, not_endorsed, .. }: &ServiceInfo) -> String {
+    let mut text = String::new();
+    if !not_granted.is_empty() {
+        text += &format!(
+            "\nOther regions, and whoever trusts only the root, refuse {name} until the global has run `meshjoin names grant` for {}.",
+            list(not_granted)
+        );
     }
-    format!(
-        "\nOther regions, and whoever trusts only the root, refuse {name} until the global has run `meshjoin names grant` for {}.",
-        list(not_granted)
-    )
+    if !not_endorsed.is_empty() {
+        text += &format!(
+            "\nWhoever trusts only your organisation's CA refuses {name} until that has signed a new `meshjoin root request`, with {}.",
+            list(not_endorsed)
+        );
+    }
+    text
 }
 
 fn table(all: &[ServiceInfo]) -> String {

@@ -62,10 +62,10 @@ fn describe(status: &Status) -> String {
         );
     }
     for service in &status.services {
-        let certificate = service.certificate.as_ref().map_or(
-            format!("{} has no certificate in its files yet", service.name),
-            describe_certificate,
-        );
+        let certificate = service
+            .certificate
+            .as_ref()
+            .map_or(format!("{} has no certificate yet", service.name), describe_certificate);
         row(
             "service",
             certificate
@@ -103,6 +103,15 @@ fn describe(status: &Status) -> String {
     }
     if let Some(address) = status.http {
         row("http", format!("http://{address}/"));
+    }
+    for name in &status.unused_tables {
+        row(
+            "unused",
+            format!("[service.{name}] is in the settings, and this node holds no such service"),
+        );
+    }
+    if let Some(path) = &status.workload_socket {
+        row("workloads", path.display().to_string());
     }
     if let Some(address) = status.dns {
         row("dns", address.to_string());

@@ -230,6 +230,8 @@ settings! {
         => Option<SocketAddr>, optional(http_address);
     dns: One "ADDRESS" = "", "Answer DNS for the mesh's domain, and nothing else; a bare port binds loopback"
         => Option<SocketAddr>, optional(dns_address);
+    workload_socket: One "PATH" = "", "The socket of the SPIFFE Workload API and Envoy's SDS"
+        => Option<PathBuf>, path();
     log: One "FILTER" = "info", "A tracing filter, such as debug";
     log_format: One "FORMAT" = "text", "text or json";
 }

@@ -1,9 +1,12 @@
 //! Settings that cannot go together.
 
-use std::{path::Path, time::Duration};
+use std::{collections::BTreeSet, time::Duration};
 
-use meshjoin_agent::{mail::BrokerKind, store::CertsFormat};
-use meshjoin_proto::identity::{Role, Tier, TrustMode};
+use meshjoin_agent::{
+    mail::BrokerKind,
+    store::{CertsFormat, real_path},
+};
+use meshjoin_proto::identity::{Label, Role, Tier, TrustMode};
 
 use super::{Config, ConfigError};
 
@@ -24,14 +27,12 @@ impl Config {
     }
 
     fn check_services(&self) -> Result<(), ConfigError> {
-        let (certs_dir, absolute) = (self.certs_dir(), |path: &Path| {
-            std::path::absolute(path).unwrap_or_else(|_| path.into())
-        });
-        let mut taken = vec![absolute(&certs_dir), absolute(&self.state_dir)];
+        let certs_dir = self.certs_dir();
+        let mut taken = vec![real_path(&certs_dir), real_path(&self.state_dir)];
         for (name, dir) in
-            self.service.iter().filter_map(|(name, it)| Some((name, absolute(it.dir.as_ref()?))))
+            self.service.iter().filter_map(|(name, it)| Some((name, real_path(it.dir.as_ref()?))))
         {
-            let usual = absolute(&certs_dir.join("services"));
+            let usual = real_path(&certs_dir.join("services"));
             let is_own = !taken.contains(&dir)
                 && (!dir.starts_with(&usual) || dir == usual.join(name.as_str()));
             require(
@@ -81,6 +82,7 @@ impl Config {
             ("nats", cfg!(feature = "nats"), is_controller && self.broker == BrokerKind::Nats),
             ("http", cfg!(feature = "http"), self.http.is_some()),
             ("dns", cfg!(feature = "dns"), self.dns.is_some()),
+            ("workload", cfg!(feature = "workload"), self.workload_socket.is_some()),
             ("pkcs12", cfg!(feature = "pkcs12"), self.certs_formats.contains(&CertsFormat::Pkcs12)),
         ];
         needs.into_iter().try_for_each(|(feature, is_built, is_needed)| {
@@ -88,7 +90,32 @@ impl Config {
         })
     }
 
+    pub(crate) fn services_without_files(&self) -> BTreeSet<Label> {
+        self.service.iter().filter(|(_, it)| !it.files).map(|(name, _)| name.clone()).collect()
+    }
+
     fn check_pairs(&self) -> Result<(), ConfigError> {
+        if let Some(path) = &self.workload_socket {
+            let is_uri = path.components().any(|it| it.as_os_str() == "unix:");
+            require(!is_uri, "workload_socket takes a path; leave out unix://")?;
+            require(
+                path.as_os_str().len() <= 107,
+                "workload_socket is longer than the 107 bytes that a socket's path may have; choose a shorter one",
+            )?;
+        }
+        for (name, service) in self.service.iter().filter(|(_, it)| !it.files) {
+            require(
+                self.workload_socket.is_some(),
+                &format!(
+                    "[service.{name}] has files = false, so only the workload socket can serve it; set workload_socket"
+                ),
+            )?;
+            require(
+                service.dir.is_none() && service.on_change.is_empty(),
+                &format!("[service.{name}] has files = false; remove its dir and on_change"),
+            )?;
+        }
+
         require(
             self.ca_lifetime / 4 >= self.certificate_lifetime,
             "ca_lifetime must be at least four times certificate_lifetime; raise it or lower the other",

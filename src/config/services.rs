@@ -45,7 +45,8 @@ fn set(service: &mut ServiceConfig, key: &str, value: &DeValue, file: &Path) -> 
     match (key, value) {
         ("dir", DeValue::String(dir)) if !dir.is_empty() => service.dir = Some(file.with_file_name("").join(&**dir)),
         ("dir", _) => return Err("dir takes one quoted path".into()),
-        ("on_change", value) => {
+        ("files", value) => service.files = scalar(value).and_then(|it| it.to_ascii_lowercase().parse().ok()).ok_or("files takes true or false")?,
+("on_change", value) => {
             let words = match value {
                 DeValue::Array(items) => items.iter().map(|it| scalar(it.get_ref())).collect(),
                 one => scalar(one).map(|it| vec![it]),
@@ -54,7 +55,7 @@ fn set(service: &mut ServiceConfig, key: &str, value: &DeValue, file: &Path) -> 
             service.on_change = words.ok_or("on_change takes a list of quoted values that starts with a program")?;
         }
         _ if Setting::find(key).is_some() => return Err(format!("{key} is a setting of the node; move it above the first table")),
-        _ => return Err("the keys here are dir and on_change. The user, names and lifetime are set on the controller, with `meshjoin service`".into()),
+        _ => return Err("the keys here are dir, on_change and files. The user, names and lifetime are set on the controller, with `meshjoin service`".into()),
     }
     Ok(())
 }

@@ -99,7 +99,11 @@ impl Builder {
             sources.iter().map(|it| hub.publisher(it.name())).collect();
         let publishers = publishers.map_err(|error| ConfigError::new(error.to_string()))?;
 
-        let (context, dir) = (Arc::new(Context::new(key, record, clock)), Arc::new(dir));
+        let context = Context {
+            without_files: config.services_without_files(),
+            ..Context::new(key, record, clock)
+        };
+        let (context, dir) = (Arc::new(context), Arc::new(dir));
         let runner = Runner {
             secret_variables: secret_variables(),
             guard,
@@ -187,7 +191,11 @@ fn open_state(
         CertsDir { path: dir.clone(), ..certs.clone() }.claim(&record)?;
         record.service_dirs.extend((!record.service_dirs.contains(dir)).then(|| dir.clone()));
     }
-    if record.service_dirs != known {
+    // A key that has been on disk is replaced.
+    let without_files = config.services_without_files();
+    let stored_keys =
+        record.services.extract_if(.., |name, _| without_files.contains(name)).count();
+    if record.service_dirs != known || stored_keys > 0 {
         state.save(&record)?;
     }
     state.let_through(group.filter(|_| is_inside))?;
@@ -219,6 +227,10 @@ impl Inner {
         }
         for key in self.config.unused_settings() {
             tracing::warn!("{key} has no effect on an agent; set it on the controller");
+        }
+        #[cfg(feature = "workload")]
+        if let Some(path) = self.config.workload_socket.as_ref().filter(|_| !self.is_one_shot) {
+            crate::workload::start(path, context, self.clone()).await?;
         }
         let socket = ControlSocket::bind(self.dir.clone())?;
         context.spawn_to_its_end(

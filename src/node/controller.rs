@@ -357,8 +357,9 @@ fn recovery_problems(view: &LedgerView, at: &Inputs) -> Vec<String> {
             .map(|_| format!("this controller admits nobody yet: {}", catching_up::refusal())),
     );
     problems.extend(authority.facts().needs_backup.then(|| format!("this region has members and no backup; take one, once, with {HOW}, and keep both elsewhere")));
-    problems.extend(authority.has_met_rival(at.now, merging::RIVAL_SHOWN_FOR).then(|| {
-"a node holds a statement of this region that this controller never made, by a key that it does not believe; if members stay away, stop this controller and run `meshjoin restore --stolen` here".into() }));
+    const RIVAL: &str = "a node holds a statement of this region that this controller never made, by a key that it does not believe; if members stay away, stop this controller and run `meshjoin restore --stolen` here";
+    let has_met_rival = authority.has_met_rival(at.now, merging::RIVAL_SHOWN_FOR);
+    problems.extend(has_met_rival.then(|| RIVAL.into()));
     problems.extend((view.cache.pending > 0).then(|| format!("{} waiting for approval; `meshjoin members` lists them, and `meshjoin approve NAME` lets one in", view.cache.pending)));
     let regions: Vec<_> = regions_without_backup(&at.state).map(Label::as_str).collect();
     problems.extend((!regions.is_empty()).then(|| {
@@ -380,5 +381,19 @@ fn naming_problems(view: &LedgerView, at: &Inputs) -> Vec<String> {
     let expiring = endorsement.filter(|it| at.now + NOTICE > it.not_after).map(|it| {
         format!("the organisation's chain for the root is valid until {}; have `meshjoin root request` signed again, and run `meshjoin root install`", it.not_after)
     });
-    expiring.into_iter().collect()
+    let is_endorsed = at
+        .state
+        .bundle
+        .as_ref()
+        .and_then(|it| it.top()?.facts().root.as_ref()?.endorsed_at())
+        .is_some();
+    let is_lost =
+        view.authority.endorsement_lost_at().is_some_and(|it| at.now.distance(it) < NOTICE);
+    let step = "on the global or, with none, here, have `meshjoin root request` signed, and run `meshjoin root install`";
+    let lost = (is_lost && !is_endorsed).then(|| {
+        format!(
+            "the root has changed, and your organisation's CA has not signed the new one; {step}"
+        )
+    });
+    expiring.into_iter().chain(lost).collect()
 }

@@ -25,6 +25,8 @@ mod status;
 mod watch;
 #[cfg(feature = "http")]
 mod web;
+#[cfg(feature = "workload")]
+mod workload;
 
 use std::sync::{Arc, OnceLock};
 

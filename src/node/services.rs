@@ -1,7 +1,7 @@
 //! What an operator does about services, further names and the root.
 
 use futures_util::{StreamExt, stream};
-use meshjoin_agent::store::{blocking, file_owner, to_pem};
+use meshjoin_agent::store::to_pem;
 use meshjoin_proto::{
     control::{
         NamingError, OperatorError,
@@ -9,7 +9,7 @@ use meshjoin_proto::{
         root,
         services::{self, ServiceInfo, ServiceRequest},
     },
-    identity::{Label, LocalUser, Pattern, Text, Time},
+    identity::{Label, LocalUser, Pattern},
     wire::{Answer, Question, ServiceHolder},
 };
 
@@ -51,7 +51,8 @@ impl Operator {
                 request.user.is_some()
                     || request.on.iter().flatten().chain(&request.add).any(|name| *name == it.name)
             };
-            self.check_user(&user, terms.holders.into_iter().filter(is_named).collect()).await?;
+            self.check_user(&name, &user, terms.holders.into_iter().filter(is_named).collect())
+                .await?;
         }
         let info =
             self.decide(move |txn, at| services::put(txn, at, &name, &request, is_new)).await?;
@@ -61,6 +62,7 @@ impl Operator {
     /// A holder that is away says so in its own `status`.
     async fn check_user(
         &self,
+        service: &Label,
         user: &LocalUser,
         mut holders: Vec<ServiceHolder>,
     ) -> Result<(), Error> {
@@ -68,13 +70,15 @@ impl Operator {
             (self.controller.online().await?, self.controller.ledger.config().name().clone());
         holders.retain(|it| it.id.map_or(it.name == own, |id| online.contains(&id)));
         let ask = |ServiceHolder { name, id }| {
-            let (controller, user) = (self.controller.clone(), user.clone());
+            let (controller, service, user) =
+                (self.controller.clone(), service.clone(), user.clone());
             async move {
                 let fault = match id {
-                    None => blocking(move || file_owner(&user).err().map(Text::new)).await?,
+                    None => controller.context.check_user(&service, user).await?,
                     Some(_)
-                        if let Answer::Refused(why) =
-                            controller.ask(&name, Question::CheckUser(user)).await? =>
+                        if let Answer::Refused(why) = controller
+                            .ask(&name, Question::CheckUser { service, user })
+                            .await? =>
                     {
                         why
                     }
@@ -130,10 +134,10 @@ impl Operator {
         Ok(to_pem("CERTIFICATE REQUEST", [&self.decide(root::request).await?]))
     }
 
-    /// Takes the chain that an organisation's CA has made from that request. Returns when it expires.
-    pub async fn install_root(&self, file: Vec<u8>) -> Result<Time, Error> {
-        let not_after = self.decide(move |txn, at| root::install(txn, at, &file)).await?;
-        self.follow_names().await.map(|()| not_after)
+    /// Takes the chain that an organisation's CA has made from that request.
+    pub async fn install_root(&self, file: Vec<u8>) -> Result<root::InstalledChain, Error> {
+        let installed = self.decide(move |txn, at| root::install(txn, at, &file)).await?;
+        self.follow_names().await.map(|()| installed)
     }
 
     /// The next line of a script may read this controller's own files.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use meshjoin_agent::{join::Uplinks, mail::BrokerKind, steady_now, store::Delivered};
 use meshjoin_proto::{
-    identity::{Role, Tier, Time},
+    identity::{Label, Role, Tier, Time},
     link::ParentLink,
     state::{Parent, StoredState},
     trust::{Bundle, Leaf},
@@ -76,6 +76,8 @@ pub(super) fn at_rest(config: &Config, record: &StoredState) -> Status {
         broker: None,
         http: None,
         dns: None,
+        workload_socket: None,
+        unused_tables: Vec::new(),
     }
 }
 
@@ -151,6 +153,14 @@ impl Inner {
         (own.distance(theirs) > LARGE_SKEW).then(message)
     }
 
+    /// An agent's certificates are dated by its parent.
+    pub(super) fn issuers_time(&self) -> Option<Time> {
+        if self.config.role().is_controller() {
+            return Some(self.context.clock.now());
+        }
+        self.link()?.parent_time(steady_now())
+    }
+
     pub(super) fn status(&self) -> Status {
         let (record, Delivered { leaf, services, .. }) =
             (self.context.state.get(), self.delivery.delivered.borrow().clone());
@@ -159,12 +169,7 @@ impl Inner {
         if state == State::Joined && leaf.is_none() {
             state = State::Searching;
         }
-        // An agent's certificate is dated by its parent.
-        let now = self
-            .link()
-            .filter(|_| controller.is_none())
-            .and_then(|it| it.parent_time(steady_now()))
-            .unwrap_or_else(|| self.context.clock.now());
+        let now = self.issuers_time().unwrap_or_else(|| self.context.clock.now());
         let dates = leaf.as_ref().map(|leaf| leaf.check_dates(now));
         let healthy = match self.config.role() {
             Role::Agent => state == State::Joined && dates == Some(Ok(())),
@@ -194,6 +199,9 @@ impl Inner {
         }));
         let at_rest = at_rest(&self.config, &record);
         let written = |it: &ServiceStatus| {
+            if self.context.without_files.contains(&it.name) {
+                return it.clone();
+            }
             let (certificate, dir) =
                 services.get(&it.name).map(|(leaf, dir)| (certificate(leaf), dir.clone())).unzip();
             ServiceStatus { name: it.name.clone(), certificate, dir }
@@ -205,6 +213,13 @@ impl Inner {
             ))
         });
         problems.extend(expired);
+        for (service, terms) in record.held_services() {
+            if terms.user.is_none() && self.context.without_files.contains(&service.name) {
+                problems.push(format!("nobody gets the service {0}, which has no files and no user; on the controller, run `meshjoin service update {0} --user USER`", service.name));
+            }
+        }
+        let is_unused = |name: &&Label| at_rest.services.iter().all(|it| it.name != **name);
+        let unused_tables = self.config.service.keys().filter(is_unused).cloned().collect();
         let services = at_rest.services.iter().map(written).collect();
         Status {
             name: at_rest.name.clone().or_else(|| Some(remembered::host_label())),
@@ -222,6 +237,8 @@ impl Inner {
             }),
             http: self.http.get().copied(),
             dns: self.dns.get().copied(),
+            workload_socket: self.config.workload_socket.clone().filter(|_| !self.is_one_shot),
+            unused_tables,
             services,
             ..at_rest
         }

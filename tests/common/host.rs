@@ -261,6 +261,10 @@ impl Host {
         fs::read_to_string(self.cert_file(name)).unwrap_or_default()
     }
 
+    pub fn workload_socket(&self) -> PathBuf {
+        self.state_dir.with_extension("sock")
+    }
+
     fn log_path(&self) -> PathBuf {
         self.state_dir.with_extension("log")
     }

@@ -6,7 +6,7 @@ use crate::common::{BINARY, Output};
 
 pub const CHECKOUT: &str = env!("CARGO_MANIFEST_DIR");
 /// What the dev-dependencies switch on. Without it, cargo would build half of the dependencies again.
-pub const AS_BUILT: &str = "--features=bytes/serde,tokio/test-util,tokio-rustls/aws-lc-rs";
+pub const AS_BUILT: &str = "--features=bytes/serde,futures-util/channel,futures-util/io,hyper-util/server-auto,tokio/test-util,tokio-rustls/aws-lc-rs,zeroize/zeroize_derive";
 
 #[track_caller]
 pub fn run(command: &mut Command) -> String {

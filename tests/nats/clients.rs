@@ -15,14 +15,11 @@ use tokio::{
 };
 use tokio_rustls::{TlsConnector, client::TlsStream};
 
-use crate::common::{Host, PATIENCE, embedded::soon};
+pub use crate::common::in_time;
+use crate::common::{Host, embedded::soon};
 
 pub fn address(host: &Host) -> SocketAddr {
     host.status()["broker"]["address"].as_str().unwrap().parse().unwrap()
-}
-
-pub async fn in_time<T>(work: impl Future<Output = T>) -> T {
-    tokio::time::timeout(PATIENCE, work).await.expect("it never happened")
 }
 
 /// With nothing but the files in `certs/`.

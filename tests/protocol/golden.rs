@@ -14,12 +14,12 @@ use meshjoin_proto::{
     wire::{
         self, Ancestry, Anchor, Answer, Application, Backing, Binding, BrokerOffer, Call,
         Credentials, Datagram, DelegatedCa, Delegation, Difference, Endorsement, Entry, Facts,
-        Fingerprint, Frame, Hello, Introduction, Issued, LeafKey, LeafRequest, Letter, Mail,
-        Naming, PROBE_LEN, Permit, Position, Question, Rank, RankedKey, Recovery, RecoveryKey,
-        RecoveryKeys, Relation, Replica, Reply, Request, Response, Revocation, RevokedKey,
-        RevokedName, RevokedSerial, Root, Sealed, SecretState, SecretTag, Service, ServiceHolder,
-        ServiceTerms, SignedStatement, StatementBody, Succession, Voucher, VoucherBody, Welcome,
-        Wire,
+        Fingerprint, Frame, Hello, Introduction, Issued, JwtKey, LeafKey, LeafRequest, Letter,
+        Mail, Naming, PROBE_LEN, Permit, Position, Question, Rank, RankedKey, Recovery,
+        RecoveryKey, RecoveryKeys, Relation, Replica, Reply, Request, Response, Revocation,
+        RevokedKey, RevokedName, RevokedSerial, Root, Sealed, SecretState, SecretTag, Service,
+        ServiceHolder, ServiceTerms, SignedStatement, StatementBody, Succession, Voucher,
+        VoucherBody, Welcome, Wire,
     },
 };
 
@@ -161,6 +161,7 @@ pub fn samples() -> Vec<(&'static str, Vec<u8>)> {
         naming,
         strict: vec![blob(2)],
         root: Some(top),
+        jwt_keys: vec![JwtKey { ca: root, key }],
     };
     let difference = Difference {
         region: label("hq"),
@@ -263,7 +264,20 @@ pub fn samples() -> Vec<(&'static str, Vec<u8>)> {
             "frame-ask-user",
             encoded(Frame::Ask {
                 id: 2,
-                question: Question::CheckUser("postgres".parse().unwrap()),
+                question: Question::CheckUser {
+                    service: label("db"),
+                    user: "postgres".parse().unwrap(),
+                },
+            }),
+        ),
+        (
+            "frame-ask-token",
+            encoded(Frame::Ask {
+                id: 3,
+                question: Question::Token {
+                    service: label("db"),
+                    audience: vec!["reports".into()],
+                },
             }),
         ),
         (

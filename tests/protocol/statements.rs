@@ -162,3 +162,17 @@ fn a_link_carries_only_what_changed() {
         );
     }
 }
+
+#[test]
+fn a_region_that_is_first_heard_of_in_the_old_form_gets_no_anchor_into_the_bundle() {
+    let ([hq, east, west], _) = federation();
+    let old_form = wire::StatementBody { entries: Vec::new(), ..west.signed().body.clone() };
+    let old_form =
+        Statement::sign(old_form, &crate::common::raw::ca_key(&west.authority, 0).unwrap())
+            .unwrap();
+    for (offered, count) in [(west.signed(), 1), (old_form.into(), 0)] {
+        let mut bundle = Bundle::new(east.authority.statement().clone(), false);
+        bundle.merge(vec![hq.signed(), offered], start());
+        assert_eq!(bundle.anchors()[&west.ca_config.identity.region].len(), count);
+    }
+}

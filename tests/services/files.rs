@@ -46,6 +46,7 @@ fn a_service_has_its_own_folder_and_hook_and_the_others_the_nodes() {
     until("only the operator's own file is left", || {
         fs::read_dir(site.path("tls")).unwrap().count() == 1
     });
+    until("its hook is told", || noted("db") == "db\n");
 }
 
 #[test]
@@ -181,4 +182,69 @@ fn a_member_that_lacks_the_user_says_so_and_writes_no_key() {
     assert_eq!(web1.read_cert_file("services/db/key.pem"), "");
     east.cli(&["service", "update", "db", "--clear", "user"]).ok();
     leaf_of(&web1, "db");
+}
+
+#[test]
+fn files_that_are_not_meshjoins_are_left_alone_and_named() {
+    let site = Site::new();
+    let east = site.region("east");
+    let web1 = site
+        .agent(&east, "web1")
+        .with(&["--config", &site.file("config.toml", "[service.db]\ndir = \"own\"")])
+        .joined();
+    let mine = [site.path("own/bundle.pem"), web1.cert_file("services/cache/key.pem").into()];
+    for (path, name) in mine.iter().zip(["db", "cache"]) {
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::set_permissions(path.parent().unwrap(), fs::Permissions::from_mode(0o755)).unwrap();
+        fs::write(path, "mine").unwrap();
+        create(&east, &format!("{name} --on web1"));
+        web1.wait_for_problem(&format!("{} belongs to another program", path.display()));
+        assert_eq!(fs::read_to_string(path).unwrap(), "mine");
+        fs::remove_file(path).unwrap();
+        leaf_in(path.parent().unwrap());
+    }
+}
+
+#[test]
+fn a_folder_is_known_under_any_of_its_paths() {
+    let site = Site::new();
+    let east = site.region("east");
+    let config = site.file("config.toml", "[service.db]\ndir = \"old\"");
+    let mut web1 = site.agent(&east, "web1").with(&["--config", &config]).joined();
+    create(&east, "db --on web1");
+    leaf_in(site.path("old"));
+    web1.stop();
+    fs::rename(site.path("old"), site.path("new")).unwrap();
+    std::os::unix::fs::symlink("new", site.path("old")).unwrap();
+    site.file("config.toml", "[service.db]\ndir = \"new\"\n[service.cache]\ndir = \"old\"");
+    web1.configured(&["config", "check"]).fails(2, &["give each its own"]);
+    site.file("config.toml", "[service.db]\ndir = \"new\"");
+    web1.join().ok();
+    assert!(site.path("new/key.pem").exists());
+}
+
+#[test]
+#[ignore = "needs root"]
+fn root_writes_in_no_folder_that_another_user_could_swap() {
+    let site = Site::new();
+    let east = site.region("east");
+    for folder in ["home", "victim"] {
+        fs::create_dir(site.path(folder)).unwrap();
+    }
+    std::os::unix::fs::chown(site.path("home"), Some(4001), None).unwrap();
+    std::os::unix::fs::symlink("../victim", site.path("home/tls")).unwrap();
+    std::os::unix::fs::symlink("home/tls", site.path("link")).unwrap();
+    let web1 = site
+        .agent(&east, "web1")
+        .with(&["--config", &site.file("config.toml", "[service.db]\ndir = \"link\"")])
+        .joined();
+    create(&east, "db --on web1 --user 4001");
+    web1.wait_for_problem(&format!("another user can change {}", site.path("home").display()));
+    assert_eq!(fs::read_dir(site.path("victim")).unwrap().count(), 0);
+
+    fs::remove_file(site.path("link")).unwrap();
+    leaf_in(site.path("link"));
+    fs::set_permissions(site.path("link"), fs::Permissions::from_mode(0o775)).unwrap();
+    east.cli(&["service", "delete", "db"]).ok();
+    web1.wait_for_problem("still has the key of a former service");
 }

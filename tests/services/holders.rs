@@ -107,6 +107,27 @@ fn a_restore_gets_back_later_services_and_keeps_a_deleted_one_deleted() {
 }
 
 #[test]
+fn what_is_confirmed_after_a_restore_holds_against_lost_history() {
+    for command in ["update db --on web1", "create cache --on web1.east"] {
+        let (site, name) = (Site::with(&["--heartbeat", "1s"]), command.split(' ').nth(1).unwrap());
+        let east = site.region("east");
+        let mut agents = ["web1", "web2"].map(|it| site.agent(&east, it).joined());
+        create(&east, "db --on web1");
+        let backup = Backup::of(&site, &east);
+        east.cli(&["service", "update", "db", "--add", "web2"]).ok();
+        create(&east, "cache --on web2");
+        let lost = leaf_of(&agents[1], name);
+        agents.iter_mut().for_each(|it| it.stop());
+
+        let east = backup.replace(&site, east, &[]);
+        east.cli(&Vec::from_iter(["service"].into_iter().chain(command.split(' ')))).ok();
+        agents.iter_mut().for_each(|it| it.start());
+        wait_until_gone(&agents[1], name);
+        wait_until_refused(&agents[0], &lost.der);
+    }
+}
+
+#[test]
 fn a_leaf_that_a_reverted_ledger_never_saw_goes_with_its_holder() {
     let site = Site::new();
     let mut east = site.region("east");
@@ -138,6 +159,17 @@ fn any_replica_signs_resolves_and_revokes() {
     assert_eq!(c1.cli(&["root", "show"]).ok(), c2.cli(&["root", "show"]).ok());
     c1.cli(&["service", "delete", "db"]).ok();
     wait_until_refused(&web1, &leaf.der);
+
+    create(&c1, "own --on c1 c2");
+    let addressed = meshjoin_agent::store::StateDir::peek(&c2.state_dir)
+        .unwrap()
+        .unwrap()
+        .addressed_leaf
+        .unwrap();
+    let leaf = leaf_of(&c2, "own");
+    c1.cli(&["revoke", "c2"]).ok();
+    assert!(!accepts(&c1, &leaf.der) && !accepts(&c1, &addressed.der));
+    assert_eq!(c1.json(&["service", "list"])[0]["on"], json!(["c1"]));
 }
 
 #[tokio::test(flavor = "multi_thread")]

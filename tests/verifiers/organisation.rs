@@ -106,3 +106,25 @@ fn a_chain_that_would_not_work_is_named_and_changes_nothing() {
     assert_eq!(east.certificates("fullchain.pem").len(), 3);
     east.wait_for_problem("root request");
 }
+
+#[test]
+#[ignore = "needs openssl"]
+fn a_chain_that_works_only_in_part_says_where_it_does_not() {
+    let site = Site::new();
+    let east = site.region("east");
+    let run = |script: &str| sh(&site, &east, script).ok();
+    run(&format!("{COMPANY}; meshjoin names allow example.com"));
+    assert_eq!(run(steps_in_the_manual()).lines().count(), 1);
+    assert!(run("meshjoin root install signed.pem").contains("lacks \"CN=Company\""));
+    let created = run(
+        "meshjoin names allow example.net; meshjoin service create shop --on c1 --dns a.example.com --dns a.example.net",
+    );
+    assert!(created.contains("`meshjoin root request`, with a.example.net."), "{created}");
+    assert!(run("meshjoin root install signed.pem").contains("does not permit all of example.net"));
+    run(
+        "echo basicConstraints=CA:TRUE >wide; openssl x509 -req -in root.csr -extfile wide -CA company.pem -CAkey company.key -days 99 -out signed.pem",
+    );
+    assert!(run("meshjoin root install signed.pem").contains("can sign any site"));
+    run("meshjoin ca rotate --now");
+    east.wait_for_problem("has not signed the new one");
+}

@@ -1,9 +1,12 @@
 //! What every part of a running node is given.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use meshjoin_proto::{
-    identity::{FullName, Label, PrivateKey, Tier, Time},
+    identity::{FullName, Label, LocalUser, PrivateKey, Text, Tier, Time},
     link::ParentLink,
     state::{NodeState, StoredState},
     wire::{Answer, Question},
@@ -12,7 +15,12 @@ use parking_lot::Mutex;
 use tokio::sync::{broadcast, mpsc, oneshot, watch};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use crate::{Clock, StateHandle, link::questions::Ask, problems::Problems};
+use crate::{
+    Clock, StateHandle,
+    link::questions::Ask,
+    problems::Problems,
+    store::{blocking, file_owner, user_id},
+};
 
 const EVENT_BUFFER: usize = 1024;
 
@@ -61,6 +69,8 @@ pub struct Context {
     pub parents: watch::Sender<BTreeMap<Label, ParentLink>>,
     /// How to ask the other end of each.
     pub askers: Mutex<BTreeMap<Label, mpsc::Sender<Ask>>>,
+    /// The services whose keys stay in memory.
+    pub without_files: BTreeSet<Label>,
     pub problems: Arc<Problems>,
     pub clock: Clock,
     pub events: broadcast::Sender<Event>,
@@ -76,7 +86,17 @@ impl Context {
             StateHandle::start(NodeState::new(stored, key), &problems),
             broadcast::Sender::new(EVENT_BUFFER),
         );
-        Self { state, parents, askers, problems, clock, events, stopping, tasks }
+        Self {
+            state,
+            parents,
+            askers,
+            without_files: BTreeSet::new(),
+            problems,
+            clock,
+            events,
+            stopping,
+            tasks,
+        }
     }
 
     /// Asks a parent that this node has dialled. `None` if there is no link, or that ends first.
@@ -85,6 +105,12 @@ impl Context {
             (self.askers.lock().get(region)?.clone(), oneshot::channel());
         asker.send((question, reply)).await.ok()?;
         answer.await.ok()
+    }
+
+    /// Why this node could not give that service to this user.
+    pub async fn check_user(&self, service: &Label, user: LocalUser) -> Option<Text> {
+        let check = if self.without_files.contains(service) { user_id } else { file_owner };
+        blocking(move || check(&user).err().map(Text::new)).await
     }
 
     pub fn emit(&self, event: Event) {

@@ -16,7 +16,7 @@ use meshjoin_agent::{
     },
 };
 use meshjoin_proto::{
-    control::{CheckedLeafRequest, Grant, federation},
+    control::{CheckedLeafRequest, Grant, federation, service_leaves},
     identity::{Text, Tier},
     link::{Downlink, DownlinkTask, LinkEnd},
     wire::{Frame, Issued, MEMBER_FRAME_LIMIT, Refusal},
@@ -198,6 +198,19 @@ impl Driver {
                 .for_each(|watcher| _ = watcher.send(())),
             DownlinkTask::Answered { id, answer } => {
                 _ = self.questions.as_mut().map(|it| it.close(id, answer))
+            }
+            DownlinkTask::Token { id, service, audience } => {
+                let (ledger, member) = (&self.controller.ledger, Some(self.entry.member));
+                self.link.answer(
+                    id,
+                    service_leaves::token(
+                        &ledger.view().authority,
+                        &ledger.inputs(),
+                        member,
+                        service,
+                        &audience,
+                    ),
+                );
             }
             DownlinkTask::Resolve { id, name, hops } => {
                 let limit =

@@ -12,7 +12,7 @@ use meshjoin_proto::{
         federation::{self, NewParent},
         members::{self, Ending},
         merging::{self, Witness},
-        orders,
+        orders, service_leaves,
     },
     identity::{KeyId, Label, Text, Tier},
     ledger::{LedgerError, MemberRow, Order},
@@ -84,7 +84,15 @@ impl OwnRegion for Controller {
                     answer
                 }
                 Question::Resolve { name, hops } => Ok(self.resolve(name, hops).await),
-                Question::CheckUser(_) | Question::Unknown(_) => Ok(Answer::Unsupported),
+                // Only this node's own workloads ask that: an uplink lets none through.
+                Question::Token { service, audience } => Ok(service_leaves::token(
+                    &self.ledger.view().authority,
+                    &self.ledger.inputs(),
+                    None,
+                    service,
+                    &audience,
+                )),
+                Question::CheckUser { .. } | Question::Unknown(_) => Ok(Answer::Unsupported),
             };
 
             answer.unwrap_or_else(|error| Answer::TryLater(Text::new(error)))

@@ -159,7 +159,7 @@ impl Links {
 
     /// The links on which this question to that member can go. Only the rare one to an agent looks through them all.
     pub(crate) fn to(&self, member: &Label, question: &Question) -> Vec<Arc<MemberLink>> {
-        let links = if matches!(question, Question::CheckUser(_)) {
+        let links = if matches!(question, Question::CheckUser { .. }) {
             &self.links
         } else {
             &self.controllers

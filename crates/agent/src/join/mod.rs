@@ -299,8 +299,12 @@ impl Uplinks {
 
     /// Where a name under the mesh's domain is. `None` if there is no link, or no answer in time.
     pub async fn resolve(&self, name: HostName) -> Option<Answer> {
-        let (Joiner { context, region, .. }, question) =
-            (&*self.joiner, Question::Resolve { name, hops: 0 });
+        self.ask_home(Question::Resolve { name, hops: 0 }).await
+    }
+
+    /// Asks the controller of this node's own region, which may be itself.
+    pub async fn ask_home(&self, question: Question) -> Option<Answer> {
+        let Joiner { context, region, .. } = &*self.joiner;
         let ask = async {
             match region {
                 Some(region) => Some(region.clone().answer(question).await),

@@ -4,7 +4,6 @@ use std::{sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, future::BoxFuture};
 use meshjoin_proto::{
-    identity::Text,
     join::Progress,
     link::{LinkEnd, ParentLink, ReplicaMove, Uplink, UplinkTask},
     wire::{Answer, Frame, OutOfTurn, Question, Refusal},
@@ -19,7 +18,6 @@ use super::{
 use crate::{
     Event, Part,
     join::{Joiner, Linked},
-    store::{blocking, file_owner},
 };
 
 struct Driver {
@@ -166,11 +164,16 @@ impl Driver {
             UplinkTask::Answered { id, answer } => self.questions.close(id, answer),
             UplinkTask::Answer { id, question } => {
                 let answer = match question {
-                    Question::CheckUser(user) => blocking(move || {
-                        file_owner(&user)
-                            .map_or_else(|fault| Answer::Refused(Text::new(fault)), |_| Answer::Yes)
-                    })
-                    .boxed(),
+                    Question::CheckUser { service, user } => {
+                        let context = self.joiner.context.clone();
+                        async move {
+                            context
+                                .check_user(&service, user)
+                                .await
+                                .map_or(Answer::Yes, Answer::Refused)
+                        }
+                        .boxed()
+                    }
                     question => self.joiner.region.clone().ok_or(OutOfTurn)?.answer(question),
                 };
                 if let Some(answer) = self.questions.start(id, MAX_OPEN, answer) {

@@ -233,6 +233,18 @@ impl CertsDir {
         Ok(())
     }
 
+    /// Refuses a folder that has no set yet, and has anything under one of our names.
+    pub(super) fn check_unused(&self) -> Result<(), StoreError> {
+        let mut paths = [KEY, CERT, BUNDLE, CRL, REGIONS]
+            .into_iter()
+            .chain(LATER_NAMES)
+            .map(|name| self.path.join(name));
+        paths
+            .find(|it| it.symlink_metadata().is_ok())
+            .filter(|_| !self.is_in_use())
+            .map_or(Ok(()), |it| Err(StoreError::Foreign(it)))
+    }
+
     /// Differs from an earlier one if any of the files was touched in between.
     pub(crate) fn stamp(&self) -> Stamp {
         let mut paths = region_files(&self.path.join(REGIONS));
@@ -249,7 +261,9 @@ impl CertsDir {
     /// Removes meshjoin's files, and leaves any others.
     pub fn clear(&self) -> Result<(), StoreError> {
         let regions = self.path.join(REGIONS);
-        region_files(&regions).iter().try_for_each(|path| files::remove_if_present(path))?;
+        if !regions.is_symlink() {
+            region_files(&regions).iter().try_for_each(|path| files::remove_if_present(path))?;
+        }
         let _ = fs::remove_dir(&regions).or_else(|_| fs::remove_file(&regions));
         let later = LATER_NAMES.into_iter().filter(|name| self.is_linked(name));
         let top: Vec<_> = later

@@ -128,7 +128,11 @@ impl Delivery {
             return Err(StoreError::Missing(path));
         }
         let state = self.context.state.get();
-        let (record, pins) = (state.stored().clone(), state.pins());
+        let (mut record, pins) = (state.stored().clone(), state.pins());
+        let without_files = &self.context.without_files;
+        if record.services.keys().any(|it| without_files.contains(it)) {
+            Arc::make_mut(&mut record).services.retain(|name, _| !without_files.contains(name));
+        }
         let saved = if record == stored.record { Ok(()) } else { self.dir.save(&record) };
         let saved = saved.and_then(|()| {
             if record.id == stored.record.id { Ok(()) } else { self.dir.save_key(state.key()) }
@@ -150,7 +154,7 @@ impl Delivery {
             _ => Ok(false),
         };
         let services = trust
-            .map(|it| self.services.write(&state, &it, &self.formats, is_urgent))
+            .map(|it| self.services.write(&record, &it, &self.formats, is_urgent))
             .unwrap_or_default();
         stored.owes_service = services.has_failed;
         let saved =

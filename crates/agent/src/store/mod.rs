@@ -7,6 +7,7 @@ mod delivery;
 mod files;
 #[cfg(feature = "pkcs12")]
 mod pkcs12;
+mod places;
 mod services;
 mod state_dir;
 mod users;
@@ -20,9 +21,10 @@ pub use certs::{CertsDir, Stamp};
 pub use contents::{CertsFormat, to_pem};
 pub use delivery::{Delivered, Delivery};
 pub use files::{folder_of, read_versioned, sync_folder, write_private, write_versioned};
+pub use places::real_path;
 pub use services::{ServiceConfig, Services};
 pub use state_dir::StateDir;
-pub use users::file_owner;
+pub use users::{file_owner, user_id};
 
 /// Why a file or folder of the node cannot be used.
 #[derive(Debug, thiserror::Error)]
@@ -67,7 +69,7 @@ pub enum StoreError {
     },
     /// `certs_dir` holds this file of somebody else's.
     #[error(
-        "{0} belongs to another program or node, and would be overwritten; move it away, or choose another certs_dir"
+        "{0} belongs to another program or node, and would be overwritten; move it away, or choose another folder"
     )]
     Foreign(PathBuf),
     /// Other users can write to this folder.
@@ -95,6 +97,7 @@ fn advice(error: &io::Error) -> &'static str {
         io::ErrorKind::ReadOnlyFilesystem => {
             "mount a writable volume there, or choose another path"
         }
+        io::ErrorKind::AddrInUse => "choose another path",
         _ => "check the path and its disk",
     }
 }

@@ -1,10 +1,14 @@
 //! The files and hooks of the services that a node holds. Whatever touches the disk blocks.
 
-use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use meshjoin_proto::{
     identity::{Label, LocalUser},
-    state::NodeState,
+    state::StoredState,
     trust::Leaf,
 };
 use parking_lot::Mutex;
@@ -13,18 +17,27 @@ use super::{
     CertsDir, CertsFormat, StoreError,
     certs::SERVICES,
     contents::Trust,
-    users::{UserError, file_owner},
+    places::{real_path, weak_spot},
+    users::{UserError, file_owner, may_give_files},
 };
 use crate::{Problems, hook::Hook};
 
 /// A `[service.NAME]` table. Only these local settings name a path or a program.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct ServiceConfig {
     /// Where its files go; by default `services/NAME` in `certs_dir`.
     pub dir: Option<PathBuf>,
     /// What to run when they have changed; by default the node's `on_change`.
     pub on_change: Vec<String>,
+    /// With `false` its key stays in memory, and is served only on the workload socket.
+    pub files: bool,
+}
+
+impl Default for ServiceConfig {
+    fn default() -> Self {
+        Self { dir: None, on_change: Vec::new(), files: true }
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -33,6 +46,19 @@ enum WriteError {
     User(#[from] UserError),
     #[error(transparent)]
     Store(#[from] StoreError),
+    #[error(
+        "another user can change {0}, and so could have meshjoin write anywhere; choose a dir in which, and above which, only root and meshjoin's own user can write"
+    )]
+    Exposed(PathBuf),
+    #[error(
+        "{0} still has the key of a former service, and another user can change that folder; remove it by hand"
+    )]
+    Left(PathBuf),
+}
+
+/// A node that is no more than its own user has nothing to guard.
+fn check_place(dir: &Path) -> Result<(), WriteError> {
+    weak_spot(dir).filter(|_| may_give_files()).map_or(Ok(()), |it| Err(WriteError::Exposed(it)))
 }
 
 /// Where one service's files go.
@@ -111,15 +137,14 @@ impl Services {
     /// `is_urgent` says that of the change in trust, if there is one.
     pub(super) fn write(
         &self,
-        state: &NodeState,
+        state: &StoredState,
         trust: &Trust,
         formats: &[CertsFormat],
         is_urgent: bool,
     ) -> Outcome {
         let (mut outcome, mut outlets) = (Outcome::default(), self.outlets.lock());
-        for (name, _) in outlets.extract_if(.., |name, _| !state.services.contains_key(name)) {
-            self.problems.set(&problem_of(&name), None::<WriteError>);
-        }
+        let former =
+            Vec::from_iter(outlets.extract_if(.., |name, _| !state.services.contains_key(name)));
 
         for (service, terms) in state.held_services() {
             let (name, Some((held, owner))) =
@@ -137,13 +162,16 @@ impl Services {
                     user: user.map(file_owner).transpose()?,
                     ..outlet.hook.certs.clone()
                 };
+                if !certs.path.starts_with(&self.node.certs.path) {
+                    check_place(&certs.path)?;
+                }
+                certs.check_unused()?;
                 Ok::<_, WriteError>(
                     certs.write(owner, &trust.files(leaf, key, formats), || hook.remember())?,
                 )
             };
-            // The key of an earlier version may be another user's, and is about to be replaced.
-            let is_former = held.version != service.since
-                && state.home().is_some_and(|it| it.lists_serial(leaf.serial));
+
+            let is_former = state.service_credential(name).is_none();
             outcome.users_in.extend(terms.user.as_ref().map(|_| outlet.hook.certs.path.clone()));
             if is_former {
                 continue;
@@ -167,27 +195,35 @@ impl Services {
                 outcome.has_changed = true;
             }
         }
-        let cleared = self
-            .clear_former(state)
-            .and_then(|()| if outcome.has_changed { self.node.certs.touch() } else { Ok(()) });
+        let cleared = self.clear_former(state);
+        for (name, Outlet { hook, leaf }) in former {
+            self.problems.set(&problem_of(&name), None::<WriteError>);
+            if leaf.is_some() {
+                outcome.has_changed = true;
+                Some(&hook).filter(|it| it.is_set()).unwrap_or(&self.node).trigger(true);
+            }
+        }
+        let cleared = cleared
+            .and_then(|()| if outcome.has_changed { Ok(self.node.certs.touch()?) } else { Ok(()) });
         outcome.has_failed |= cleared.is_err();
         self.problems.set("the files of services", cleared.err());
         outcome
     }
 
     /// Removes the files of every service that the node no longer holds, also since its last run.
-    fn clear_former(&self, state: &NodeState) -> Result<(), StoreError> {
-        let in_use: Vec<_> =
-            state.services.keys().map(|name| self.hook(name).certs.path.clone()).collect();
-        self.node.certs.clear_services(|path| in_use.iter().all(|it| it != path))?;
-        let elsewhere = state
-            .service_dirs
-            .iter()
-            .filter(|it| !in_use.contains(it))
-            .map(|path| CertsDir { path: path.clone(), ..CertsDir::default() });
+    fn clear_former(&self, state: &StoredState) -> Result<(), WriteError> {
+        let held = state.services.keys().map(|name| self.hook(name));
+        let in_use =
+            Vec::from_iter(held.chain([self.node.clone()]).map(|it| real_path(&it.certs.path)));
+        self.node.certs.clear_services(|path| !in_use.contains(&real_path(path)))?;
+        let elsewhere = state.service_dirs.iter().filter(|it| !in_use.contains(&real_path(it)));
         elsewhere
+            .map(|path| CertsDir { path: path.clone(), ..CertsDir::default() })
             .filter(|it| it.is_in_use() && it.claim(state).is_ok())
-            .try_for_each(|it| it.clear())
+            .try_for_each(|it| {
+                check_place(&it.path).map_err(|_| WriteError::Left(it.path.clone()))?;
+                Ok(it.clear()?)
+            })
     }
 }
 

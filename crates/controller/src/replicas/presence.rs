@@ -60,7 +60,8 @@ async fn publish(
     controller: &Controller,
     written: &mut Option<Written>,
 ) -> Result<(), LedgerError> {
-    let in_use: Vec<_> = controller.context.state.get().leaf.iter().map(Terms::of).collect();
+    let state = controller.context.state.get();
+    let in_use: Vec<_> = state.leaf.iter().chain(&state.addressed_leaf).map(Terms::of).collect();
     controller.ledger.decide(move |txn, at| startup::register(txn, at, &in_use)).await?;
     let known_epoch = written.as_ref().map(|it| it.epoch);
     let alive = controller.ledger.decide(move |txn, at| {

@@ -185,7 +185,9 @@ pub enum NamingError {
     )]
     MeshDomain(Pattern, Domain),
     /// It is not in the list.
-    #[error("{0} is not in that list; `meshjoin names list` shows what is")]
+    #[error(
+        "{0} is not in that list; `meshjoin names list` shows what is, and a global takes a grant back with `meshjoin names withdraw`"
+    )]
     NoPattern(Pattern),
     /// This service has a name or address that would no longer be allowed.
     #[error("the service {0} has {1}; first take that from it with `meshjoin service update {0}`")]

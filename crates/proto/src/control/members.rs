@@ -202,6 +202,7 @@ fn row_for_replica(
     let row = MemberRow { holds_name: false, leaves, notes, ..new };
     let authority = txn.authority_mut(at.now)?;
     [replica.id, row.id].into_iter().for_each(|key| authority.revoke_for_good(key));
+    super::services::take_from_controller(txn, at, &row.name)?;
     txn.put_controller(&row.name, None)?;
     txn.put_member(None, &row).map(|()| row)
 }

@@ -9,11 +9,9 @@ use crate::{
     identity::{KeyId, Label, Pattern, Role, TrustMode},
     ledger::{AuditEntry, AuditEvent, Decision, Txn},
     trust::Authority,
-    wire::Relation,
+    wire::{MAX_PATTERNS, Relation},
 };
 
-/// They are all in each of the region's CA certificates.
-const MAX_PER_REGION: usize = 32;
 /// They are all in the root.
 const MAX_PERMITS: usize = 1000;
 
@@ -88,13 +86,12 @@ fn changes(
                 return Err(NamingError::MeshDomain(pattern.clone(), statement.domain.clone()));
             }
             (false, true) => return Err(NamingError::NoPattern(pattern.clone())),
+            // Lost history may have ended it.
+            (true, false) if authority.loss().is_some() => {}
             (true, false) => continue,
             (true, true) => list.retain(|it| it != pattern),
-            (false, false) if list.len() >= MAX_PER_REGION => {
-                return Err(NamingError::TooMany(
-                    MAX_PER_REGION,
-                    "suffixes and ranges for a region",
-                ));
+            (false, false) if list.len() >= MAX_PATTERNS => {
+                return Err(NamingError::TooMany(MAX_PATTERNS, "suffixes and ranges for a region"));
             }
             (false, false) => list.push(pattern.clone()),
         }
@@ -140,7 +137,7 @@ pub fn list(txn: &mut Txn, at: &Inputs) -> Decision<Vec<NameInfo>, OperatorError
         regions.push((
             name,
             authority.facts().naming.patterns_of(introduction.root),
-            allowed.unwrap_or_default(),
+            allowed.into_iter().flatten().take(2 * MAX_PATTERNS).collect(),
         ));
     }
     let mut lines = Vec::new();

@@ -22,15 +22,24 @@ pub fn request(txn: &mut Txn, at: &Inputs) -> Decision<Blob, OperatorError> {
     Ok(Ok(check!(authority.root_request().ok_or_else(|| elsewhere(&authority)))?))
 }
 
-/// Returns when the chain expires.
-pub fn install(txn: &mut Txn, at: &Inputs, file: &[u8]) -> Decision<Time, OperatorError> {
+/// What `root install` has taken.
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+#[non_exhaustive]
+pub struct InstalledChain {
+    /// When it expires.
+    pub not_after: Time,
+    /// Where it is too narrow, too wide, or may be incomplete.
+    pub notes: Vec<String>,
+}
+
+pub fn install(txn: &mut Txn, at: &Inputs, file: &[u8]) -> Decision<InstalledChain, OperatorError> {
     check!(names::check_has_ca(at));
     let authority = txn.authority()?;
     let checked =
         check!(authority.check_endorsement(file, at.now).ok_or_else(|| elsewhere(&authority)));
-    let endorsement = check!(checked.map_err(NamingError::from));
+    let (endorsement, notes) = check!(checked.map_err(NamingError::from));
     let not_after = endorsement.not_after;
     txn.authority_mut(at.now)?.endorse_root(endorsement);
     txn.audit(&AuditEntry::new(at.now, AuditEvent::RootInstalled, format!("until {not_after}")))?;
-    Ok(Ok(not_after))
+    Ok(Ok(InstalledChain { not_after, notes }))
 }

@@ -65,6 +65,8 @@ pub struct ServiceInfo {
     pub lifetime_seconds: Option<u64>,
     /// Its names that the global has not granted. With any, other regions refuse its certificate whole.
     pub not_granted: Vec<String>,
+    /// Its names that the organisation's chain does not permit. With any, whoever trusts only that CA refuses it.
+    pub not_endorsed: Vec<String>,
 }
 
 /// The labels under the region's DNS name that are a service's.
@@ -230,7 +232,15 @@ pub fn put(
 ) -> Decision<ServiceInfo, OperatorError> {
     let terms = check!(plan(txn, at, name, request, is_new)?);
     let (info, authority) = (describe(txn, at, name, &terms)?, txn.authority()?);
-    if authority.facts().naming.service(name) != Some(&terms) {
+    // After a loss, the last version may not be the ledger's, and may have had more members or names.
+    let ServiceRequest { on, dns, ips, user, clear_user, .. } = request;
+    if !is_new
+        && (on.is_some() || dns.is_some() || ips.is_some() || user.is_some() || *clear_user)
+        && authority.loss().is_some()
+    {
+        txn.authority_mut(at.now)?.drop_cas_with_unlisted_leaves(&at.config.ca, at.now)?;
+    }
+    if authority.facts().naming.service(name) != Some(&terms) || authority.loss().is_some() {
         replace(txn, at, authority.next_version(name, Some(terms), at.now))?;
         let words = info.on.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
         let names = info
@@ -275,20 +285,43 @@ fn audit(
     txn.audit(&AuditEntry { name: Some(name.clone()), ..AuditEntry::new(now, event, detail) })
 }
 
+/// The holders whose leaves under `old` say more than `new` does.
+fn outdated<'a>(old: &'a ServiceTerms, new: Option<&ServiceTerms>) -> Vec<&'a ServiceHolder> {
+    let kept = new.filter(|it| {
+        it.user == old.user
+            && old.dns.iter().all(|name| it.dns.contains(name))
+            && old.ips.iter().all(|ip| it.ips.contains(ip))
+    });
+    old.holders
+        .iter()
+        .filter(|old| kept.is_none_or(|it| !it.holders.iter().any(|new| new.is_same(old))))
+        .collect()
+}
+
+/// A controller holds a service by its name, which the next replica may have.
+pub(super) fn take_from_controller(
+    txn: &mut Txn,
+    at: &Inputs,
+    name: &Label,
+) -> Result<(), LedgerError> {
+    let (authority, gone) = (txn.authority()?, ServiceHolder { name: name.clone(), id: None });
+    for (service, terms) in authority.facts().naming.held_by(&gone) {
+        let mut terms = terms.clone();
+        terms.holders.retain(|it| *it != gone);
+        txn.authority_mut(at.now)?.put_service(authority.next_version(
+            &service.name,
+            Some(terms),
+            at.now,
+        ));
+    }
+    Ok(())
+}
+
 /// Puts a version in the place of the last, and revokes every leaf that says more than the new one does.
 fn replace(txn: &mut Txn, at: &Inputs, new: Service) -> Result<(), LedgerError> {
     let authority = txn.authority()?;
     if let Some(old) = authority.facts().naming.service(&new.name) {
-        let kept = new.terms.as_ref().filter(|it| {
-            it.user == old.user
-                && old.dns.iter().all(|name| it.dns.contains(name))
-                && old.ips.iter().all(|ip| it.ips.contains(ip))
-        });
-        for holder in old
-            .holders
-            .iter()
-            .filter(|old| kept.is_none_or(|it| !it.holders.iter().any(|new| new.is_same(old))))
-        {
+        for holder in outdated(old, new.terms.as_ref()) {
             service_leaves::revoke(txn, at, &new.name, holder)?;
         }
     }
@@ -325,6 +358,15 @@ pub(super) fn merge(txn: &mut Txn, at: &Inputs, shown: &Statement) -> Result<(),
     {
         replace(txn, at, authority.next_version(&service.name, None, service.since))?;
     }
+    // A version from after the loss has replaced one that the ledger never saw.
+    let is_overtaken = |new: &Service| {
+        let lost = theirs.services().find(|(it, _)| it.name == new.name && it.since < new.since);
+        authority.loss().is_some_and(|it| new.since >= it.at)
+            && lost.is_some_and(|(_, it)| !outdated(it, new.terms.as_ref()).is_empty())
+    };
+    if own.services.iter().any(is_overtaken) {
+        txn.authority_mut(at.now)?.drop_cas_with_unlisted_leaves(&at.config.ca, at.now)?;
+    }
     shown
         .services_for(authority.facts())
         .into_iter()
@@ -355,6 +397,11 @@ fn describe(
         at.state.bundle.as_ref().and_then(|it| it.granted()),
         txn.authority()?.statement().dns_name(),
     );
+    let endorsement = at
+        .state
+        .bundle
+        .as_ref()
+        .and_then(|it| it.top()?.facts().root.as_ref()?.endorsement.as_ref());
     Ok(ServiceInfo {
         name: name.clone(),
         dns_name: identity.dns_name(),
@@ -364,6 +411,7 @@ fn describe(
         ips: terms.ips.clone(),
         user: terms.user.clone(),
         lifetime_seconds: terms.lifetime_s,
+        not_endorsed: endorsement.map(|it| it.leaves_out(terms)).unwrap_or_default(),
         not_granted: granted.map(|it| terms.beyond(&own_name, &it)).unwrap_or_default(),
     })
 }

@@ -14,7 +14,7 @@ const MAX_LEN: usize = 253;
 pub enum HostNameError {
     /// Not a DNS name.
     #[error(
-        "a DNS name is labels of letters (a-z), digits and hyphens, joined by dots, and does not end in a number; it may start with `*.`"
+        "a DNS name is labels of letters (a-z), digits and hyphens, joined by dots, and does not end in a number; it may start with `*.`, and an address goes after --ip"
     )]
     Name,
     /// Neither a suffix nor a range.

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     control::{CheckedLeafRequest, Grant},
-    identity::{HostName, Tier},
+    identity::{HostName, Label, Tier},
     state::NodeState,
     wire::{Answer, Frame, Issued, OutOfTurn, Question, Refusal, Relation, Replica},
 };
@@ -38,6 +38,12 @@ pub enum DownlinkTask {
         id: u64,
         name: HostName,
         hops: u8,
+    },
+    /// Have the controller sign it for this member, and tell [`Downlink::answer`].
+    Token {
+        id: u64,
+        service: Label,
+        audience: Vec<String>,
     },
     Answered {
         id: u64,
@@ -148,6 +154,9 @@ impl Link for Downlink {
             }
             Some(Frame::Ask { id, question: Question::Resolve { name, hops } }) => {
                 self.session.ask(DownlinkTask::Resolve { id, name, hops })
+            }
+            Some(Frame::Ask { id, question: Question::Token { service, audience } }) => {
+                self.session.ask(DownlinkTask::Token { id, service, audience })
             }
             Some(Frame::Answer { id, answer }) => {
                 self.session.ask(DownlinkTask::Answered { id, answer })

@@ -328,7 +328,7 @@ impl Link for Uplink {
                 // Only a region takes orders, and only from its own global.
                 (Question::Members | Question::Revoke { .. }, Role::Region)
                 | (Question::Resolve { .. }, Role::Region | Role::Global)
-                | (Question::CheckUser(_), Role::Agent) => {
+                | (Question::CheckUser { .. }, Role::Agent) => {
                     self.session.ask(UplinkTask::Answer { id, question })
                 }
                 _ => return Err(OutOfTurn.into()),

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::StoredState;
 use crate::{
-    identity::{Role, Time},
+    identity::{Label, Role, Time},
     trust::{Credential, Statement},
     wire::{Service, ServiceHolder, ServiceTerms},
 };
@@ -27,6 +27,17 @@ impl StoredState {
             (&bundle.home().statement, self.id.filter(|_| self.role == Some(Role::Agent)));
         let is_out = !bundle.trusts(&home.region) || id.is_some_and(|it| home.has_revoked(it));
         if is_out { Vec::new() } else { home.facts().naming.held_by(&ServiceHolder { name, id }) }
+    }
+
+    /// Unless it is of an earlier version and revoked: that key may be another user's, and is about to be replaced.
+    pub fn service_credential(&self, name: &Label) -> Option<&Credential> {
+        let (home, held) = self.home().zip(self.services.get(name))?;
+        let is_current = home
+            .facts()
+            .naming
+            .services()
+            .any(|(it, _)| it.name == *name && it.since == held.version);
+        (is_current || !home.disowns(&held.credential.leaf)).then_some(&held.credential)
     }
 
     /// `now` is by the issuer's clock.

@@ -114,6 +114,12 @@ pub(super) fn address(bytes: &[u8]) -> Option<IpAddr> {
     v4.or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok()
 }
 
+/// An address, then its mask.
+pub(super) fn range(bytes: &[u8]) -> Option<IpNet> {
+    let (ip, mask) = bytes.split_at(bytes.len() / 2);
+    IpNet::with_netmask(address(ip)?, address(mask)?).ok()
+}
+
 /// What the extension permits besides `own_name`, if it is exactly what meshjoin writes for that.
 pub(super) fn read(
     extension: &X509Extension,
@@ -125,10 +131,7 @@ pub(super) fn read(
     };
     let pattern = |name: &GeneralName| match name {
         GeneralName::DNSName(name) => name.parse().ok(),
-        GeneralName::IPAddress(bytes) => {
-            let (ip, mask) = bytes.split_at(bytes.len() / 2);
-            IpNet::with_netmask(address(ip)?, address(mask)?).ok()?.to_string().parse().ok()
-        }
+        GeneralName::IPAddress(bytes) => range(bytes)?.to_string().parse().ok(),
         _ => None,
     };
     let patterns: Vec<_> = parsed

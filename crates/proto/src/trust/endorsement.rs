@@ -8,8 +8,8 @@ use x509_parser::{
 
 use super::{inspect, root};
 use crate::{
-    identity::{Blob, Domain, Text, Time, under},
-    wire::Endorsement,
+    identity::{Blob, Domain, Pattern, Text, Time, under},
+    wire::{Endorsement, ServiceTerms},
 };
 
 /// A file may hold more than the chain.
@@ -71,14 +71,14 @@ pub enum ChainError {
     TooLong,
 }
 
-/// `own_name` is the DNS name that the root is confined to.
+/// `own_name` and `patterns` are what the root is confined to. Also returns notes on what works only in part.
 pub(super) fn check(
     file: &[u8],
     root: &[u8],
-    own_name: &str,
+    (own_name, patterns): &(String, Vec<Pattern>),
     domain: &Domain,
     now: Time,
-) -> Result<Endorsement, ChainError> {
+) -> Result<(Endorsement, Vec<String>), ChainError> {
     let blocks = pem::parse_many(file).unwrap_or_default();
     let mut ders: Vec<_> =
         blocks.iter().filter(|it| it.tag() == "CERTIFICATE").map(pem::Pem::contents).collect();
@@ -96,13 +96,66 @@ pub(super) fn check(
     }
     let not_after =
         chain.iter().map(|it| inspect::time_of(it.validity().not_after)).min().unwrap_or(now);
+    let notes = notes(&chain, patterns);
     // Whoever trusts that one has it, and GnuTLS refuses a chain that goes past it.
     let chain = chain
         .into_iter()
         .filter(|it| !is_self_issued(it))
         .map(|it| Blob::from(it.as_raw()))
         .collect();
-    Ok(Endorsement { since: now, chain, not_after })
+    Ok((Endorsement { since: now, chain, not_after }, notes))
+}
+
+fn notes(chain: &[&X509Certificate], patterns: &[Pattern]) -> Vec<String> {
+    let left_out = patterns.iter().filter(|pattern| !chain.iter().all(|it| permits(it, pattern)));
+    let mut notes = Vec::from_iter(left_out.map(|it| format!("The chain does not permit all of {it}. Whoever trusts only your CA refuses a service with a name that it leaves out.")));
+    if let Some(last) = chain.last().filter(|it| !is_self_issued(it)) {
+        let issuer = Text::new(last.issuer());
+        notes.push(format!("The file lacks \"{issuer}\". Unless clients trust that CA itself, add it and those above it, and install again."));
+    }
+    if "any-site.invalid".parse().is_ok_and(|site| chain.iter().all(|it| permits(it, &site))) {
+        notes.push("No name constraint confines the chain, so this mesh's root can sign any site for your CA's clients. Have the CA keep the request's extensions.".into());
+    }
+    notes
+}
+
+/// Whether its name constraints leave room for all of this.
+fn permits(certificate: &X509Certificate, pattern: &Pattern) -> bool {
+    let Ok(Some(constraints)) = certificate.name_constraints() else { return true };
+    // For a subtree of the pattern's kind: whether it has all of the pattern, and whether any.
+    let judge = |it: &GeneralSubtree| match (&it.base, pattern) {
+        (GeneralName::DNSName(base), Pattern::Suffix(name)) => {
+            let base = base.trim_start_matches('.').to_ascii_lowercase();
+            let has_all = base.is_empty() || under(name.as_str(), &base).is_some();
+            Some((has_all, has_all || pattern.has_name(&base)))
+        }
+        (GeneralName::IPAddress(bytes), Pattern::Range(range)) => {
+            let base = super::constraints::range(bytes)?;
+            Some((base.contains(range), base.contains(range) || range.contains(&base)))
+        }
+        _ => None,
+    };
+    let [permitted, excluded] =
+        [&constraints.value.permitted_subtrees, &constraints.value.excluded_subtrees]
+            .map(|list| Vec::from_iter(list.iter().flatten().filter_map(judge)));
+    (permitted.is_empty() || permitted.iter().any(|it| it.0)) && !excluded.iter().any(|it| it.1)
+}
+
+impl Endorsement {
+    /// Those of a service's further names that this chain leaves out.
+    pub(crate) fn leaves_out(&self, service: &ServiceTerms) -> Vec<String> {
+        let chain = Vec::from_iter(self.chain.iter().filter_map(|it| inspect::parse(it).ok()));
+        let names = service
+            .dns
+            .iter()
+            .map(ToString::to_string)
+            .chain(service.ips.iter().map(ToString::to_string));
+        names
+            .filter(|name| {
+                name.parse().is_ok_and(|name| !chain.iter().all(|it| permits(it, &name)))
+            })
+            .collect()
+    }
 }
 
 fn subject(certificate: &X509Certificate) -> Text {

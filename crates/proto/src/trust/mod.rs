@@ -5,6 +5,7 @@ mod bundle;
 mod constraints;
 mod endorsement;
 mod inspect;
+pub mod jwt;
 mod leaf;
 pub mod lineage;
 mod news;

@@ -66,12 +66,16 @@ impl SigningRoot<'_> {
         Ok(params.self_signed(self.key)?.der()[..].into())
     }
 
-    pub fn request(&self) -> Result<Blob, TrustError> {
+    /// It asks for the root's own constraints, so that a CA which copies them confines it.
+    pub fn request(&self, own_name: &str, patterns: &[Pattern]) -> Result<Blob, TrustError> {
         let (mut params, id) = (self.params(), key_identifier(self.key.public()));
-        params.custom_extensions = vec![CustomExtension::from_oid_content(
-            SUBJECT_KEY_IDENTIFIER,
-            yasna::construct_der(|it| it.write_bytes(&id)),
-        )];
+        params.custom_extensions = vec![
+            CustomExtension::from_oid_content(
+                SUBJECT_KEY_IDENTIFIER,
+                yasna::construct_der(|it| it.write_bytes(&id)),
+            ),
+            Constraints { bound: Bound::DnsNamesAndAddresses, own_name, patterns }.extension(),
+        ];
         Ok(params.serialize_request(self.key)?.der()[..].into())
     }
 

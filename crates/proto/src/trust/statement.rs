@@ -19,6 +19,9 @@ use crate::{
     },
 };
 
+/// Of services, and of permits: the live and the ended, with room for those of lost history.
+const MAX_NAMED: usize = 8000;
+
 const MAX_ANCHORS: usize = 64;
 /// Room for the longest lineage and the most revocations together.
 pub(super) const MAX_BYTES: usize = 16 * 1024 * 1024;
@@ -94,6 +97,9 @@ impl Statement {
                 anchors.try_for_each(|it| check_direct(body, it)).map(|()| Vec::new())?
             }
         };
+        if facts.is_none() && cas.iter().any(|it| !it.patterns.is_empty()) {
+            return Err(TrustError::Statement("it is of version 1, and has further names"));
+        }
         let facts = facts.unwrap_or_else(|| facts_of_version_1(body, &cas));
         let strict = check_strict(body, &facts, &cas)?;
         let root_key = facts
@@ -101,6 +107,9 @@ impl Statement {
             .as_ref()
             .map(|it| root::check(it, &body.domain, &body.region))
             .transpose()?;
+        if facts.naming.permits.len().max(facts.naming.services.len()) > MAX_NAMED {
+            return Err(TrustError::Statement("it has too many services or names"));
+        }
         if facts.naming.permits.iter().any(|it| it.pattern.overlaps(body.domain.as_str())) {
             return Err(TrustError::Statement("it permits a name of the mesh's own domain"));
         }
@@ -310,6 +319,9 @@ fn check_strict(
     cas: &[CaCertificate],
 ) -> Result<Vec<CaCertificate>, TrustError> {
     let fault = TrustError::Statement("a strict certificate is not one of two for a CA of it");
+    if facts.jwt_keys.len() > cas.len() {
+        return Err(TrustError::Statement("it has more keys for tokens than CAs"));
+    }
     if facts.strict.len() > 2 * cas.len() {
         return Err(fault);
     }

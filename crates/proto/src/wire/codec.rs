@@ -156,7 +156,7 @@ macro_rules! plain {
     )+};
 }
 
-plain!((), bool, u8, u16, u32, u64, f32, [u8; 16], IpAddr, Blob, Text, Time);
+plain!((), bool, u8, u16, u32, u64, f32, [u8; 16], IpAddr, Blob, String, Text, Time);
 plain!(Label, Domain, FullName, HostName, Pattern, LocalUser, HostPort, Role, Tier, TrustMode);
 plain!(PublicKey, KeyId, SecretId, SecretTag, Serial, MessageId, Fingerprint);
 

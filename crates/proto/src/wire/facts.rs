@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{RankedKey, RecoveryKeys};
 use crate::{
     byte_id,
-    identity::{Blob, HostPort, KeyId, Label, Tier, Time},
+    identity::{Blob, HostPort, KeyId, Label, PublicKey, Tier, Time},
     trust::Serial,
     wire::{Naming, Root},
 };
@@ -59,6 +59,8 @@ pub struct Facts {
     pub strict: Vec<Blob>,
     /// On a global, and on a region that has none.
     pub root: Option<Root>,
+    /// One for each anchor.
+    pub jwt_keys: Vec<JwtKey>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -119,4 +121,11 @@ impl Facts {
     pub fn lifetime(&self) -> Duration {
         Duration::from_secs(self.lifetime_s)
     }
+}
+
+/// It signs JWT-SVIDs, and comes and goes with that CA.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct JwtKey {
+    pub ca: KeyId,
+    pub key: PublicKey,
 }

@@ -15,7 +15,7 @@ use crate::{
     identity::Text,
     record,
     wire::{
-        DelegatedCa, Delegation, Endorsement, Naming, Permit, Root, Service, ServiceHolder,
+        DelegatedCa, Delegation, Endorsement, JwtKey, Naming, Permit, Root, Service, ServiceHolder,
         ServiceTerms,
     },
 };
@@ -40,7 +40,8 @@ record! {
     RecoveryKey { key, registered_at, consent, handover }
     Backing { ca, recovery_key, signature }
     Facts { position, recheck, lifetime_s, believed_from, missed, recovery, needs_backup, bindings, secrets,
-        keys_until, serials_until, names, keys, serials, naming, strict, root }
+        keys_until, serials_until, names, keys, serials, naming, strict, root, jwt_keys }
+    JwtKey { ca, key }
     Naming { services, permits, ended_until }
     Service { name, since, terms }
     ServiceTerms { holders, dns, ips, user, lifetime_s }
@@ -153,7 +154,8 @@ choice! {
         0 Members,
         1 Revoke { name, free_name, age_ms, keep_secret },
         2 Resolve { name, hops },
-        3 CheckUser(user),
+        3 CheckUser { service, user },
+        4 Token { service, audience },
     } else Unknown
 }
 
@@ -167,6 +169,7 @@ choice! {
         5 Addresses(addresses),
         6 NoSuchName,
         7 Yes,
+        8 Token(token),
     } or Self::Unsupported
 }
 

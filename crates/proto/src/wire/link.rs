@@ -71,8 +71,10 @@ pub enum Question {
     },
     /// From anyone to a controller: where is this name of the mesh? `hops` counts the links so far.
     Resolve { name: HostName, hops: u8 },
-    /// From a controller to its agent: can it give files to this user?
-    CheckUser(LocalUser),
+    /// From a controller to its agent: can it give that service to this user?
+    CheckUser { service: Label, user: LocalUser },
+    /// From an agent to its controller: a JWT-SVID for a service that it holds.
+    Token { service: Label, audience: Vec<String> },
     /// Of a later version, by its number.
     Unknown(u32),
 }
@@ -90,6 +92,7 @@ pub enum Answer {
     Addresses(Vec<IpAddr>),
     NoSuchName,
     Yes,
+    Token(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

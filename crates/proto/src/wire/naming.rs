@@ -6,6 +6,8 @@ use crate::identity::{HostName, KeyId, Label, LocalUser, Pattern, Time};
 
 /// Of services, by one member. It bounds the serials that a revocation lists.
 pub const MAX_HELD: usize = 64;
+/// Of suffixes and ranges, for one region. They are all in each of its CA certificates.
+pub const MAX_PATTERNS: usize = 32;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Naming {

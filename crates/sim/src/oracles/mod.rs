@@ -62,6 +62,8 @@ pub enum Oracle {
     AnchorsAreAsGranted,
     /// A root that the node holds leads to its leaf, by a delegation that is valid and not revoked.
     RootLeadsToMembers,
+    /// A member believes the JWT-SVIDs of its region.
+    TokensVerify,
 }
 
 #[derive(Clone, Debug, PartialEq)]

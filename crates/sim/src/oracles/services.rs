@@ -2,7 +2,7 @@
 
 use meshjoin_proto::{
     identity::{Blob, Holder, KeyId, PublicKey, Role, TrustMode},
-    trust::{Leaf, Statement},
+    trust::{Authority, Leaf, Statement, jwt},
     wire::Root,
 };
 use x509_parser::prelude::{CertificateRevocationList, FromDer, X509Certificate};
@@ -133,6 +133,11 @@ impl World {
         {
             self.fail(Oracle::RootLeadsToMembers, format!("no root leads to {name}"));
         }
+        if self.authority(controller).and_then(|it| self.takes_token(id, controller, it))
+            == Some(false)
+        {
+            self.fail(Oracle::TokensVerify, format!("{name} refuses a token of its own region"));
+        }
         for (region, anchors) in
             bundle.anchors().into_iter().filter(|(region, _)| **region != home.region)
         {
@@ -166,6 +171,19 @@ impl World {
                 );
             }
         }
+    }
+
+    /// Whether a node believes a JWT-SVID that this ledger signs for that controller's region. `None` if it can sign none.
+    pub(super) fn takes_token(
+        &self,
+        id: MachineId,
+        controller: MachineId,
+        authority: &Authority,
+    ) -> Option<bool> {
+        let (subject, now) =
+            (self.machines[controller].controller_config().ca.identity, self.time());
+        let token = authority.token(&subject, &["a".into()], now).ok()?;
+        Some(jwt::validate(self.state(id)?.bundle.as_ref()?, &token, "a", now).is_ok())
     }
 
     pub(super) fn check_root_crls(&mut self) {

@@ -207,13 +207,18 @@ impl World {
                     .next_own_leaf(&self.machines[theft.victim].controller_config().ca, None, now)
                     .ok()?
             };
+            let has_token = || {
+                let authority = theft.disk.ledger.as_ref()?.look(|txn| txn.authority())?;
+                self.takes_token(id, theft.victim, &authority)
+            };
             let has_heard = self.has_heard_answer(id, theft)
                 || (theft.answer == Some(Answer::Restore)
                     && self.has_link(id)
                     && self.parents_of(id).contains(&theft.victim));
             has_heard
                 && (self.has_link(id) || id == theft.victim)
-                && minted().is_some_and(|it| verifies(&it.leaf, &state, now))
+                && (minted().is_some_and(|it| verifies(&it.leaf, &state, now))
+                    || has_token() == Some(true))
         };
         if let Some(theft) = self.expected.thefts.iter().find(is_worth_something) {
             let (region, place) = (self.machines[theft.victim].name, self.machines[id].name);

@@ -157,7 +157,9 @@ impl Process {
                         let _ = this.decide(io, |txn, at| orders::close(txn, at, order, &outcome));
                     }
                 }
-                DownlinkTask::Latency(_) | DownlinkTask::Resolve { .. } => {}
+                DownlinkTask::Latency(_)
+                | DownlinkTask::Resolve { .. }
+                | DownlinkTask::Token { .. } => {}
             }
             Ok(())
         });

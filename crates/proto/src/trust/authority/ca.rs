@@ -6,7 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{CaConfig, Draft, Terms};
 use crate::{
-    identity::{Blob, Domain, Identity, Label, Pattern, PrivateKey, PublicKey, Time, key_as_pem},
+    identity::{
+        Blob, Domain, Identity, Label, Pattern, PrivateKey, PublicKey, StoredKey, Time, key_as_pem,
+    },
     trust::{
         Statement, TrustError,
         profile::{BACKDATE, SigningCa},
@@ -24,6 +26,9 @@ pub(super) struct Ca {
     /// For the region's own names and, if it is granted any, for those too.
     #[serde(default)]
     pub strict: Vec<Blob>,
+    /// `None` in direct trust.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub jwt_key: Option<StoredKey>,
     /// What was allowed and granted when these were made. `None` from version 1.
     #[serde(default)]
     names: Option<(Vec<Pattern>, Vec<Pattern>)>,
@@ -32,6 +37,9 @@ pub(super) struct Ca {
     pub issues_from: Time,
     /// The longest lifetime that any of its leaves can have, whatever the setting is now.
     pub longest_leaf: Duration,
+    /// What that was before a service raised it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub usual_leaf: Option<Duration>,
     /// Until then, leaves of it that the ledger has lost may be valid.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unlisted_until: Option<Time>,
@@ -47,6 +55,8 @@ pub(super) struct MissedCa {
     pub key: PublicKey,
     pub anchor: Anchor,
     pub strict: Vec<Blob>,
+    #[serde(default)]
+    pub jwt_key: Option<PublicKey>,
     /// When its last leaf expires.
     pub until: Time,
 }
@@ -71,11 +81,13 @@ impl Ca {
             key,
             certificate,
             strict,
+            jwt_key: None,
             names,
             created_at,
             not_after,
             issues_from,
             longest_leaf,
+            usual_leaf: None,
             unlisted_until: None,
             forgotten_until: None,
         };

@@ -14,7 +14,7 @@ use crate::{
         lineage,
         recovery_key::{CLAIM_DELAY, KnownKey},
     },
-    wire::{Rank, RankedKey},
+    wire::{self, Entry, FACTS_KIND, Naming, Permit, Rank, RankedKey},
 };
 
 fn new_key() -> PrivateKey {
@@ -160,4 +160,29 @@ fn a_backdated_claim_does_not_have_restore_refuse_the_key_file() {
         register(&mut other, &new_key(), old, Time::default());
         assert_eq!(recovery::is_replaced(&signed(other), &secret), old.is_some());
     }
+}
+
+#[test]
+fn no_number_of_grants_overfills_a_regions_certificates_or_its_globals_time() {
+    let east = East::new();
+    let with = |count: usize| {
+        let (mut global, long) = (copy(&east), "x".repeat(60));
+        let permit = |it| Permit {
+            root: global.statement.root(),
+            pattern: format!("n{it}.{long}.{long}.{long}").parse().unwrap(),
+            since: start().time,
+            is_ended: false,
+        };
+        let permits = (0..count).map(permit).collect();
+        let facts =
+            Facts { naming: Naming { permits, ..Default::default() }, ..global.facts().clone() };
+        global.edit().body.entries =
+            vec![Entry { kind: FACTS_KIND, value: wire::encode(&facts).into() }];
+        Statement::sign(global.body().clone(), &global.cas[0].key)
+    };
+    let mut region = copy(&east);
+    region.granted = region.news_of_grants(&with(200).unwrap());
+    region.edit();
+    assert_eq!(signed(region).facts().strict.len(), 2);
+    assert!(with(8001).is_err());
 }

@@ -10,7 +10,7 @@ use crate::{
         Blob, Holder, Identity, KeyId, Label, PrivateKey, PublicKey, StoredKey, Time, TrustMode,
     },
     trust::{
-        CaConfig, Credential, Issuer, Leaf, ParentChain, Serial, TrustError,
+        CaConfig, Credential, Issuer, Leaf, ParentChain, Serial, TrustError, jwt,
         profile::{self, SigningCa},
     },
     wire::{Issued, RegionIdentity, ServiceTerms, Voucher, VoucherBody},
@@ -102,6 +102,22 @@ impl Authority {
 
     pub(crate) fn terms_for(&self, lifetime: Duration, now: Time) -> Option<Terms> {
         self.issuing_ca(now).map(|ca| ca.terms(lifetime, now))
+    }
+
+    pub(crate) fn jwt_key(&self, now: Time) -> Option<&PrivateKey> {
+        Some(&self.issuing_ca(now)?.jwt_key.as_ref()?.0)
+    }
+
+    pub fn token(
+        &self,
+        subject: &Identity,
+        audience: &[String],
+        now: Time,
+    ) -> Result<String, TrustError> {
+        let key = self
+            .jwt_key(now)
+            .ok_or_else(|| TrustError::UnknownIssuer(self.statement.region.clone()))?;
+        jwt::sign(key, subject, audience, now)
     }
 
     /// A voucher is from the newest CA, so that a hurried rotation never disowns a new one.

@@ -414,6 +414,12 @@ impl Authority {
                 number,
                 key,
                 strict: shown.strict_of(key).map(|(der, _)| der.clone()).collect(),
+                jwt_key: shown
+                    .facts()
+                    .jwt_keys
+                    .iter()
+                    .find(|it| it.ca == key.id())
+                    .map(|it| it.key),
                 anchor: anchor.clone(),
                 until,
             })

@@ -69,6 +69,9 @@ pub struct Authority {
     /// While it is a top controller.
     #[serde(default)]
     root: Option<root::RootKey>,
+    /// When a root went that an organisation's CA had signed.
+    #[serde(default)]
+    endorsement_lost_at: Option<Time>,
     #[serde(default)]
     granted: Option<naming::Granted>,
     #[serde(skip)]
@@ -165,6 +168,7 @@ impl Authority {
             is_global: false,
             root: None,
             granted: None,
+            endorsement_lost_at: None,
             draft,
         })
     }
@@ -174,8 +178,12 @@ impl Authority {
         let StatementBody { domain, region, trust, anchors, .. } = &*self.statement;
         let own_leaf =
             || Leaf::read(anchors.last()?.certificate.clone()).ok().map(|it| it.lifetime());
-        let certificate_lifetime =
-            self.cas.last().map(|ca| ca.longest_leaf).or_else(own_leaf).unwrap_or_default();
+        let certificate_lifetime = self
+            .cas
+            .last()
+            .map(|ca| ca.usual_leaf.unwrap_or(ca.longest_leaf))
+            .or_else(own_leaf)
+            .unwrap_or_default();
         CaConfig {
             identity: Identity {
                 holder: Holder::Controller,

@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Authority, Draft};
 use crate::{
-    identity::{KeyId, Label, Pattern, Time, TrustMode},
+    identity::{KeyId, Label, Pattern, PrivateKey, StoredKey, Time, TrustMode},
     trust::{Statement, TrustError},
-    wire::{Permit, Rank, Service, ServiceTerms},
+    wire::{JwtKey, MAX_PATTERNS, Permit, Rank, Service, ServiceTerms},
 };
 
 /// Of services, and of permits. They are listed so that no restore revives them.
@@ -76,7 +76,13 @@ impl Authority {
         let new = Granted {
             by: global.root(),
             order: global.order(),
-            patterns: global.facts().naming.patterns_of(self.statement.root()),
+            patterns: global
+                .facts()
+                .naming
+                .patterns_of(self.statement.root())
+                .into_iter()
+                .take(MAX_PATTERNS)
+                .collect(),
         };
         let is_news = match &self.granted {
             Some(old) if old.by == new.by => old.order < new.order && old.patterns != new.patterns,
@@ -101,8 +107,18 @@ impl Authority {
             facts.naming.services().filter_map(|(_, it)| it.lifetime()).max().unwrap_or_default();
         for ca in &mut self.cas {
             ca.certify(&body.domain, &body.region, &allowed, granted)?;
-            ca.longest_leaf = ca.longest_leaf.max(longest);
+            if longest > ca.longest_leaf {
+                ca.usual_leaf.get_or_insert(ca.longest_leaf);
+                ca.longest_leaf = longest;
+            }
+            if ca.jwt_key.is_none() {
+                ca.jwt_key = Some(StoredKey(PrivateKey::generate()?));
+            }
         }
+        let own =
+            self.cas.iter().map(|it| (it.key.id(), it.jwt_key.as_ref().map(|it| it.0.public())));
+        let keys = self.missed_cas.iter().map(|it| (it.key.id(), it.jwt_key)).chain(own);
+        facts.jwt_keys = keys.filter_map(|(ca, key)| Some(JwtKey { ca, key: key? })).collect();
         facts.strict = self
             .missed_cas
             .iter()

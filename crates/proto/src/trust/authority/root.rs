@@ -47,7 +47,25 @@ impl Authority {
             .is_some_and(|it| it.crl_at > now + BACKDATE / 5 || !self.own_duties(now).is_empty())
     }
 
+    pub fn endorsement_lost_at(&self) -> Option<Time> {
+        self.endorsement_lost_at
+    }
+
     pub(super) fn tend_root(&mut self, now: Time) -> Result<(), TrustError> {
+        let before = self.root.as_ref().map(|it| it.key.public());
+        self.renew_root(now)?;
+        if before.is_some() && before != self.root.as_ref().map(|it| it.key.public()) {
+            tracing::warn!(
+                "the root has changed; software that has a copy of it needs `meshjoin root show` again"
+            );
+            if self.statement.facts().root.as_ref().is_some_and(|it| it.endorsement.is_some()) {
+                self.endorsement_lost_at = Some(now);
+            }
+        }
+        Ok(())
+    }
+
+    fn renew_root(&mut self, now: Time) -> Result<(), TrustError> {
         let (is_global, own_name, before) =
             (self.is_global, self.statement.dns_name(), self.root.take());
         let Draft { body, facts } = self.edit();
@@ -111,24 +129,23 @@ impl Authority {
 
     /// A signing request for the root's key. `None` unless this is a top controller.
     pub fn root_request(&self) -> Option<Result<Blob, TrustError>> {
-        self.root.as_ref().map(|it| it.signer(&self.statement).request())
+        self.root.as_ref().map(|it| it.signer(&self.statement).request(&it.names.0, &it.names.1))
     }
 
-    /// What `file` holds for the root. `None` unless this is a top controller.
+    /// What `file` holds for the root, and what the operator should know about that. `None` unless this is a top controller.
     pub(crate) fn check_endorsement(
         &self,
         file: &[u8],
         now: Time,
-    ) -> Option<Result<Endorsement, ChainError>> {
+    ) -> Option<Result<(Endorsement, Vec<String>), ChainError>> {
         let (key, root) = self.root.as_ref().zip(self.facts().root.as_ref())?;
         let since = root
             .endorsement
             .as_ref()
             .map_or(now, |it| now.max(it.since + Duration::from_millis(1)));
-        Some(
-            endorsement::check(file, &root.certificate, &key.names.0, &self.statement.domain, now)
-                .map(|it| Endorsement { since, ..it }),
-        )
+        let checked =
+            endorsement::check(file, &root.certificate, &key.names, &self.statement.domain, now);
+        Some(checked.map(|(it, notes)| (Endorsement { since, ..it }, notes)))
     }
 
     pub(crate) fn endorse_root(&mut self, endorsement: Endorsement) {

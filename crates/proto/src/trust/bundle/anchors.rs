@@ -37,7 +37,8 @@ impl Bundle {
         // A region that has yet to be upgraded has no others. It cannot link, and none goes back to that.
         if statement.region == self.home.statement.region
             || statement.trust == TrustMode::Direct
-            || statement.is_version_1()
+            || (statement.is_version_1()
+                && self.get(&statement.region).is_some_and(|it| !it.came_outdated))
         {
             return statement.anchors.iter().map(|it| &it.certificate).collect();
         }

@@ -23,6 +23,10 @@ pub struct Held {
     /// An older statement with something that the region has lost, on its way there.
     #[serde(default, alias = "witnesses", skip_serializing_if = "Vec::is_empty")]
     in_transit: Vec<Statement>,
+    /// It was of version 1 when this node, of a later one, first heard of it.
+    /// Anyone who introduces a region could arrange that.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) came_outdated: bool,
     /// The bundle's revision when this last changed.
     #[serde(skip)]
     pub(super) changed_at: u64,
@@ -41,6 +45,7 @@ impl Held {
     pub(super) fn new(statement: Statement, changed_at: u64) -> Self {
         let recovery_key = KnownKey::first_heard(&statement.facts().recovery);
         Self {
+            came_outdated: statement.is_version_1(),
             statement,
             recovery_key,
             outranked_by: None,
@@ -126,10 +131,11 @@ impl Held {
         let (offered, held) =
             (Statement::verify(offered.clone(), &self.statement.lineage)?, &self.statement);
         if offered.order() > held.order() {
-// Its anchors would bind only DNS names.
-if offered.is_version_1() && !held.is_version_1() {
- return Err(TrustError::Statement("it is of version 1, and follows one of a later version"));
-}
+            // Its anchors would bind only DNS names.
+            if offered.is_version_1() && !held.is_version_1() {
+                let fault = "it is of version 1, and follows one of a later version";
+                return Err(TrustError::Statement(fault));
+            }
             let (lineage, recovery) = (&offered.lineage, &offered.facts().recovery);
             match self.check_succession(lineage, recovery, now) {
                 Err(TrustError::NotRecoveryKey)
