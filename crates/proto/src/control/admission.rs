@@ -193,6 +193,11 @@ impl Admission<'_, '_> {
         {
             return Ok(Err(Refusal::TryLater(catching_up::refusal())));
         }
+        if found.as_ref().is_some_and(|row| federation::is_overtaken(request, row)) {
+            return Ok(Err(Refusal::TryLater(Text::new(
+                "a later controller of that region has come",
+            ))));
+        }
         let before = found.map(|row| self.review(row)).transpose()?;
         let (mut row, event) = check!(self.enter(before.clone(), vouched)?);
         row.roams = roams;

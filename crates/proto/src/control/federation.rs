@@ -204,6 +204,12 @@ pub(super) fn follow_suspensions(txn: &mut Txn, at: &Inputs) -> Result<(), Ledge
     Ok(())
 }
 
+/// Whether the caller was checked just before a later controller of its region came. It would get that one's key barred.
+pub(super) fn is_overtaken(request: &JoinRequest, row: &MemberRow) -> bool {
+    row.notes.fresh_start != request.fresh_start()
+        && request.statement().is_some_and(|it| Some(it.rank()) < row.notes.rank)
+}
+
 /// Gives a region's row the key that its controller has now. The former one may be stolen, so
 /// it is barred, and what was issued to it is revoked.
 pub(super) fn follow_controller_key(
@@ -220,6 +226,7 @@ pub(super) fn follow_controller_key(
     }
     let mut row = MemberRow { id, ..before.clone() };
     row.notes.fresh_start = request.fresh_start();
+    row.notes.rank = Some(statement.rank());
     if before.id != id {
         row.leaves.iter_mut().for_each(|leaf| leaf.holder = leaf.holder.or(Some(before.id)));
         txn.change_member_id(before.id, id)?;

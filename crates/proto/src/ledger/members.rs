@@ -10,7 +10,7 @@ use crate::{
     identity::{Blob, KeyId, Label, PublicKey, SecretId, Text, Tier, Time},
     params,
     trust::Terms,
-    wire::SecretTag,
+    wire::{Rank, SecretTag},
     word_enum,
 };
 
@@ -83,6 +83,9 @@ pub struct Notes {
     /// Oldest first.
     #[serde(skip_serializing_if = "is_default")]
     pub service_leaves: Vec<ServiceLeaf>,
+    /// That of the region's newest CA when its key last changed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rank: Option<Rank>,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
