@@ -153,7 +153,14 @@ impl World {
                     first.settings.clone(),
                 );
                 if settings.trust == TrustMode::RegionalCa && self.replica_of(region).is_none() {
-                    self.add_machine("a replica", disk, Settings { name: "c2", ..settings }, false);
+                    let hours_off = first.hours_off;
+                    let id = self.add_machine(
+                        "a replica",
+                        disk,
+                        Settings { name: "c2", ..settings },
+                        false,
+                    );
+                    self.machines[id].hours_off = hours_off;
                 }
             }
             Act::RevokeReplica { region, from_global: true } => {
@@ -242,7 +249,10 @@ impl World {
             }
             Act::SetClock { machine, hours_off } => {
                 self.expected.has_wrong_clock |= hours_off != 0;
-                self.find(machine).map(|id| self.machines[id].hours_off = hours_off)?
+                // Replicas all go by their database's clock.
+                for id in [self.find(machine)?].into_iter().chain(self.replica_of(machine)) {
+                    self.machines[id].hours_off = hours_off;
+                }
             }
             Act::CopyDisk { machine } => self.copy_disk(self.find(machine)?),
             Act::CopyCerts { machine } => self.copy_certs(self.find(machine)?)?,

@@ -212,10 +212,11 @@ impl StoredState {
             self.parents.push(Parent { joined_with: Some(secret), ..new });
             match &mut self.bundle {
                 Some(bundle) => {
-                    bundle.merge(vec![statement.into()], at);
+                    // First, since that statement may take its region out of the former home's reach.
                     if role == Role::Agent {
                         bundle.move_home(region);
                     }
+                    bundle.merge(vec![statement.into()], at);
                 }
                 None => self.bundle = Some(Bundle::new(statement, false)),
             }

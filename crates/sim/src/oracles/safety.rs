@@ -41,14 +41,14 @@ impl World {
         let is_calm = self.expected.losses.is_empty()
             && self.expected.thefts.is_empty()
             && self.expected.withdrawn.is_empty();
-        // A few more revocations than the agent knows of.
+        // A few more revocations than the agent knows of. A new root leaves little of a statement as it was.
         let is_whole = |it: &Arc<SignedStatement>| {
             let size = it.body.transcript().len();
             size > MAX_UPDATE
-                && to
-                    .stored()
-                    .held(&it.body.region)
-                    .is_some_and(|held| held.statement.size().abs_diff(size) < 512)
+                && to.stored().held(&it.body.region).is_some_and(|held| {
+                    held.statement.size().abs_diff(size) < 512
+                        && held.statement.renew_below == it.body.renew_below
+                })
         };
         if is_calm && statements.iter().any(is_whole) {
             self.fail(

@@ -240,3 +240,46 @@ fn a_controller_that_is_searching_dials_a_parent_which_its_replica_has_found() {
     ];
     ends_in(TrustMode::RegionalCa, &acts, &["hq2", "east", "a replica"]);
 }
+
+#[test]
+fn an_agent_that_roams_to_a_region_which_has_just_moved_makes_that_its_home() {
+    let acts = [
+        HQ,
+        FoundGlobal { region: "hq2" },
+        region("east", Some("hq"), true),
+        region("west", Some("hq2"), true),
+        Join { machine: "m1", name: "db1", region: "east", with: Ticket::Standing, roams: true },
+        CutOff { machine: "east" },
+        Move { region: "west", global: "hq" },
+    ];
+    let world = World::run(&Story { seed: 9788, trust: TrustMode::RegionalCa, acts: acts.into() });
+    let home = world.machines[world.find("m1").unwrap()].stored().home().unwrap();
+    assert_eq!((&world.violation, home.region.as_str()), (&None, "west"));
+}
+
+/// The seed has the thief's check fall between the restored controller's check and its admission.
+#[test]
+fn a_thief_that_dials_in_the_same_moment_does_not_get_the_restored_controller_barred() {
+    let acts = [
+        FoundGlobal { region: "hq" },
+        FoundRegion { region: "east", parent: Some("hq"), forgets: false, shares_secret: true },
+        FoundRegion { region: "west", parent: Some("hq"), forgets: false, shares_secret: true },
+        Backup { region: "hq", new_key: false },
+        Backup { region: "east", new_key: false },
+        Backup { region: "west", new_key: false },
+        Join { machine: "m1", name: "db1", region: "east", with: Ticket::Standing, roams: false },
+        SetClock { machine: "east", hours_off: 1 },
+        Weather { longest_delay_ms: 200, loss: 200 },
+        Join { machine: "m2", name: "cam1", region: "east", with: Ticket::Standing, roams: false },
+        Impersonate { region: "east" },
+        RotateCa { region: "east", at_once: true },
+        CopyDisk { machine: "east" },
+        Misuse { region: "east", deed: Deed::Revoke },
+        Revoke { machine: "m1", from_global: true },
+        CopyDisk { machine: "east" },
+        Misuse { region: "east", deed: Deed::Revoke },
+        Restore { region: "hq", stolen: true },
+    ];
+    let world = World::run(&Story { seed: 7754, trust: TrustMode::RegionalCa, acts: acts.into() });
+    assert_eq!((world.violation, world.limit), (None, None));
+}

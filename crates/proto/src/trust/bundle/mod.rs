@@ -163,7 +163,7 @@ impl Bundle {
 
     /// For an agent that roams: makes another region of the bundle its home.
     pub(crate) fn move_home(&mut self, region: &Label) {
-        if let Some(new) = self.others.remove(region) {
+        if let Some(new) = self.others.remove(region).or_else(|| self.dropped.remove(region)) {
             let old = std::mem::replace(&mut self.home, new);
             self.others.insert(old.statement.region.clone(), old);
             self.revision += 1;
