@@ -63,12 +63,33 @@ groups:
 
       - alert: MeshjoinManyAgentsOffline
         expr: >
-          sum without (state) (meshjoin_members{tier="agent", state="offline"})
-          > 0.2 * sum without (state) (meshjoin_members{tier="agent", state=~"online|offline"})
+          meshjoin_fleet_agents_offline
+          > 0.2 * (meshjoin_fleet_agents_online + meshjoin_fleet_agents_offline)
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "Over a fifth of the agents of {{ $labels.instance }} are offline. Check the network, or forget those that are gone."
+          summary: "Over a fifth of the agents of {{ $labels.instance }} are offline. `meshjoin members --all --state offline` there names them."
+
+      - alert: MeshjoinHookFailing
+        expr: meshjoin_fleet_hooks_failing > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "An on_change fails below {{ $labels.instance }}. `meshjoin members --all` there names the member."
+
+      - alert: MeshjoinMemberCertificateExpiring
+        expr: meshjoin_fleet_certificates_expiring > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "An agent below {{ $labels.instance }} has not renewed. `meshjoin page` there names it."
+
+      - alert: MeshjoinMemberProblem
+        expr: meshjoin_fleet_problems > 0
+        for: 30m
+        labels: {severity: info}
+        annotations:
+          summary: "A member below {{ $labels.instance }} has a problem. `meshjoin members --all` there shows it."
 
       - alert: MeshjoinWrongSecrets
         expr: increase(meshjoin_refusals_total{reason="wrong_secret"}[10m]) > 20
@@ -99,8 +120,8 @@ groups:
           summary: "Regions of {{ $labels.instance }} have members and no backup. `meshjoin status` there names them."
 
       - alert: MeshjoinApprovalWaiting
-        expr: meshjoin_members{state="pending"} > 0
+        expr: meshjoin_fleet_approvals_waiting > 0
         for: 30m
         labels: {severity: info}
         annotations:
-          summary: "A node waits at {{ $labels.instance }}. Run `meshjoin members`, then `meshjoin approve NAME`."
+          summary: "A node waits at {{ $labels.instance }}. Run `meshjoin members --all --state pending`, then `meshjoin approve NAME`."

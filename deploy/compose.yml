@@ -1,4 +1,4 @@
-# A global, two regions and their agents: `docker compose up -d`. See docs/deploy.md.
+# A global, two regions, their agents and an operator: `docker compose up -d`. See docs/deploy.md.
 #
 # Each controller makes its own secrets when it first starts. A one-shot *-token service then writes
 # one, with the controller's pin, into a volume that only those who join with it can read.
@@ -22,7 +22,7 @@ x-token: &token
 
 x-region: &region
   <<: *node
-  command: run --role region --name c1 --parent global --secret-file /run/token/token
+  command: run --role region --name c1 --parent global --secret-file /run/token/token --global-may manage
   depends_on:
     region-token: { condition: service_completed_successfully }
 
@@ -48,6 +48,21 @@ services:
     volumes: ["global-state:/var/lib/meshjoin:ro", "region-token:/run/token"]
     depends_on:
       global: { condition: service_healthy }
+
+  laptop-token:
+    <<: *token
+    command: token create --operator admin --name laptop --output /run/token/token
+    volumes: ["global-state:/var/lib/meshjoin:ro", "laptop-token:/run/token"]
+    depends_on:
+      global: { condition: service_healthy }
+
+  laptop:
+    <<: *node
+    command: run --parent global --secret-file /run/token/token
+    networks: [backbone]
+    volumes: ["laptop-state:/var/lib/meshjoin", "laptop-token:/run/token:ro"]
+    depends_on:
+      laptop-token: { condition: service_completed_successfully }
 
   east:
     <<: *region
@@ -97,6 +112,8 @@ volumes:
   global-state:
   east-state:
   west-state:
+  laptop-state:
   region-token:
+  laptop-token:
   east-token:
   west-token:

@@ -77,6 +77,7 @@ pub use meshjoin_nats::NatsError;
 pub use meshjoin_proto::{
     control::{
         NamingError, OperatorError,
+        commands::MemberFilter,
         members::Ending,
         names::NameInfo,
         recovery::KeyChange,
@@ -87,12 +88,13 @@ pub use meshjoin_proto::{
     },
     discovery::{Candidate, Sighting},
     identity::{
-        AddressError, Domain, ExpectedIdentity, FullName, Holder, HostName, HostNameError,
-        HostPort, Identity, KeyId, Label, LocalUser, NameError, Pattern, Role, Secret, SecretError,
-        SecretId, SecretKey, Target, Text, Tier, Time, TrustMode, UnknownWord,
+        AddressError, Domain, ExpectedIdentity, FullName, GlobalMay, Holder, HostName,
+        HostNameError, HostPort, Identity, KeyId, Label, LabelChange, LabelError, Labels,
+        LocalUser, NameError, OperatorRole, Pattern, Role, Secret, SecretError, SecretId,
+        SecretKey, Sender, SenderError, Target, Text, Tier, Time, TrustMode, UnknownWord,
     },
     join::{DialError, JoinError, JoinErrorKind, Mesh},
-    ledger::{AuditEntry, AuditEvent, BackupError, LedgerError},
+    ledger::{AuditEntry, AuditEvent, BackupError, LedgerError, TokenGrants},
     trust::{ChainError, ParentMismatch, Stop, TrustError},
     wire::{DiscoveryNode, MailError, Member, MemberState, MessageId, MessageKind, Refusal},
 };

@@ -5,6 +5,7 @@ mod common;
 mod crowds;
 mod deploy;
 mod faults;
+mod fleet;
 mod frozen;
 mod http;
 mod machines;

@@ -102,13 +102,17 @@ pub async fn against_others() {
     report(&["meshjoin", "floor", "Vault", "cfssl"], &runs);
 }
 
-/// A controller whose ledger has rows like those that `members` joins leave.
 fn filled(site: &Site, members: usize) -> Host {
-    let mut host = controller(site, "region", "east").started();
+    fill(controller(site, "region", "east"), members)
+}
+
+/// Starts a controller whose ledger has rows like those that `members` joins leave. A tenth have the label `role=r0`.
+pub fn fill(host: Host, members: usize) -> Host {
+    let mut host = host.started();
     host.stop();
     let (key, now) = (raw::new_key().public(), raw::now());
     transact(&mut Sqlite::open(&host.state_dir.join("ledger.sqlite"), false).unwrap(), |txn| {
-        (0..members).try_for_each(|_| {
+        (0..members).try_for_each(|at| {
             let mut row = MemberRow::new(
                 KeyId(rand::random()),
                 random_name().parse().unwrap(),
@@ -117,6 +121,8 @@ fn filled(site: &Site, members: usize) -> Host {
                 Text::new("127.0.0.1:50000"),
                 now,
             );
+            row.notes.labels = format!("role=r{},site=oslo", at % 10).parse().unwrap();
+            row.notes.version = Some(Text::new(env!("CARGO_PKG_VERSION")));
             row.leaves.push(IssuedLeaf {
                 terms: Terms::new(0, now, std::time::Duration::from_secs(86_400)),
                 holder: None,

@@ -5,6 +5,7 @@
 
 #[path = "../../tests/common/mod.rs"]
 mod common;
+mod fleet;
 mod floor;
 mod footprint;
 mod joins;
@@ -20,8 +21,17 @@ use std::process::Command;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
-const SECTIONS: [&str; 8] =
-    ["joins", "ledger", "links", "revocation", "footprint", "workload", "messages", "postgres"];
+const SECTIONS: [&str; 9] = [
+    "joins",
+    "ledger",
+    "links",
+    "revocation",
+    "footprint",
+    "workload",
+    "fleet",
+    "messages",
+    "postgres",
+];
 
 fn main() {
     let words: Vec<_> = std::env::args().skip(1).filter(|it| !it.starts_with('-')).collect();
@@ -53,6 +63,7 @@ fn main() {
                 "revocation" => revocation::measure().await,
                 "footprint" => footprint::measure(),
                 "workload" => workload::measure().await,
+                "fleet" => fleet::measure(),
                 "messages" => messages::measure().await,
                 _ => joins::on_postgres().await,
             }

@@ -6,8 +6,12 @@ use bytes::BytesMut;
 use libfuzzer_sys::fuzz_target;
 use meshjoin_agent::transport::FrameCodec;
 use meshjoin_fuzz::{decode_checked, messages, plant};
-use meshjoin_proto::wire::{
-    Application, Credentials, Frame, Mail, Request, Response, STRANGER_FRAME_LIMIT, Verdict,
+use meshjoin_proto::{
+    control::commands::Command,
+    wire::{
+        Application, Credentials, Frame, Mail, Member, Request, Response, STRANGER_FRAME_LIMIT,
+        Verdict,
+    },
 };
 use tokio_util::codec::{Decoder, Encoder};
 
@@ -20,11 +24,18 @@ fuzz_target!(init: plant("frames", seeds()), |bytes: &[u8]| {
     decode_checked::<Verdict>(bytes);
     decode_checked::<Frame>(bytes);
     decode_checked::<Mail>(bytes);
+    decode_checked::<Member>(bytes);
+    if let Some(command) = Command::from_json(bytes) {
+        let again = Command::from_json(&command.to_json()).expect("a command does not read back");
+        assert_eq!((again.to_json(), again.needs()), (command.to_json(), command.needs()));
+    }
 });
 
 fn seeds() -> Vec<Vec<u8>> {
     let stream = framed(&messages::mail());
-    [messages::handshake(), messages::link(), messages::mail(), vec![stream]].concat()
+    let command = r#"{"TokenCreate":{"request":{"tier":"agent","ttl":{"secs":1,"nanos":0},"uses":1,"approval":false},"grants":{"labels":{"a":"b"}}}}"#;
+    [messages::handshake(), messages::link(), messages::mail(), vec![stream, command.into()]]
+        .concat()
 }
 
 fn framed(frames: &[Vec<u8>]) -> Vec<u8> {

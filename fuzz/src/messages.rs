@@ -1,14 +1,15 @@
 //! Well-formed messages of every kind that crosses the network.
 
 use meshjoin_proto::{
+    control::{commands::Command, inventory::Listing},
     gate::{Purpose, Seal},
-    identity::{Blob, FullName, KeyId, Label, Role, SecretKey, Text, Tier},
+    identity::{Blob, FullName, KeyId, Label, OperatorRole, Role, SecretKey, Text, Tier},
     trust::Statement,
     wire::{
         Answer, Application, BrokerOffer, Call, Credentials, Difference, DiscoveryNode,
         Fingerprint, Frame, Hello, Issued, LeafKey, LeafRequest, Letter, Mail, MailError, Member,
-        MemberState, MessageId, MessageKind, Position, Question, Refusal, Reply, Request, Response,
-        Slot, Welcome, encode,
+        MemberState, MessageId, MessageKind, Position, Question, Refusal, Relayed, Reply, Request,
+        Response, Slot, Welcome, encode,
     },
 };
 
@@ -40,6 +41,7 @@ fn label(text: &str) -> Label {
 pub fn handshake() -> Vec<Vec<u8>> {
     let [.., statement] = region::statements();
     let application = Application {
+        accept_from: ["laptop.hq", "*.hq", "role=ops"].map(|it| it.parse().unwrap()).into(),
         hello: Hello::own(),
         name: label("web1"),
         name_is_explicit: true,
@@ -89,12 +91,19 @@ pub fn link() -> Vec<Vec<u8>> {
         last_seen: region::now(),
         not_after: Some(region::now()),
         latency_ms: Some(0.5),
+        overdue_at: Some(region::now()),
+        operator: Some(OperatorRole::Viewer),
+        labels: "role=web".parse().unwrap(),
+        version: Some(Text::new("0.2.0")),
+        problems: vec![Text::new("a fault")],
     };
     let revoke = Question::Revoke {
         name: label("web1"),
         free_name: true,
         age_ms: Some(70_000),
         keep_secret: true,
+        by: Some(label("laptop")),
+        id: [0xee; 16],
     };
     let frames = [
         Frame::Ping { latency_us: 300 },
@@ -129,6 +138,26 @@ pub fn link() -> Vec<Vec<u8>> {
             question: Question::Token { service: label("db"), audience: vec!["a".into()] },
         },
         Frame::Answer { id: 2, answer: Answer::Addresses(vec![[10, 0, 0, 1].into()]) },
+        Frame::Ask {
+            id: 5,
+            question: Question::Command {
+                id: [5; 16],
+                command: Command::Label {
+                    name: "web1".parse().unwrap(),
+                    changes: vec!["role=web".parse().unwrap()],
+                }
+                .to_json(),
+                region: Some(label("east")),
+                relayed: Some(Relayed { by: label("laptop"), key: Some(KeyId([4; 20])) }),
+            },
+        },
+        Frame::Ask {
+            id: 6,
+            question: Question::Inventory(
+                Listing::of(std::slice::from_ref(&member)).whole().remove(0).into(),
+            ),
+        },
+        Frame::Problems(member.problems.clone()),
         Frame::Answer { id: 1, answer: Answer::Members(vec![member]) },
         Frame::Mail { piece: vec![1; 8].into(), is_last: true },
     ];

@@ -71,6 +71,8 @@ pub fn direct_leaf(identity: &Identity) -> Blob {
 
 pub fn service() -> ServiceTerms {
     ServiceTerms {
+        labels: "role=db".parse().unwrap(),
+        selected: vec![KEYS[2].id()],
         holders: vec![ServiceHolder { name: "web1".parse().unwrap(), id: Some(KEYS[2].id()) }],
         dns: vec!["db.example.com".parse().unwrap()],
         ips: vec![[10, 0, 0, 5].into()],
@@ -178,7 +180,7 @@ fn facts(of: RegionIdentity) -> Facts {
             is_ended: false,
         }],
         names: vec![RevokedName { name, at, era: 1 }],
-        keys: vec![RevokedKey { key, at, is_name_free: true }],
+        keys: vec![RevokedKey { key, at, is_name_free: true, operator: None }],
         serials: vec![RevokedSerial { serial: terms().serial, ca: 0, at, not_after: at + YEAR }],
         ..Facts::default()
     }
@@ -187,6 +189,9 @@ fn facts(of: RegionIdentity) -> Facts {
 pub fn voucher() -> Voucher {
     let (Identity { name, .. }, at) = (identities()[1].clone(), now());
     let body = VoucherBody {
+        operator: None,
+        labels: "role=db".parse().unwrap(),
+        labelled_at: None,
         member: KEYS[2].id(),
         name,
         secret: None,

@@ -18,15 +18,22 @@ use super::{Channel, Failure, Request, socket::SocketPath};
 const START_GRACE: Duration = Duration::from_secs(2);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
 
+#[derive(Clone)]
 pub struct Client {
     state_dir: PathBuf,
     /// What to do if no node is there, where that is not to start one.
     advice: Option<String>,
+    patience: Duration,
 }
 
 impl Client {
     pub fn new(state_dir: &Path, advice: Option<String>) -> Self {
-        Self { state_dir: state_dir.into(), advice }
+        Self { state_dir: state_dir.into(), advice, patience: ANSWER_TIMEOUT }
+    }
+
+    /// How long [`Self::ask`] waits.
+    pub fn patient_for(self, patience: Duration) -> Self {
+        Self { patience, ..self }
     }
 
     /// Sends a request, unless no node is running.
@@ -70,12 +77,21 @@ impl Client {
     }
 
     pub async fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<T, Failure> {
-        Self::answer(&mut self.open(request).await?).await
+        Self::answer_within(self.patience, &mut self.open(request).await?).await
     }
 
     pub async fn answer<T: DeserializeOwned>(channel: &mut Channel) -> Result<T, Failure> {
-        let silent = |_| Failure::new(1, "the node has not answered for 30s; check its log");
-        timeout(ANSWER_TIMEOUT, channel.recv()).await.map_err(silent)?
+        Self::answer_within(ANSWER_TIMEOUT, channel).await
+    }
+
+    async fn answer_within<T: DeserializeOwned>(
+        patience: Duration,
+        channel: &mut Channel,
+    ) -> Result<T, Failure> {
+        let silent = |_| {
+            Failure::new(1, format!("the node has not answered for {patience:?}; check its log"))
+        };
+        timeout(patience, channel.recv()).await.map_err(silent)?
     }
 
     pub fn not_running(&self) -> String {

@@ -7,9 +7,9 @@ mod socket;
 mod status;
 
 pub use client::Client;
-pub use protocol::{Channel, Failure, Offer, OperatorRequest, Reading, Received, Request};
+pub use protocol::{Channel, Failure, Offer, Reading, Received, Regions, Request};
 pub use socket::{ControlSocket, Handler};
 pub use status::{
-    BrokerStatus, CaStatus, CertificateStatus, ControllerStatus, ParentStatus, Revoked,
-    ServiceStatus, State, Status,
+    BrokerStatus, CaStatus, CertificateStatus, ControllerStatus, FailedCopy, FailedRegion,
+    GroupSent, Outbox, ParentStatus, Revoked, SentCopy, ServiceStatus, State, Status,
 };

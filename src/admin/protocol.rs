@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use futures_util::{SinkExt, StreamExt};
 use meshjoin_proto::{
-    control::{members::Ending, services::ServiceRequest, tokens::TokenRequest},
-    identity::{Blob, FullName, HostName, Label, Pattern, SecretId, Target, Tier},
+    control::commands::Command,
+    identity::{Blob, FullName, HostName, Label, Labels, Target},
     join::JoinErrorKind,
     wire::{MailError, MessageId, MessageKind},
 };
@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::net::UnixStream;
 use tokio_util::codec::{Framed, LinesCodec};
 
-use crate::node::Error;
+use crate::{Obstacle, node::Error};
 
 /// No `Debug`: a request can hold a key.
 #[derive(Serialize, Deserialize)]
@@ -33,72 +33,33 @@ pub enum Request {
     Resolve {
         name: HostName,
     },
-    Operator(OperatorRequest),
-}
-
-/// One for each method of `Operator`.
-#[derive(Serialize, Deserialize)]
-pub enum OperatorRequest {
-    Members {
+    /// For this node's controller, which may be itself, or for that region.
+    Command {
+        command: Command,
         region: Option<Label>,
     },
-    TokenShow {
-        tier: Tier,
+    SendToGroup {
+        labels: Labels,
+        regions: Regions,
+        body: Blob,
+        timeout: Duration,
     },
-    TokenCreate(TokenRequest),
-    TokenList,
-    TokenRevoke {
-        id: SecretId,
-    },
-    TokenRotate {
-        tier: Tier,
-    },
-    Approve {
-        name: Target,
-    },
-    Revoke {
-        name: Target,
-        ending: Ending,
-    },
-    RevokeRegion {
-        region: Label,
-        ending: Ending,
-    },
-    CaRotate {
-        at_once: bool,
-    },
-    Audit {
-        name: Option<Target>,
-        limit: u64,
-    },
-    Resume {
-        name: Target,
-    },
-    ServicePut {
-        name: Label,
-        request: ServiceRequest,
-        is_new: bool,
-    },
-    ServiceDelete {
-        name: Label,
-    },
-    ServiceList,
-    NamesChange {
-        region: Option<Label>,
-        patterns: Vec<Pattern>,
-        is_ended: bool,
-    },
-    NamesList,
-    RootRequest,
-    RootInstall {
-        file: Blob,
-    },
+    /// The link to this node's own status page, if it serves one.
+    PageLink,
     /// The node sends the file, and records the backup once the client says that it is stored.
     Backup {
         key: Blob,
         old_key: Option<Blob>,
         is_key_lost: bool,
     },
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Regions {
+    /// `None` is this node's own.
+    One(Option<Label>),
+    /// Also those of its global, if its controller is one.
+    All,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -121,6 +82,8 @@ pub enum Offer {
 #[derive(Serialize, Deserialize)]
 pub enum Reading {
     Taken,
+    /// The program of `--exec` has not taken it, for this reason.
+    Failed(String),
     Enough,
 }
 
@@ -194,6 +157,7 @@ impl Error {
                 _ => 3,
             },
             Self::Mail(MailError::Revoked) => 4,
+            Self::Unavailable(Obstacle::NoLink(_)) => 3,
             _ => 1,
         }
     }

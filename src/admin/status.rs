@@ -1,10 +1,11 @@
-//! What `meshjoin status` and `revoke` report.
+//! What `meshjoin status` and other commands report.
 
 use std::{net::SocketAddr, path::PathBuf};
 
 use meshjoin_agent::{discovery::hub::SourceState, mail::BrokerKind};
 use meshjoin_proto::{
-    identity::{Domain, HostPort, KeyId, Label, Role, Time, TrustMode},
+    identity::{Domain, FullName, HostPort, KeyId, Label, OperatorRole, Role, Time, TrustMode},
+    wire::{MessageId, Unread},
     word_enum,
 };
 use serde::{Deserialize, Serialize};
@@ -39,6 +40,8 @@ pub struct Status {
     pub id: Option<KeyId>,
     /// Where it stands with its parent.
     pub state: State,
+    /// Its role, if it is an operator.
+    pub operator: Option<OperatorRole>,
     /// An agent is joined and its certificate is valid; a controller can admit members.
     pub healthy: bool,
     /// False if this comes from the state directory alone.
@@ -165,8 +168,51 @@ pub struct Revoked {
     pub id: Option<KeyId>,
     /// The region is away, and is told when it returns.
     pub queued: bool,
+    /// It is queued, and the region's last list of members has no such name.
+    pub is_unlisted: bool,
+    /// Its role, if it was an operator of this controller.
+    pub operator: Option<OperatorRole>,
     /// Whether the secret that it joined with admits new nodes unattended. While the order is queued, it does.
     pub secret_is_live: bool,
     /// Whether whoever joins with that secret now waits for `approve`.
     pub secret_is_suspended: bool,
+}
+
+/// What `meshjoin outbox` prints.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Outbox {
+    pub unread: Vec<Unread>,
+    /// The regions that could not be asked.
+    pub unknown: Vec<Label>,
+    /// How many messages and notices wait for this node itself.
+    pub inbox: u64,
+}
+
+/// What came of a group message.
+#[derive(Default, Serialize, Deserialize)]
+pub struct GroupSent {
+    pub sent: Vec<SentCopy>,
+    pub failed: Vec<FailedCopy>,
+    /// The copies for these may or may not be stored.
+    pub unconfirmed: Vec<FullName>,
+    /// With `--all-regions`, those that have not named their agents.
+    pub failed_regions: Vec<FailedRegion>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct SentCopy {
+    pub to: FullName,
+    pub id: MessageId,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct FailedCopy {
+    pub to: FullName,
+    pub error: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct FailedRegion {
+    pub region: Label,
+    pub error: String,
 }

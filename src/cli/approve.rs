@@ -1,10 +1,12 @@
 //! `meshjoin approve`
 
-use meshjoin_proto::identity::{KeyId, Target};
+use meshjoin_proto::{
+    control::commands::Command,
+    identity::{KeyId, Target},
+};
 use serde_json::json;
 
 use super::{Environment, Outcome};
-use crate::admin::OperatorRequest;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -14,8 +16,8 @@ pub struct Args {
 }
 
 pub fn run(environment: &Environment, Args { member }: Args) -> Outcome {
-    let (id, changed): (KeyId, bool) =
-        environment.ask(OperatorRequest::Approve { name: member.clone() })?;
+    let (id, changed): (KeyId, bool) = environment
+        .ask_in(environment.region_of([&member])?, Command::Approve { name: member.clone() })?;
     environment.report(&json!({ "name": member, "id": id, "changed": changed }), |_| match changed {
         true => format!(
             "Approved {member}. Its id is {id}; `meshjoin join` or `meshjoin status` on that machine should show the same."

@@ -6,13 +6,13 @@ use clap::{
     Arg, ArgAction, ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand,
     error::{ContextKind, ErrorKind},
 };
-use meshjoin_proto::identity::redact_tokens;
+use meshjoin_proto::identity::{Label, redact_tokens};
 
 #[cfg(feature = "controller")]
 use super::backup;
 use super::{
-    approve, audit, ca, discover, join, members, names, output, recv, reset, resolve, resume,
-    revoke, root, send, service, token,
+    approve, audit, ca, discover, join, label, members, names, output, recv, reset, resolve,
+    resume, revoke, root, send, service, token,
 };
 use crate::{
     admin::Failure,
@@ -27,6 +27,9 @@ const EXIT_CODES: &str = "Exit codes:
 
 const ABOUT_SETTINGS: &str = "Each setting is also a key in the settings file, and a variable such as \
 MESHJOIN_STATE_DIR. Secrets have no flag: set MESHJOIN_DISCOVERY_SECRET_AGENT, _REGION or _GLOBAL, or use a file.";
+
+/// The id of `--region` where that is not the setting.
+pub const IN_REGION: &str = "in_region";
 
 /// Joins machines into a mesh with one secret, and keeps their certificates fresh
 #[derive(Parser)]
@@ -50,8 +53,13 @@ pub enum Command {
     Join(join::Args),
     /// Show this node's identity, parent, certificate and problems
     Status,
-    /// List a controller's members, or with --region those of one of a global's regions
+    /// List a controller's members, or with --all those of every region
     Members(members::Args),
+    /// Set or remove a member's labels
+    Label(label::Args),
+    /// Print the private link to the status page; on an operator's machine, serve it until stopped
+    #[cfg(feature = "http")]
+    Page(super::page::Args),
     /// List the controllers that answer
     Discover(discover::Args),
     /// Print candidates and members as JSON lines: the present, then changes
@@ -87,8 +95,10 @@ pub enum Command {
     Fetch(super::fetch::Args),
     /// Show who joined, was refused, renewed or revoked
     Audit(audit::Args),
-    /// Send a message, and return once it is stored
+    /// Send a message to a member or a group, and return once it is stored
     Send(send::Args),
+    /// Show who has not read this node's messages
+    Outbox,
     /// Print this node's messages, or hand each to a program
     Recv(recv::Args),
     /// Let a sender that was stopped for storage send again
@@ -146,7 +156,7 @@ fn flag(setting: &Setting) -> Arg {
 }
 
 /// The settings that a command uses besides `state_dir`. One that it would ignore is an error,
-/// since `token rotate --region east` must not pass for something that it is not.
+/// since `resume web1 --region east` must not pass for something that it is not.
 fn uses(command: &str, key: &str) -> bool {
     match command {
         "run" | "join" | "check" => true,
@@ -186,7 +196,20 @@ fn with_flags(mut command: clap::Command) -> clap::Command {
 }
 
 pub fn command() -> clap::Command {
-    with_flags(Cli::command()).args(Setting::find("state_dir").map(|it| flag(it).global(true)))
+    let region = Arg::new(IN_REGION)
+        .long("region")
+        .value_name("REGION")
+        .global(true)
+        .value_parser(clap::value_parser!(Label));
+    let region = region.help("Run it in that region, from a global or one of its operators");
+    let relayed = [
+        "members", "token", "approve", "audit", "ca", "label", "service", "names", "status",
+        "send", "outbox",
+    ];
+    let command = relayed.into_iter().fold(with_flags(Cli::command()), |all, name| {
+        all.mut_subcommand(name, |it| it.arg(region.clone()))
+    });
+    command.args(Setting::find("state_dir").map(|it| flag(it).global(true)))
 }
 
 /// Returns the command, its own flags, and whether JSON is wanted, which may be said before or
@@ -208,7 +231,7 @@ fn advice(flag: &str) -> Option<&'static str> {
     let setting = CATALOGUE.iter().find(|it| flag.strip_prefix("--") == Some(&it.flag()))?;
     Some(match setting.key {
         "region" => {
-            "to act on another region, run this on its controller; a node there is NAME.REGION"
+            "where a command has it, it goes after the command's name; otherwise run this on its controller"
         }
         _ => "that is a setting of the node; give it after `meshjoin run` or `meshjoin join`",
     })

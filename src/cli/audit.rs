@@ -1,26 +1,32 @@
 //! `meshjoin audit`
 
-use meshjoin_proto::{identity::Target, ledger::AuditEntry};
+use meshjoin_proto::{control::commands::Command, identity::Target, ledger::AuditEntry};
 
 use super::{
     Environment, Outcome,
     output::{self, or_dash},
 };
-use crate::admin::OperatorRequest;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// Only the entries about this member
     #[arg(value_name = "NAME")]
     member: Option<Target>,
+    /// Only those that this operator has caused
+    #[arg(long, value_name = "NAME", conflicts_with = "member")]
+    by: Option<Target>,
     /// Only the last so many entries
     #[arg(long, value_name = "N")]
     limit: Option<u64>,
 }
 
 pub fn run(environment: &Environment, args: Args) -> Outcome {
-    let entries: Vec<AuditEntry> = environment
-        .ask(OperatorRequest::Audit { name: args.member, limit: args.limit.unwrap_or(u64::MAX) })?;
+    let home = environment.remembered().home().map(|it| it.region.clone());
+    let by = args.by.zip(home).map(|(name, home)| name.seen_from(&home));
+    let entries: Vec<AuditEntry> = environment.ask_in(
+        environment.region_of(&args.member)?,
+        Command::Audit { by, name: args.member, limit: args.limit.unwrap_or(u64::MAX) },
+    )?;
     let row = |entry: &AuditEntry| {
         let id = or_dash(entry.id.map(|id| format!("{id:.8}")));
         [
@@ -29,7 +35,7 @@ pub fn run(environment: &Environment, args: Args) -> Outcome {
             or_dash(entry.name.as_ref()),
             id,
             or_dash(entry.address.as_ref()),
-            entry.detail.to_string(),
+            entry.words(),
         ]
     };
     environment.report(&entries, |entries| {

@@ -24,7 +24,7 @@ use zeroize::Zeroizing;
 use super::{Environment, Outcome, process};
 use crate::{
     Config,
-    admin::{Failure, OperatorRequest, Request},
+    admin::{Failure, Request},
     config::{ConfigError, read_secret},
     node::backups::{self, Restored},
 };
@@ -112,11 +112,11 @@ pub fn take(
     let old_key = old_key_file.as_ref().map(|it| read_key("--old-key-file", it)).transpose()?;
     let remembered = environment.remembered();
     check_replaceable(file, &Vec::from_iter(old_key.iter().chain([&key])), &remembered)?;
-    let request = Request::Operator(OperatorRequest::Backup {
+    let request = Request::Backup {
         key: key.expose().into(),
         old_key: old_key.as_ref().map(|it| it.expose().into()),
         is_key_lost: *lost_key,
-    });
+    };
     let taken = process::block_on(async {
         let Some(mut channel) = environment.client().open_if_started(&request).await? else {
             return Ok(None);

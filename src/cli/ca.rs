@@ -1,9 +1,11 @@
 //! `meshjoin ca`
 
-use meshjoin_proto::{control::rotation::Rotation, identity::TrustMode};
+use meshjoin_proto::{
+    control::{commands, rotation::Rotation},
+    identity::TrustMode,
+};
 
 use super::{Environment, Outcome, output};
-use crate::admin::OperatorRequest;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -16,7 +18,7 @@ pub enum Command {
 }
 
 pub fn run(environment: &Environment, &Command::Rotate { now }: &Command) -> Outcome {
-    environment.report(&environment.ask(OperatorRequest::CaRotate { at_once: now })?, |Rotation { ca, signs_from, suspended, has_new_root }| {
+    environment.report(&environment.ask(commands::Command::CaRotate { at_once: now })?, |Rotation { ca, signs_from, suspended, has_new_root }| {
         if !now {
             return format!("Published CA {ca}, which signs from {signs_from} ({}).", output::relative(*signs_from));
         }

@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 use clap::ArgMatches;
 use meshjoin_agent::{input, store::StateDir, transport::Proxy};
 use meshjoin_proto::{
-    identity::{Role, Secret, Tier},
+    identity::{Label, Role, Secret, Tier},
     state::StoredState,
 };
 
-use super::process;
+use super::args::IN_REGION;
 use crate::{
-    admin::{Client, Failure, OperatorRequest, Request},
+    admin::{Client, Failure},
     config::{CATALOGUE, Config, ConfigError, Origin, Setting, Settings},
 };
 
@@ -23,6 +23,8 @@ pub struct Environment {
     pub settings: Settings,
     pub state_dir: PathBuf,
     pub json: bool,
+    /// From `--region`, for a command that can run in another.
+    pub region: Option<Label>,
     secret_file: Option<String>,
 }
 
@@ -55,7 +57,8 @@ impl Environment {
         }
         let state_dir = settings.state_dir(default_state_dir)?;
         let secret_file = given("secret_file").and_then(|mut it| it.pop());
-        Ok(Self { settings, state_dir, json, secret_file })
+        let region = flags.try_get_one::<Label>(IN_REGION).ok().flatten().cloned();
+        Ok(Self { settings, state_dir, json, region, secret_file })
     }
 
     /// A record that cannot be read is reported by whatever opens the node.
@@ -155,14 +158,6 @@ impl Environment {
 
     pub fn client(&self) -> Client {
         Client::new(&self.state_dir, self.system_node_advice())
-    }
-
-    /// One question to the running controller.
-    pub fn ask<T: serde::de::DeserializeOwned>(
-        &self,
-        request: OperatorRequest,
-    ) -> Result<T, Failure> {
-        process::block_on(self.client().ask(&Request::Operator(request)))
     }
 }
 

@@ -16,11 +16,16 @@ mod fetch;
 mod guard;
 mod handler;
 mod join;
+mod label;
 mod log;
 mod members;
 mod names;
+mod outbox;
 mod output;
+#[cfg(feature = "http")]
+mod page;
 mod process;
+mod reach;
 mod recv;
 mod reset;
 mod resolve;
@@ -79,6 +84,10 @@ fn dispatch(command: Command, matches: &clap::ArgMatches, json: bool) -> Outcome
         Command::Join(args) => join::run(&environment()?, &args),
         Command::Status => status::run(&environment()?),
         Command::Members(args) => members::run(&environment()?, args),
+        Command::Label(args) => label::run(&environment()?, args),
+        #[cfg(feature = "http")]
+        Command::Page(args) => page::run(&environment()?, &args),
+        Command::Outbox => outbox::run(&environment()?),
         Command::Discover(args) => discover::run(&environment()?, &args),
         Command::Watch => watch::run(&environment()?),
         Command::Secret(args::SecretCommand::New { output }) => {

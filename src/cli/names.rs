@@ -1,12 +1,11 @@
 //! `meshjoin names`
 
 use meshjoin_proto::{
-    control::names::NameInfo,
+    control::{commands, names::NameInfo},
     identity::{Label, Pattern},
 };
 
 use super::{Outcome, environment::Environment, output};
-use crate::admin::OperatorRequest;
 
 #[derive(clap::Args)]
 pub struct Patterns {
@@ -43,7 +42,7 @@ pub fn run(environment: &Environment, command: Command) -> Outcome {
     let (region, Patterns { patterns }) = match command {
         Command::List => {
             return environment
-                .report(&environment.ask(OperatorRequest::NamesList)?, |all: &Vec<_>| {
+                .report(&environment.ask(commands::Command::NamesList)?, |all: &Vec<_>| {
                     describe(all)
                 });
         }
@@ -51,13 +50,13 @@ pub fn run(environment: &Environment, command: Command) -> Outcome {
         Command::Grant(OfRegion { of_region, patterns })
         | Command::Withdraw(OfRegion { of_region, patterns }) => (Some(of_region), patterns),
     };
-    environment.ask::<()>(OperatorRequest::NamesChange {
+    environment.ask::<()>(commands::Command::NamesChange {
         region: region.clone(),
         patterns: patterns.clone(),
         is_ended,
     })?;
-    environment.report(&environment.ask(OperatorRequest::NamesList)?, |all: &Vec<NameInfo>| {
-        let (mut text, own) = (describe(all), environment.remembered().home().map(|it| it.region.clone()));
+    environment.report(&environment.ask(commands::Command::NamesList)?, |all: &Vec<NameInfo>| {
+        let (mut text, own) = (describe(all), environment.region.clone().or(environment.remembered().home().map(|it| it.region.clone())));
         let changed = || all.iter().filter(|it| Some(&it.region) == region.as_ref().or(own.as_ref()) && patterns.contains(&it.pattern));
         for NameInfo { region, pattern, allowed, granted, .. } in changed().filter(|_| !is_ended) {
             if !granted {

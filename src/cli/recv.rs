@@ -20,7 +20,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Environment, Outcome, handler::Handler, output, process};
 use crate::{
-    admin::{Channel, Failure, Offer, Reading, Received, Request},
+    admin::{Channel, Client, Failure, Offer, Reading, Received, Request},
     config::duration,
 };
 
@@ -41,9 +41,9 @@ pub struct Args {
 }
 
 pub fn run(environment: &Environment, args: &Args) -> Outcome {
-    let work = async {
+    let work = async |client: Client| {
         let deadline = args.timeout.map(|timeout| Instant::now() + timeout);
-        let mut channel = environment.client().open(&Request::Recv).await?;
+        let mut channel = client.open(&Request::Recv).await?;
         let read = read(&mut channel, args, environment.json, deadline).await;
         // Whatever ended the reading, the acknowledgements so far are stored before the exit.
         let closed = close(&mut channel).await;
@@ -61,8 +61,8 @@ pub fn run(environment: &Environment, args: &Args) -> Outcome {
         }
     };
     match args.exec.is_empty() {
-        true => process::block_on(work),
-        false => process::block_on_with(Builder::new_current_thread(), work),
+        true => environment.with_lasting_node(work),
+        false => process::block_on_with(Builder::new_current_thread(), work(environment.client())),
     }
 }
 
@@ -85,7 +85,12 @@ async fn read(
     {
         // A notice comes from a controller, and must not pass for that controller's own message.
         if let Some(handler) = handler.as_ref().filter(|_| message.kind == MessageKind::Ordinary) {
-            handler.run(&message).await?;
+            if let Err(failure) = handler.run(&message).await {
+                if !stopping.is_cancelled() {
+                    let _ = channel.send(&Reading::Failed(failure.message.clone())).await;
+                }
+                return Err(failure);
+            }
         } else {
             print(as_json, &message)?;
             let taken = stopping.run_until_cancelled(blocking(move || wait_until_taken(deadline)));

@@ -1,10 +1,9 @@
 //! `meshjoin resume`
 
-use meshjoin_proto::identity::Target;
+use meshjoin_proto::{control::commands::Command, identity::Target};
 use serde_json::json;
 
 use super::{Environment, Outcome};
-use crate::admin::OperatorRequest;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -14,7 +13,7 @@ pub struct Args {
 }
 
 pub fn run(environment: &Environment, Args { sender }: Args) -> Outcome {
-    let was_stopped: bool = environment.ask(OperatorRequest::Resume { name: sender.clone() })?;
+    let was_stopped: bool = environment.ask(Command::Resume { name: sender.clone() })?;
     environment.report(&json!({ "name": sender, "was_stopped": was_stopped }), |_| match was_stopped {
         true => format!("{sender} may send again."),
         false => format!("{sender} was not stopped on this controller. A refusal names the one to run this on."),

@@ -1,15 +1,12 @@
 //! `meshjoin revoke` and `meshjoin forget`
 
 use meshjoin_proto::{
-    control::members::Ending,
-    identity::{Label, Target},
+    control::{commands::Command, members::Ending},
+    identity::{Label, OperatorRole, Target},
 };
 
 use super::{Environment, Outcome};
-use crate::{
-    Revoked,
-    admin::{Failure, OperatorRequest},
-};
+use crate::{Revoked, admin::Failure};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -33,10 +30,10 @@ pub struct RevokeArgs {
 pub fn run(environment: &Environment, args: Args, ending: Ending) -> Outcome {
     let (request, rotate) = match (args.member, args.whole_region) {
         (Some(name), None) => {
-            (OperatorRequest::Revoke { name, ending }, "`meshjoin token rotate` on its controller")
+            (Command::Revoke { name, ending }, "`meshjoin token rotate` on its controller")
         }
         (None, Some(region)) => (
-            OperatorRequest::RevokeRegion { region, ending },
+            Command::RevokeRegion { region, ending },
             "`meshjoin token rotate --tier region` (or global)",
         ),
         (Some(Target { node, .. }), Some(region)) => {
@@ -58,6 +55,13 @@ pub fn run(environment: &Environment, args: Args, ending: Ending) -> Outcome {
             None if !revoked.queued => format!("This ledger has lost history, and has no {name}. Whoever had that name then is revoked, and is refused if it returns: check the spelling.\nCertificates that it cannot list in a CRL have lost their CA. Linked members renew now, and the others when they return."),
             None => format!("The region of {name} is away. The revocation is stored, and is carried out as soon as it returns."),
         };
+        if revoked.is_unlisted {
+            text += "\nThat region has last listed no member of this name: check the spelling with `meshjoin members --all`.";
+        }
+        if revoked.operator == Some(OperatorRole::Admin) {
+            let secrets = if ending.free_name { "" } else { ", its unread messages are dropped, and the secrets that it was shown are suspended" };
+            text += &format!("\nIt was an admin. Its unused tokens are void{secrets}. `meshjoin audit --by {name}`, with each --region, shows what it has done.");
+        }
         if revoked.secret_is_suspended {
             text += &format!("\nThe secret that it joined with is suspended: whoever joins with it waits for `meshjoin approve`. To have a good one again, use {rotate}.");
         } else if revoked.queued && !ending.keep_secret {

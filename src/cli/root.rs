@@ -6,13 +6,11 @@ use meshjoin_agent::{
     input,
     store::{StateDir, StoreError},
 };
+use meshjoin_proto::control::commands;
 use serde_json::json;
 
 use super::{Outcome, environment::Environment, output};
-use crate::{
-    admin::{Failure, OperatorRequest},
-    node,
-};
+use crate::{admin::Failure, node};
 
 const MAX_FILE: u64 = 1024 * 1024;
 
@@ -43,7 +41,7 @@ pub fn run(environment: &Environment, command: &Command) -> Outcome {
             }
             print("certificate", node::root(&record)?)
         }
-        Command::Request => print("request", environment.ask(OperatorRequest::RootRequest)?),
+        Command::Request => print("request", environment.ask(commands::Command::RootRequest)?),
         Command::Install { file } => {
             let read = if file.as_os_str() == "-" {
                 input::read(std::io::stdin(), MAX_FILE)
@@ -52,7 +50,7 @@ pub fn run(environment: &Environment, command: &Command) -> Outcome {
             };
             let bytes = read.map_err(StoreError::io("read", file))?;
             let installed =
-                environment.ask(OperatorRequest::RootInstall { file: bytes[..].into() })?;
+                environment.ask(commands::Command::RootInstall { file: bytes[..].into() })?;
             environment.report(&installed, |crate::InstalledChain { not_after, notes, .. }| {
  let until = output::relative(*not_after);
  let notes = String::from_iter(notes.iter().map(|it| format!("\n{it}")));

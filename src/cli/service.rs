@@ -3,26 +3,30 @@
 use std::{fmt::Display, net::IpAddr, time::Duration};
 
 use meshjoin_proto::{
-    control::services::{ServiceInfo, ServiceRequest},
-    identity::{HostName, Label, LocalUser, Target},
+    control::{
+        commands,
+        services::{ServiceInfo, ServiceRequest},
+    },
+    identity::{HostName, Labels, LocalUser, Target},
 };
 use serde_json::json;
 
 use super::{
     Outcome,
     environment::Environment,
+    label,
     output::{self, or_dash},
 };
-use crate::{
-    admin::{Failure, OperatorRequest},
-    config::duration,
-};
+use crate::config::duration;
 
 #[derive(clap::Args)]
 pub struct Terms {
-    /// The service's name in this region
+    /// The service's name
     #[arg(value_name = "NAME")]
-    service: Label,
+    service: Target,
+    /// Each agent that has this label holds it, for as long as it does; repeat it for several
+    #[arg(long, value_name = "KEY=VALUE")]
+    label: Vec<Labels>,
     /// A further DNS name: one under the region's own, or from `meshjoin names allow`
     #[arg(long = "dns", value_name = "NAME", value_delimiter = ',')]
     dns_names: Option<Vec<HostName>>,
@@ -39,6 +43,7 @@ pub struct Terms {
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Field {
+    Label,
     Dns,
     Ip,
     User,
@@ -48,12 +53,14 @@ pub enum Field {
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Give members a certificate for a new service
-    #[command(override_usage = "meshjoin service create <NAME> --on <MEMBER>... [OPTIONS]")]
+    #[command(
+        override_usage = "meshjoin service create <NAME> <--on <MEMBER>...|--label <KEY=VALUE>> [OPTIONS]"
+    )]
     Create {
         #[command(flatten)]
         terms: Terms,
         /// The agents or controllers that hold it
-        #[arg(long, value_name = "MEMBER", required = true, num_args = 1.., value_delimiter = ',')]
+        #[arg(long, value_name = "MEMBER", required_unless_present = "label", num_args = 1.., value_delimiter = ',')]
         on: Vec<Target>,
     },
     /// Change a service; each flag replaces what it had of that kind
@@ -78,54 +85,62 @@ pub enum Command {
     /// Delete a service, and revoke its certificates
     Delete {
         #[arg(value_name = "NAME")]
-        service: Label,
+        service: Target,
     },
 }
 
 pub fn run(environment: &Environment, command: Command) -> Outcome {
     let (mut request, is_new) =
         (ServiceRequest::default(), matches!(command, Command::Create { .. }));
-    let home = environment.remembered().home().map(|it| it.region.clone());
-    let member = |it: Target| match &it.region {
-        Some(region) if Some(region) != home.as_ref() => Err(Failure::new(
-            1,
-            format!("{it} is in another region; run this on the controller of {region}"),
-        )),
-        _ => Ok(it.node),
-    };
-    let members = |all: Vec<Target>| all.into_iter().map(member).collect::<Result<Vec<_>, _>>();
-    let (Terms { service, dns_names, ip, user, lifetime }, clear) = match command {
+    let region = environment.region_of(match &command {
+        Command::List => Vec::new(),
+        Command::Delete { service } => vec![service],
+        Command::Create { terms, on } => on.iter().chain([&terms.service]).collect(),
+        Command::Update { terms, on, add, remove, .. } => {
+            on.iter().flatten().chain(add).chain(remove).chain([&terms.service]).collect()
+        }
+    })?;
+    let members = |all: Vec<Target>| all.into_iter().map(|it| it.node).collect::<Vec<_>>();
+    let (Terms { service, label, dns_names, ip, user, lifetime }, clear) = match command {
         Command::List => {
             return environment
-                .report(&environment.ask(OperatorRequest::ServiceList)?, |all: &Vec<_>| {
+                .report(&environment.ask(commands::Command::ServiceList)?, |all: &Vec<_>| {
                     table(all)
                 });
         }
         Command::Delete { service } => {
-            environment.ask::<()>(OperatorRequest::ServiceDelete { name: service.clone() })?;
-            return environment.report(&json!({ "name": service }), |_| {
+            environment.ask_in::<()>(
+                region,
+                commands::Command::ServiceDelete { name: service.node.clone() },
+            )?;
+            return environment.report(&json!({ "name": service.node }), |_| {
                 format!("Deleted the service {service}, and revoked its certificates.")
             });
         }
         Command::Create { terms, on } => {
-            request.on = Some(members(on)?);
+            request.on = Some(members(on));
             (terms, Vec::new())
         }
         Command::Update { terms, on, add, remove, clear } => {
             (request.on, request.add, request.remove) =
-                (on.map(members).transpose()?, members(add)?, members(remove)?);
+                (on.map(members), members(add), members(remove));
             (terms, clear)
         }
     };
+    request.labels =
+        Some(label::joined(&label)?).filter(|it| !it.is_empty() || clear.contains(&Field::Label));
     request.dns = dns_names.or(clear.contains(&Field::Dns).then(Vec::new));
     request.ips = ip.or(clear.contains(&Field::Ip).then(Vec::new));
     (request.user, request.clear_user) = (user, clear.contains(&Field::User));
     (request.lifetime, request.clear_lifetime) = (lifetime, clear.contains(&Field::Lifetime));
-    let info: ServiceInfo =
-        environment.ask(OperatorRequest::ServicePut { name: service, request, is_new })?;
+    let info: ServiceInfo = environment
+        .ask_in(region, commands::Command::ServicePut { name: service.node, request, is_new })?;
     environment.report(&info, |info| {
  let (name, row) = (&info.name, table(std::slice::from_ref(info)));
- format!("{row}\nIts files are in services/{name}/ of each member's certs_dir, unless [service.{name}] there says otherwise.")
+ if info.on.is_empty() {
+            return format!("{row}\nNo agent of this region has those labels yet. For another region, use --region.");
+        }
+        format!("{row}\nIts files are in services/{name}/ of each member's certs_dir, unless [service.{name}] there says otherwise.")
 })
 }
 
@@ -168,7 +183,11 @@ fn table(all: &[ServiceInfo]) -> String {
             it.lifetime_seconds.map(|it| humantime::format_duration(Duration::from_secs(it)));
         [
             it.name.to_string(),
-            list(&it.on),
+            if it.labels.is_empty() {
+                list(&it.on)
+            } else {
+                format!("{} ({})", list(&it.on), it.labels)
+            },
             or_dash(it.user.as_ref()),
             or_dash(lifetime),
             list(&names),

@@ -1,5 +1,7 @@
 //! `meshjoin status`
 
+use meshjoin_proto::control::commands::Command;
+
 use super::{
     Environment, Outcome,
     output::{self, or_dash},
@@ -11,17 +13,25 @@ use crate::{
 };
 
 pub fn run(environment: &Environment) -> Outcome {
+    let status = if environment.region.is_some() {
+        environment.ask(Command::Status)?
+    } else {
+        own(environment)?
+    };
+    environment.report(&status, describe)?;
+    if status.healthy { Ok(()) } else { Err(Failure::new(1, "")) }
+}
+
+fn own(environment: &Environment) -> Result<Status, Failure> {
     let client = environment.client();
-    let status = process::block_on(async {
+    process::block_on(async {
         if let Some(mut channel) = client.try_open(&Request::Status).await? {
             return Client::answer(&mut channel).await;
         }
         let mut status = offline::status(&environment.config_without_secrets()?)?;
         status.problems.push(client.not_running());
         Ok(status)
-    })?;
-    environment.report(&status, describe)?;
-    if status.healthy { Ok(()) } else { Err(Failure::new(1, "")) }
+    })
 }
 
 pub fn describe_certificate(certificate: &CertificateStatus) -> String {
@@ -46,6 +56,9 @@ fn describe(status: &Status) -> String {
         row("node", format!("{}{region} ({})", or_dash(status.name.as_ref()), status.role));
         row("id", id.to_string());
         row("state", format!("{}, {health}", status.state));
+    }
+    if let Some(role) = status.operator {
+        row("operator", role.to_string());
     }
     if let Some(parent) = &status.parent {
         let latency = parent
@@ -102,7 +115,7 @@ fn describe(status: &Status) -> String {
         row("broker", format!("{}{address}{quota}", broker.kind));
     }
     if let Some(address) = status.http {
-        row("http", format!("http://{address}/"));
+        row("http", format!("http://{address}/; `meshjoin page` prints the link to the page"));
     }
     for name in &status.unused_tables {
         row(

@@ -8,7 +8,9 @@ use meshjoin_agent::{
     store::{CertsFormat, ServiceConfig},
     transport::Proxy,
 };
-use meshjoin_proto::identity::{Domain, HostPort, Label, Role, Secret, TrustMode};
+use meshjoin_proto::identity::{
+    Domain, GlobalMay, HostPort, Label, Role, Secret, Sender, TrustMode,
+};
 
 use super::{
     ConfigError, Secrets, Settings,
@@ -191,6 +193,8 @@ settings! {
     forget_after: One "DURATION" = "", "Free the names of members that have been offline this long"
         => Option<Duration>, unless_never(), unused_on Agent,
         must_be "1s or more, or never" |it| it.is_none_or(|it| it >= SECOND);
+    global_may: One "WHAT" = "revoke", "What a region's global may do here: revoke (and list) agents, or manage"
+        => GlobalMay, or_default(parse), unused_on Agent;
     roam: Switch "BOOL" = "false", "Let an agent that has lost its region join another in its bundle"
         => bool, or_default(switch);
     on_change: List "ARGUMENT" = "", "A command to run when the certificate files have changed"
@@ -215,6 +219,9 @@ settings! {
         => Option<u16>, optional(port);
     nats_bridge_port: One "PORT" = "", "A global's NATS port for regions; by default 7422, or else a free one"
         => Option<u16>, optional(port);
+    accept_from: List "SENDER" = "", "Whose messages this node takes: a name, *.REGION or KEY=VALUE; by default anyone's"
+        => Vec<Sender>, words(parse),
+        must_be "1,024 bytes at most; use a label or *.REGION for many senders" |it| Sender::fit(it);
     storage_limit: One "SIZE" = "64MiB", "What one sender may have waiting on a controller"
         => u64, or_default(size), unused_on Agent,
         must_be "from 1KiB to 1PiB; write it with its unit, like 64MiB"

@@ -88,7 +88,7 @@ pub(super) fn listen_address(text: &str) -> Parsed<SocketAddr> {
     }
 }
 
-/// The status page has no login, so a bare port stays on loopback.
+/// The metrics have no login, so a bare port stays on loopback.
 pub(super) fn http_address(text: &str) -> Parsed<SocketAddr> {
     local_address(text, DEFAULT_PORT + 1)
 }

@@ -6,17 +6,11 @@ use axum::{
     Json,
     extract::Query,
     http::{Method, StatusCode, header, request::Parts},
-    response::{IntoResponse, Response},
+    response::{IntoResponse, Redirect, Response},
 };
 use prometheus_client::encoding::prometheus_text;
 
-use super::{
-    View, access,
-    metrics::Metrics,
-    page::{self, Journal, Page},
-    peers,
-    server::Ends,
-};
+use super::{Fetch, PageKey, View, access, metrics::Metrics, page, peers, server::Ends};
 
 /// The page may load its own files and data, and nothing can turn text into markup.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
@@ -31,18 +25,34 @@ const ON_EVERY_ANSWER: [(&str, &str); 5] = [
     ("cache-control", "no-store"),
 ];
 
-const ONLY_LOOPBACK: &str = "the status page has no login, so it answers only on its own machine, \
-    as localhost; use `ssh -L` to get there. /healthz, /metrics and /peers answer anyone";
+const PRIVATE: &str = "the status page answers only on its own machine, as localhost, and at the link that \
+    `meshjoin page` prints, which is new after each start. /healthz, /metrics and /peers answer anyone";
 
 pub struct Routes {
+    key: PageKey,
+    source: Source,
+}
+
+enum Source {
+    Node(NodeRoutes),
+    Elsewhere(Fetch),
+}
+
+struct NodeRoutes {
     view: Arc<dyn View>,
     metrics: Metrics,
-    page: Page,
 }
 
 impl Routes {
-    pub fn new(view: Arc<dyn View>, journal: Arc<Journal>) -> Self {
-        Self { view, metrics: Metrics::default(), page: Page::new(journal) }
+    pub fn of_node(view: Arc<dyn View>) -> Self {
+        Self {
+            key: view.page().key,
+            source: Source::Node(NodeRoutes { view, metrics: Metrics::default() }),
+        }
+    }
+
+    pub fn of_page(key: PageKey, fetch: Fetch) -> Self {
+        Self { key, source: Source::Elsewhere(fetch) }
     }
 
     pub async fn answer(&self, request: &Parts, ends: Ends) -> Response {
@@ -54,23 +64,47 @@ impl Routes {
             let refusal = line(StatusCode::METHOD_NOT_ALLOWED, "this is read-only; use GET");
             return ([(header::ALLOW, "GET, HEAD")], refusal).into_response();
         }
-        match request.uri.path() {
-            "/healthz" => self.health(),
-            "/metrics" => self.metrics().await,
-            "/peers" => self.peers(ends),
-            _ if !access::may_see_page(ends.client, request) => {
-                line(StatusCode::FORBIDDEN, ONLY_LOOPBACK)
-            }
-            "/data" => self.data(request).await,
-            path => match page::asset(path) {
+        let path = request.uri.path();
+        match (&self.source, path) {
+            (Source::Node(node), "/healthz") => return node.health(),
+            (Source::Node(node), "/metrics") => return node.metrics().await,
+            (Source::Node(node), "/peers") => return node.peers(ends),
+            _ => {}
+        }
+        match self.key.open(path).filter(|_| access::may_see_page(ends.client, request)) {
+            None => line(StatusCode::FORBIDDEN, PRIVATE),
+            Some("") => Redirect::temporary(&format!("{path}/")).into_response(),
+            Some("/data") => self.data(request).await,
+            Some(path) => match page::asset(path) {
                 Some((kind, text)) => ([(header::CONTENT_TYPE, kind)], text).into_response(),
-                None => {
-                    line(StatusCode::NOT_FOUND, "no such path; try /, /healthz, /metrics or /peers")
-                }
+                None => line(
+                    StatusCode::NOT_FOUND,
+                    "no such path; use the link as `meshjoin page` prints it",
+                ),
             },
         }
     }
 
+    async fn data(&self, request: &Parts) -> Response {
+        let Ok(Query(query)) = Query::try_from_uri(&request.uri) else {
+            return line(
+                StatusCode::BAD_REQUEST,
+                "the query is malformed; write it like ?search=web&state=offline&pages=east:2",
+            );
+        };
+        match &self.source {
+            Source::Node(NodeRoutes { view, .. }) => {
+                Json(view.page().data(&**view, query).await).into_response()
+            }
+            Source::Elsewhere(fetch) => match fetch(query).await {
+                Ok(data) => Json(data).into_response(),
+                Err(why) => line(StatusCode::BAD_GATEWAY, &why),
+            },
+        }
+    }
+}
+
+impl NodeRoutes {
     /// Anyone may ask, so the problems themselves stay out of it.
     fn health(&self) -> Response {
         match self.view.status().healthy {
@@ -99,16 +133,6 @@ impl Routes {
                 Json(peers::list(&context, &controller.inputs().config, ends)).into_response()
             }
             None => line(StatusCode::NOT_FOUND, "an agent lists no peers; ask a controller"),
-        }
-    }
-
-    async fn data(&self, request: &Parts) -> Response {
-        match Query::try_from_uri(&request.uri) {
-            Ok(Query(wish)) => Json(self.page.data(&*self.view, wish).await).into_response(),
-            Err(_) => line(
-                StatusCode::BAD_REQUEST,
-                "the query is malformed; write it like ?search=web&state=offline&pages=east:2",
-            ),
         }
     }
 }

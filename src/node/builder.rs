@@ -135,6 +135,8 @@ impl Builder {
             hook,
             hub,
             http,
+            #[cfg(feature = "http")]
+            page: Default::default(),
             dns,
             is_one_shot,
             running,
@@ -320,6 +322,7 @@ impl Inner {
             secret: config.join_secret().cloned(),
             heartbeat: config.heartbeat,
             roams: config.roam,
+            accept_from: config.accept_from.clone(),
             parents: config.parent.clone(),
             probes_on: config.probes().then_some(config.discovery_port),
             has_sources: config.sources.any(),

@@ -5,16 +5,17 @@ use std::{io::ErrorKind, net::SocketAddr, sync::Arc, time::Duration};
 use meshjoin_agent::{
     Part,
     link::Channels,
-    mail::{BrokerKind, Brokers, Mailer, start_local},
+    mail::{BrokerKind, Brokers, Mailer, Outboxes, start_local},
     store::{StoreError, blocking},
 };
 use meshjoin_controller::{
-    Controller, Listener, certified_addresses, keep_up, ledger::Ledger, mail::MailStore, respond,
+    Controller, Listener, certified_addresses, keep_global_informed, keep_up, ledger::Ledger,
+    mail::MailStore, respond,
 };
 use meshjoin_proto::{
     control::{ControllerConfig, Inputs, LedgerView, catching_up, merging, startup, tokens},
     gate::Seal,
-    identity::{Holder, Identity, Label, Tier, TrustMode},
+    identity::{Holder, Identity, Label, Role, Tier, TrustMode},
     ledger::{LedgerError, commit},
     state::NodeState,
     trust::{CaConfig, TrustError},
@@ -47,6 +48,7 @@ struct Mail {
     channels: Arc<dyn Channels>,
     /// With the built-in broker.
     store: Option<Arc<MailStore>>,
+    outboxes: Arc<dyn Outboxes>,
 }
 
 impl Inner {
@@ -78,7 +80,7 @@ impl Inner {
 
     /// Returns false if its address is not up, its clock is not set or PostgreSQL is away.
     async fn try_controller(
-        &self,
+        self: &Arc<Self>,
         listener: &mut BoundListener,
         probing: &watch::Sender<bool>,
     ) -> Result<bool, Error> {
@@ -96,11 +98,11 @@ impl Inner {
     }
 
     async fn run_controller(
-        &self,
+        self: &Arc<Self>,
         listener: &mut BoundListener,
         probing: watch::Sender<bool>,
     ) -> Result<(), Error> {
-        let Self { config, context, .. } = self;
+        let Self { config, context, .. } = &**self;
         if listener.socket.is_none() && !self.is_one_shot {
             let (socket, address) = listen("listen", listener.address)?;
             *listener = BoundListener { socket: Some(socket), address };
@@ -152,6 +154,7 @@ impl Inner {
                 return Err(error);
             }
         };
+        controller.commands.get_or_init(|| Arc::downgrade(self) as _);
         let Some((socket, (broker, channels))) = listener.socket.take().zip(mail) else {
             return Ok(());
         };
@@ -167,6 +170,9 @@ impl Inner {
             Arc::new(Listener { controller: controller.clone(), balancers, broker, channels })
                 .accept(socket),
         );
+        if own.role == Role::Region {
+            context.spawn_essential(keep_global_informed(controller.clone()));
+        }
         context.spawn_essential(keep_up(controller));
         tracing::info!(
             "{} controller {} is listening on {}",
@@ -197,10 +203,13 @@ impl Inner {
             mail.as_ref().map(|it| it.channels.clone()),
             probing,
         )?;
+        let outboxes = mail.as_ref().map(|it| it.outboxes.clone());
         let mailer = mail.map(|it| Mailer::new(self.context.clone(), it.own).into());
         let operator = Some(Operator {
             controller: controller.clone(),
             store,
+            outboxes,
+            remote: None,
             delivery: Arc::downgrade(&self.delivery),
             config: self.config.clone(),
         });
@@ -217,7 +226,7 @@ impl Inner {
                 client_port: config.nats_port,
                 bridge_port: config.nats_bridge_port,
             };
-            let meshjoin_nats::Running { broker, offer, channels } =
+            let meshjoin_nats::Running { broker, offer, channels, outboxes } =
                 meshjoin_nats::start(context, ledger.clone(), &settings).await?;
             tracing::info!(
                 "NATS cannot report storage per sender, so the quota pass leaves it alone; each inbox has its own limit"
@@ -227,11 +236,18 @@ impl Inner {
                 offer,
                 channels,
                 store: None,
+                outboxes,
             });
         }
         let store = meshjoin_controller::mail::start(context, ledger.clone(), config.storage_check);
         let own = Brokers::Own(BrokerKind::Builtin, start_local(context, store.clone()));
-        Ok(Mail { own, offer: BrokerOffer::Builtin, channels: store.clone(), store: Some(store) })
+        Ok(Mail {
+            own,
+            offer: BrokerOffer::Builtin,
+            channels: store.clone(),
+            outboxes: store.clone(),
+            store: Some(store),
+        })
     }
 
     async fn controller_config(
@@ -264,6 +280,8 @@ impl Inner {
             heartbeat: config.heartbeat,
             forget_after: config.forget_after,
             storage_limit: config.storage_limit,
+            global_may: config.global_may,
+            accept_from: config.accept_from.clone(),
         })
     }
 
@@ -322,6 +340,7 @@ impl Inner {
                 .chain(recovery_problems(&view, &ledger.inputs()))
                 .chain(naming_problems(&view, &ledger.inputs()))
                 .collect(),
+            reminders: reminders(&view, &state),
         })
     }
 
@@ -345,8 +364,25 @@ fn regions_without_backup(state: &NodeState) -> impl Iterator<Item = &Label> {
         .filter(|name| state.held(name).is_some_and(|it| it.statement.facts().needs_backup))
 }
 
-fn recovery_problems(view: &LedgerView, at: &Inputs) -> Vec<String> {
+fn reminders(view: &LedgerView, state: &NodeState) -> Vec<String> {
     const HOW: &str = "`meshjoin secret new --output backup.key`, then `meshjoin backup FILE --key-file backup.key`";
+    let (authority, mut problems) = (&view.authority, Vec::new());
+    if authority.stop().is_some() {
+        return problems;
+    }
+    problems.extend(authority.facts().needs_backup.then(|| format!("this region has members and no backup; take one, once, with {HOW}, and keep both elsewhere")));
+    problems.extend((view.cache.pending > 0).then(|| format!("{} waiting for approval; `meshjoin members` lists them, and `meshjoin approve NAME` lets one in", view.cache.pending)));
+    let regions: Vec<_> = regions_without_backup(state).map(Label::as_str).collect();
+    problems.extend((!regions.is_empty()).then(|| {
+        format!(
+            "these regions have members and no backup: {}; on the controller of each, run {HOW}",
+            regions.join(", ")
+        )
+    }));
+    problems
+}
+
+fn recovery_problems(view: &LedgerView, at: &Inputs) -> Vec<String> {
     let authority = &view.authority;
     if let Some(stop) = authority.stop() {
         return vec![stop.to_string()];
@@ -356,18 +392,9 @@ fn recovery_problems(view: &LedgerView, at: &Inputs) -> Vec<String> {
             .catch_up()
             .map(|_| format!("this controller admits nobody yet: {}", catching_up::refusal())),
     );
-    problems.extend(authority.facts().needs_backup.then(|| format!("this region has members and no backup; take one, once, with {HOW}, and keep both elsewhere")));
     const RIVAL: &str = "a node holds a statement of this region that this controller never made, by a key that it does not believe; if members stay away, stop this controller and run `meshjoin restore --stolen` here";
     let has_met_rival = authority.has_met_rival(at.now, merging::RIVAL_SHOWN_FOR);
     problems.extend(has_met_rival.then(|| RIVAL.into()));
-    problems.extend((view.cache.pending > 0).then(|| format!("{} waiting for approval; `meshjoin members` lists them, and `meshjoin approve NAME` lets one in", view.cache.pending)));
-    let regions: Vec<_> = regions_without_backup(&at.state).map(Label::as_str).collect();
-    problems.extend((!regions.is_empty()).then(|| {
-        format!(
-            "these regions have members and no backup: {}; on the controller of each, run {HOW}",
-            regions.join(", ")
-        )
-    }));
     problems.extend(tokens::suspended(view, &at.config).map(|(tier, is_set)| {
         let step = if is_set { format!("put a new one in discovery_secret_{tier}, and restart") } else { format!("run `meshjoin token rotate --tier {tier}`") };
         format!("the {tier} secret is suspended, since it may be in other hands, so whoever joins with it waits for `approve`; {step}")

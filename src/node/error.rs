@@ -102,6 +102,14 @@ pub enum Obstacle {
     /// The region has no link to this global.
     #[error("the region {0} is offline; ask again when it is back, or on its own controller")]
     RegionOffline(Label),
+    /// The link ended after a change was asked of this controller or region.
+    #[error(
+        "{0} has not confirmed the command, so it may or may not have taken effect; look with `meshjoin audit` once it is back"
+    )]
+    Unconfirmed(Label),
+    /// An operator has no link to its controller, for this reason.
+    #[error("this node has no link to its controller: {0}")]
+    NoLink(Text),
     /// The region gives this reason.
     #[error("{0} cannot answer: {1}")]
     RegionBusy(Label, Text),

@@ -12,6 +12,8 @@ use tokio::time::timeout;
 use super::{Error, Inner, Obstacle};
 use crate::admin::{Channel, Failure, Offer, Reading, Received, State};
 
+/// The exit code for a controller that is away.
+pub(super) const UNCONFIRMED: u8 = 3;
 /// After this the node goes on telling the broker in the background.
 const FLUSH_PATIENCE: Duration = Duration::from_secs(2);
 
@@ -28,7 +30,7 @@ impl Inner {
     ) -> Result<(MessageId, FullName), Failure> {
         let away = |_| {
             Failure::new(
-                3,
+                UNCONFIRMED,
                 "the controller did not confirm the message in time, so it may or may not be stored; see `meshjoin status`, or raise --timeout",
             )
         };
@@ -55,7 +57,20 @@ impl Inner {
             let _ =
                 channel.send(&Offer::Message(Received { id, from, kind, body: Blob(body) })).await;
             match channel.recv().await {
-                Ok(Reading::Taken) => inbox.ack(&message),
+                Ok(Reading::Taken) => {
+                    self.context.problems.set("recv", None::<String>);
+                    inbox.ack(&message);
+                }
+                Ok(Reading::Failed(why)) => {
+                    self.context.problems.set(
+                        "recv",
+                        Some(format!(
+                            "`recv --exec` is stuck at a message from {}: {why}",
+                            message.from
+                        )),
+                    );
+                    break;
+                }
                 Ok(Reading::Enough) | Err(_) => break,
             }
         }

@@ -6,7 +6,12 @@ mod builder;
 mod commands;
 #[cfg_attr(not(feature = "controller"), path = "no_controller.rs")]
 mod controller;
+#[cfg(feature = "controller")]
+mod dispatch;
 mod error;
+#[cfg(feature = "controller")]
+mod fleet;
+mod groups;
 
 mod joining;
 #[cfg(feature = "controller")]
@@ -18,6 +23,7 @@ pub mod offline;
 mod operator;
 
 mod remembered;
+mod remote;
 mod reporter;
 #[cfg(feature = "controller")]
 mod services;
@@ -73,7 +79,9 @@ struct Inner {
     hub: Hub<Candidate>,
     /// Where `http` is bound, once that address is up.
     http: OnceLock<std::net::SocketAddr>,
-    /// The same for `dns`.
+    #[cfg(feature = "http")]
+    page: crate::http::Page,
+    /// Where `dns` is bound, likewise.
     dns: OnceLock<std::net::SocketAddr>,
     is_one_shot: bool,
     /// Unset while a controller waits for its clock, its address or its database.

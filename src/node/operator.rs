@@ -2,23 +2,29 @@
 
 use std::sync::{Arc, Weak};
 
-use meshjoin_agent::store::{Delivery, blocking};
+use meshjoin_agent::{
+    mail::Outboxes,
+    store::{Delivery, blocking},
+};
 use meshjoin_controller::{Controller, mail::MailStore};
 use meshjoin_proto::{
     control::{
-        Inputs, OperatorError,
+        Inputs, OperatorError, inventory,
         members::{self, Ending, Selector},
+        operators::{Actor, Remote},
         orders,
         recovery::{self, BackupRequest, KeyChange, Registration},
         rotation::{self, Rotation},
         tokens::{self, TokenInfo, TokenRequest},
     },
     identity::{FullName, KeyId, Label, Secret, SecretId, SecretKey, Target, Tier, Time},
-    ledger::{AuditEntry, Decision, Txn},
-    wire::{Answer, Member, Question, Revocation},
+    ledger::{AuditEntry, Decision, TokenGrants, Txn},
+    mail::MailTxn,
+    wire::Revocation,
 };
+use serde::{Serialize, de::DeserializeOwned};
 
-use super::{Error, Obstacle, backups};
+use super::{Error, backups};
 use crate::{Config, admin::Revoked};
 
 /// Tokens, members, revocation and backups. Each change is durable when its method returns.
@@ -27,6 +33,9 @@ pub struct Operator {
     pub(super) controller: Arc<Controller>,
     /// With the built-in broker.
     pub(super) store: Option<Arc<MailStore>>,
+    pub(super) outboxes: Option<Arc<dyn Outboxes>>,
+    /// For a command that has come over a link.
+    pub(super) remote: Option<Arc<(Remote, Actor)>>,
     /// Weak, so that a handle that outlives its node does not keep the state directory locked.
     pub(super) delivery: Weak<Delivery>,
     pub(super) config: Arc<Config>,
@@ -47,12 +56,53 @@ impl Operator {
         Ok(self.controller.ledger.decide(decision).await??)
     }
 
-    fn region(&self) -> Label {
+    /// A handle for that one command, if its sender may give it.
+    pub(super) async fn on_behalf_of(self, remote: Remote) -> Result<Self, Error> {
+        let own = remote.clone();
+        let actor = self.decide(move |txn, at| own.authorise(txn, at)).await?;
+        Ok(Self { remote: Some((remote, actor).into()), ..self })
+    }
+
+    pub(super) fn actor(&self) -> Actor {
+        let local = || Actor {
+            name: self.controller.ledger.config().ca.identity.full_name(),
+            key: None,
+            is_operator: true,
+        };
+        self.remote.as_ref().map_or_else(local, |it| it.1.clone())
+    }
+
+    /// The one decision by which a command changes the ledger. Its outcome must hold no secret.
+    pub(super) async fn change<T: Serialize + DeserializeOwned + Send + 'static>(
+        &self,
+        mut decision: impl FnMut(&mut Txn, &Inputs) -> Decision<T, OperatorError> + Send + 'static,
+    ) -> Result<T, Error> {
+        let Some(remote) = self.remote.clone() else { return self.decide(decision).await };
+        self.decide(move |txn, at| remote.0.change(txn, at, |txn| decision(txn, at))).await
+    }
+
+    /// The same for one that makes or shows a secret.
+    async fn hand_out(
+        &self,
+        mut decision: impl FnMut(&mut Txn, &Inputs) -> Decision<SecretId, OperatorError>
+        + Send
+        + 'static,
+    ) -> Result<Secret, Error> {
+        let (actor, ledger) = (self.actor(), &self.controller.ledger);
+        let id = self.change(move |txn, at| {
+            let id = decision(txn, at)?;
+            id.iter().try_for_each(|id| actor.hand_out(txn, at, *id)).map(|()| id)
+        });
+        let id = id.await?;
+        Ok(tokens::by_id(&ledger.view(), &ledger.config(), id)?)
+    }
+
+    pub(super) fn region(&self) -> Label {
         self.controller.ledger.config().region().clone()
     }
 
     /// The name within this region, for what cannot be passed to another.
-    fn local(&self, name: Target) -> Result<Label, OperatorError> {
+    pub(super) fn local(&self, name: Target) -> Result<Label, OperatorError> {
         let FullName { node, region } = name.seen_from(&self.region());
         if region == self.region() { Ok(node) } else { Err(OperatorError::Elsewhere(node, region)) }
     }
@@ -76,13 +126,29 @@ impl Operator {
 
     /// `meshjoin token show`: [`Self::token`], after a look at the ledger if that answers.
     pub async fn current_token(&self, tier: Tier) -> Result<Secret, Error> {
+        if self.remote.is_some() {
+            return self.hand_out(move |txn, at| tokens::show(txn, at, tier)).await;
+        }
         let _ = self.controller.ledger.run(|_| Ok(())).await;
         self.token(tier)
     }
 
     /// Makes a further, limited token.
     pub async fn create_token(&self, request: TokenRequest) -> Result<Secret, Error> {
-        self.decide(move |txn, at| tokens::create(txn, at, request.clone())).await
+        self.create_token_with(request, TokenGrants::default()).await
+    }
+
+    /// The same for one that makes an operator, labels its joiners or replaces a member.
+    pub async fn create_token_with(
+        &self,
+        request: TokenRequest,
+        grants: TokenGrants,
+    ) -> Result<Secret, Error> {
+        let tier = request.tier;
+        self.hand_out(move |txn, at| {
+            Ok(tokens::create(txn, at, request.clone(), grants.clone())?.map(|it| it.key.id(tier)))
+        })
+        .await
     }
 
     /// All tokens, without their secrets.
@@ -92,12 +158,13 @@ impl Operator {
 
     /// Ends a limited token. Its members stay.
     pub async fn revoke_token(&self, id: SecretId) -> Result<(), Error> {
-        self.decide(move |txn, at| tokens::revoke(txn, at, id)).await
+        self.change(move |txn, at| tokens::revoke(txn, at, id)).await
     }
 
     /// Replaces a tier's standing secret, and returns the new one. Members stay.
     pub async fn rotate_token(&self, tier: Tier) -> Result<Secret, Error> {
-        self.decide(move |txn, at| tokens::rotate(txn, at, tier)).await
+        self.hand_out(move |txn, at| Ok(tokens::rotate(txn, at, tier)?.map(|it| it.key.id(tier))))
+            .await
     }
 
     /// Starts a rollover. With `at_once` a copy of this controller's disk becomes worthless: the new CA
@@ -113,12 +180,12 @@ impl Operator {
                 return Err(OperatorError::SameLedgerKey.into());
             }
             let online = self.controller.online().await?;
-            self.decide(move |txn, at| {
+            self.change(move |txn, at| {
                 rotation::rotate_now(txn, at, &online, key.as_ref().map(|it| &it.key))
             })
             .await?
         } else {
-            self.decide(rotation::rotate).await?
+            self.change(rotation::rotate).await?
         };
         self.controller.keep_trust_current().await?;
         self.write_files().await;
@@ -133,25 +200,6 @@ impl Operator {
             .flatten())
     }
 
-    /// This controller's members or, on a global, those of one of its regions.
-    pub async fn members(&self, region: Option<Label>) -> Result<Vec<Member>, Error> {
-        let Some(region) = region.filter(|it| *it != self.region()) else {
-            return Ok(self.controller.members().await?);
-        };
-        let name = region.clone();
-        self.decide(move |txn, at| orders::check_is_child(txn, at, &name)).await?;
-        match self.controller.ask(&region, Question::Members).await {
-            // A region speaks only for itself.
-            Some(Answer::Members(members)) => {
-                Ok(members.into_iter().filter(|it| it.region == region).collect())
-            }
-            Some(Answer::Refused(why) | Answer::TryLater(why)) => {
-                Err(Obstacle::RegionBusy(region, why).into())
-            }
-            _ => Err(Obstacle::RegionOffline(region).into()),
-        }
-    }
-
     /// Admits a pending node, and returns its id.
     pub async fn approve(&self, name: Target) -> Result<KeyId, Error> {
         Ok(self.approve_if_pending(name).await?.0)
@@ -160,7 +208,7 @@ impl Operator {
     /// Like [`Self::approve`], and also returns whether the node was waiting.
     pub async fn approve_if_pending(&self, name: Target) -> Result<(KeyId, bool), Error> {
         let name = self.local(name)?;
-        self.decide(move |txn, at| members::approve(txn, at, &name)).await
+        self.change(move |txn, at| members::approve(txn, at, &name)).await
     }
 
     /// Cuts an agent off and bars its key for good. With `free_name`, as `forget`, another node
@@ -178,7 +226,7 @@ impl Operator {
                 .await;
         }
         let agent = name.clone();
-        let order = self.decide(move |txn, at| orders::give(txn, at, &agent, ending)).await?;
+        let order = self.change(move |txn, at| orders::give(txn, at, &agent, ending)).await?;
         let outcome = self
             .controller
             .deliver_order(order.clone(), orders::question(&order))
@@ -187,7 +235,10 @@ impl Operator {
         let done =
             outcome.transpose().map_err(|why| OperatorError::RegionAnswers(order.region, why))?;
         self.write_files().await;
-        Ok(revoked(name.to_string(), done))
+        let (agent, is_queued) = (name.clone(), done.is_none());
+        let is_unlisted = is_queued
+            && self.controller.ledger.run(move |txn| inventory::lacks(txn, &agent)).await?;
+        Ok(Revoked { is_unlisted, ..revoked(name.to_string(), done) })
     }
 
     /// Withdraws a region or a peer that this global introduced.
@@ -211,24 +262,27 @@ impl Operator {
         ending: Ending,
     ) -> Result<Revoked, Error> {
         let done = self
-            .decide(move |txn, at| members::revoke(txn, at, &selector, ending, "by the operator"))
+            .change(move |txn, at| members::revoke(txn, at, &selector, ending, &txn.by()))
             .await?;
         tracing::info!(
             "revoked {name}{}",
             done.id.map(|id| format!(" ({id})")).unwrap_or_default()
         );
         self.write_files().await;
-        Ok(revoked(name, Some(done)))
+        let id = done.id;
+        let row =
+            self.controller.ledger.run(move |txn| id.map(|id| txn.member(id)).transpose()).await;
+        Ok(Revoked {
+            operator: row.ok().flatten().flatten().and_then(|it| it.notes.operator),
+            ..revoked(name, Some(done))
+        })
     }
 
     /// Lets a sender that was stopped for storage send again. Returns whether it was stopped.
     pub async fn resume(&self, sender: Target) -> Result<bool, Error> {
-        Ok(self
-            .store
-            .as_ref()
-            .ok_or(OperatorError::NoQuota)?
-            .resume(sender.seen_from(&self.region()))
-            .await?)
+        self.store.as_ref().ok_or(OperatorError::NoQuota)?;
+        let sender = sender.seen_from(&self.region());
+        self.change(move |txn, at| MailTxn::new(txn, at).resume(&sender).map(Ok)).await
     }
 
     /// The last `limit` entries, oldest first. A name that the ledger has never heard is an error.
@@ -239,6 +293,11 @@ impl Operator {
             .ledger
             .run(move |txn| members::audit(txn, name.as_ref(), limit))
             .await??)
+    }
+
+    /// The last `limit` entries that an operator has caused, oldest first.
+    pub async fn audit_by(&self, operator: FullName, limit: u64) -> Result<Vec<AuditEntry>, Error> {
+        Ok(self.controller.ledger.run(move |txn| txn.audit_by(&operator, limit)).await?)
     }
 
     /// Store its bytes, then pass it to [`Self::backup_stored`].
@@ -276,7 +335,15 @@ fn revoked(name: String, done: Option<Revocation>) -> Revoked {
     let queued = done.is_none();
     let Revocation { id, secret_is_live, secret_is_suspended } =
         done.unwrap_or(Revocation { id: None, secret_is_live: true, secret_is_suspended: false });
-    Revoked { name, id, queued, secret_is_live, secret_is_suspended }
+    Revoked {
+        name,
+        id,
+        queued,
+        is_unlisted: false,
+        operator: None,
+        secret_is_live,
+        secret_is_suspended,
+    }
 }
 
 impl SealedBackup {

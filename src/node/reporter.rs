@@ -6,14 +6,18 @@ use std::{
 };
 
 use meshjoin_agent::Event;
-use meshjoin_proto::state::StoredState;
+use meshjoin_proto::{
+    control::inventory,
+    identity::{Role, Text},
+    state::StoredState,
+};
 
-use super::Inner;
+use super::{Inner, status::Reader};
 use crate::admin::State;
 
 const LOOK: Duration = Duration::from_millis(250);
 
-/// A failure that goes on is logged again after this.
+/// A failure that goes on is logged again after this. So long, too, the parent waits for figures that alone have changed.
 const REPEAT: Duration = Duration::from_secs(600);
 /// A long roster has more failures than a log should.
 const MAX_FAILURES_LOGGED: usize = 16;
@@ -23,6 +27,7 @@ pub(super) async fn report(node: Arc<Inner>) {
         announce_trust(&node),
         announce_renewals(&node),
         log_search(&node),
+        tell_parent(&node),
         look_for_strays(&node)
     );
 }
@@ -41,6 +46,14 @@ async fn announce_trust(node: &Inner) {
         let events =
             [(now.0 != before.0, Event::TrustChanged), (now.1 && !before.1, Event::Revoked)];
         for (_, event) in events.into_iter().filter(|(has_happened, _)| *has_happened) {
+            if event == Event::Revoked {
+                node.context.journal.note(
+                    node.context.clock.now(),
+                    "revoked",
+                    (None, None),
+                    "this node, by its parent",
+                );
+            }
             let _ = node.context.events.send(event);
         }
         before = now;
@@ -58,9 +71,40 @@ async fn announce_renewals(node: &Inner) {
                 leaf.identity,
                 leaf.not_after
             );
+            node.context.journal.note(
+                node.context.clock.now(),
+                "new-certificate",
+                (None, None),
+                format_args!("valid until {}", leaf.not_after),
+            );
             let _ = node.context.events.send(Event::Renewed { not_after: leaf.not_after });
         }
         before = now;
+    }
+}
+
+/// Has the parent told of this node's problems. While there is no link, that is the problem, which the parent knows.
+async fn tell_parent(node: &Inner) {
+    let (context, mut told_at) = (&node.context, Instant::now());
+    let gist = |all: &[Text]| {
+        all.iter()
+            .map(|it| it.as_str().replace(|it: char| it.is_ascii_digit(), ""))
+            .collect::<Vec<_>>()
+    };
+    while node.config.role() != Role::Global {
+        let _ = context.parents.subscribe().wait_for(|links| !links.is_empty()).await;
+        tokio::time::sleep(node.config.heartbeat.clamp(LOOK, 4 * LOOK)).await;
+        let problems = inventory::bounded(node.status_for(Reader::Fleet).problems);
+        let is_news = match &*context.reported.borrow() {
+            Some(told) => {
+                *told != problems && (gist(told) != gist(&problems) || told_at.elapsed() > REPEAT)
+            }
+            None => true,
+        };
+        if is_news && !context.parents.borrow().is_empty() {
+            context.reported.send_replace(Some(problems));
+            told_at = Instant::now();
+        }
     }
 }
 

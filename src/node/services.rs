@@ -10,7 +10,7 @@ use meshjoin_proto::{
         services::{self, ServiceInfo, ServiceRequest},
     },
     identity::{Label, LocalUser, Pattern},
-    wire::{Answer, Question, ServiceHolder},
+    wire::{Answer, Question, ServiceHolder, ServiceTerms},
 };
 
 use super::{Error, Operator};
@@ -36,26 +36,27 @@ impl Operator {
         self.put_service(name, request, false).await
     }
 
-    async fn put_service(
+    pub(super) async fn put_service(
         &self,
         name: Label,
         request: ServiceRequest,
         is_new: bool,
     ) -> Result<ServiceInfo, Error> {
         let own = (name.clone(), request.clone());
-        let terms =
-            self.decide(move |txn, at| services::plan(txn, at, &own.0, &own.1, is_new)).await?;
-        if let Some(user) = terms.user {
+        // If that fails, so does the change, unless this is a second try of one that is made.
+        let plan =
+            self.decide(move |txn, at| services::plan(txn, at, &own.0, &own.1, is_new)).await;
+        if let Ok(ServiceTerms { user: Some(user), holders, .. }) = plan {
             // Taking a service from one member must not fail for another's sake.
             let is_named = |it: &ServiceHolder| {
                 request.user.is_some()
+                    || request.labels.is_some()
                     || request.on.iter().flatten().chain(&request.add).any(|name| *name == it.name)
             };
-            self.check_user(&name, &user, terms.holders.into_iter().filter(is_named).collect())
-                .await?;
+            self.check_user(&name, &user, holders.into_iter().filter(is_named).collect()).await?;
         }
         let info =
-            self.decide(move |txn, at| services::put(txn, at, &name, &request, is_new)).await?;
+            self.change(move |txn, at| services::put(txn, at, &name, &request, is_new)).await?;
         self.follow_names().await.map(|()| info)
     }
 
@@ -93,7 +94,7 @@ impl Operator {
 
     /// Deletes a service, and revokes its certificates.
     pub async fn delete_service(&self, name: Label) -> Result<(), Error> {
-        self.decide(move |txn, at| services::delete(txn, at, &name)).await?;
+        self.change(move |txn, at| services::delete(txn, at, &name)).await?;
         self.follow_names().await
     }
 
@@ -108,9 +109,7 @@ impl Operator {
         region: Option<Label>,
         patterns: Vec<Pattern>,
     ) -> Result<(), Error> {
-        self.decide(move |txn, at| names::change(txn, at, region.as_ref(), &patterns, false))
-            .await?;
-        self.follow_names().await
+        self.change_names(region, patterns, false).await
     }
 
     /// `names remove` or, on a global and for one of its regions, `names withdraw`.
@@ -119,7 +118,16 @@ impl Operator {
         region: Option<Label>,
         patterns: Vec<Pattern>,
     ) -> Result<(), Error> {
-        self.decide(move |txn, at| names::change(txn, at, region.as_ref(), &patterns, true))
+        self.change_names(region, patterns, true).await
+    }
+
+    pub(super) async fn change_names(
+        &self,
+        region: Option<Label>,
+        patterns: Vec<Pattern>,
+        is_ended: bool,
+    ) -> Result<(), Error> {
+        self.change(move |txn, at| names::change(txn, at, region.as_ref(), &patterns, is_ended))
             .await?;
         self.follow_names().await
     }
@@ -136,7 +144,7 @@ impl Operator {
 
     /// Takes the chain that an organisation's CA has made from that request.
     pub async fn install_root(&self, file: Vec<u8>) -> Result<root::InstalledChain, Error> {
-        let installed = self.decide(move |txn, at| root::install(txn, at, &file)).await?;
+        let installed = self.change(move |txn, at| root::install(txn, at, &file)).await?;
         self.follow_names().await.map(|()| installed)
     }
 

@@ -23,6 +23,14 @@ use crate::{
 /// A difference between two clocks that is worth a word.
 const LARGE_SKEW: Duration = Duration::from_secs(60);
 
+/// Whom a status is for.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Reader {
+    Person,
+    /// The parent or the page. They get no words that change by the second, and nothing that they see for themselves.
+    Fleet,
+}
+
 /// What the state directory alone says about a node.
 pub(super) fn at_rest(config: &Config, record: &StoredState) -> Status {
     let (home, parent) = (record.home(), record.parents.first());
@@ -39,6 +47,7 @@ pub(super) fn at_rest(config: &Config, record: &StoredState) -> Status {
         region: home.map(|it| it.region.clone()).or(config.region.clone()),
         role,
         id: record.id,
+        operator: record.operator(),
         state: match parent {
             Some(parent) if parent.has_revoked_us => State::Revoked,
             Some(_) => State::Joined,
@@ -162,6 +171,10 @@ impl Inner {
     }
 
     pub(super) fn status(&self) -> Status {
+        self.status_for(Reader::Person)
+    }
+
+    pub(super) fn status_for(&self, reader: Reader) -> Status {
         let (record, Delivered { leaf, services, .. }) =
             (self.context.state.get(), self.delivery.delivered.borrow().clone());
         let controller = self.controller_report();
@@ -186,12 +199,21 @@ impl Inner {
             .into_iter()
             .collect();
         problems.extend(self.link_problems(&record));
-        problems.extend(self.clock_skew());
+        problems.extend(self.clock_skew().map(|it| match reader {
+            Reader::Person => it,
+            Reader::Fleet => "this machine's clock is over a minute off its parent's; set the one that is wrong".into(),
+        }));
         problems.extend(
             record.bundle.iter().flat_map(|it| trust_problems(it, self.context.clock.now())),
         );
         problems.extend(self.is_forgotten_replica().then(|| "this replica is revoked, and members refuse it; stop it, and run `meshjoin reset --yes` to add it anew".into()));
         problems.extend(controller.iter().flat_map(|it| it.problems.clone()));
+        problems.extend(
+            controller
+                .iter()
+                .filter(|_| reader == Reader::Person)
+                .flat_map(|it| it.reminders.clone()),
+        );
         problems.extend(self.context.problems.list());
         let sources = self.hub.states();
         problems.extend(sources.iter().filter_map(|it| {
@@ -285,4 +307,6 @@ pub(super) struct ControllerReport {
     pub status: ControllerStatus,
     pub can_admit: bool,
     pub problems: Vec<String>,
+    /// Missing backups and waiting approvals.
+    pub reminders: Vec<String>,
 }

@@ -2,19 +2,17 @@
 
 use std::sync::Arc;
 
-use futures_util::future::BoxFuture;
 use meshjoin_agent::Context;
 use meshjoin_proto::{
     control::{Counts, Inputs},
-    identity::Label,
     ledger::AuditEntry,
-    wire::{Answer, Member, Question},
+    wire::Member,
 };
 
-use super::{Error, Inner, builder::listen};
+use super::{Error, Inner, builder::listen, status::Reader};
 use crate::{
     admin::Status,
-    http::{self, ControllerView, FromLedger, View},
+    http::{self, ControllerView, FromLedger, RegionList, View},
 };
 
 impl Inner {
@@ -32,6 +30,14 @@ impl Inner {
 impl View for Inner {
     fn status(&self) -> Status {
         Self::status(self)
+    }
+
+    fn own_problems(&self) -> Vec<String> {
+        self.status_for(Reader::Fleet).problems
+    }
+
+    fn page(&self) -> &http::Page {
+        &self.page
     }
 
     fn context(&self) -> Option<Arc<Context>> {
@@ -74,7 +80,16 @@ impl ControllerView for super::Operator {
         })
     }
 
-    fn ask_for_members(&self, region: Label) -> BoxFuture<'_, Option<Answer>> {
-        Box::pin(async move { self.controller.ask(&region, Question::Members).await })
+    fn regions_members<'a>(&'a self, own: &'a [Member]) -> FromLedger<'a, Vec<RegionList>> {
+        Box::pin(async {
+            let lists = self.controller.regions_members(own).await?.into_iter();
+            Ok(lists
+                .map(|it| RegionList {
+                    region: it.region,
+                    is_silent: it.silent_since.is_some(),
+                    members: it.members,
+                })
+                .collect())
+        })
     }
 }

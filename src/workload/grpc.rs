@@ -3,11 +3,11 @@
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use bytes::{Buf, Bytes, BytesMut};
-use futures_util::{Stream, stream};
+use futures_util::stream;
 use http_body_util::{BodyExt, StreamBody};
 use hyper::{
     HeaderMap, Response,
-    body::{Frame, Incoming},
+    body::{Body, Frame, Incoming},
     header::{CONTENT_TYPE, HeaderValue},
 };
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
@@ -132,8 +132,7 @@ pub struct Replies {
 impl Replies {
     pub fn open(
         place: Place,
-    ) -> (Self, Response<StreamBody<impl Stream<Item = Result<Frame<Bytes>, Infallible>> + use<>>>)
-    {
+    ) -> (Self, Response<impl Body<Data = Bytes, Error = Infallible> + use<>>) {
         let ((sender, mut receiver), held) =
             (mpsc::channel::<Result<Bytes, Status>>(1), place.clone());
         let frames = stream::poll_fn(move |cx| {

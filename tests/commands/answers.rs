@@ -98,7 +98,8 @@ fn a_join_with_port_0_leaves_the_ledger_whole_and_one_that_version_1_left_opens(
     let file = rusqlite::Connection::open(east.state_dir.join("ledger.sqlite")).unwrap();
     let undo =
         "DROP TABLE endings; DROP TABLE runs; DROP TABLE awaited; DROP INDEX members_by_root;
-    ALTER TABLE members DROP notes; ALTER TABLE orders DROP keep_secret";
+    DROP TABLE commands; DROP TABLE inventories; DROP TABLE inventory; DROP INDEX mail_by_sender;
+    ALTER TABLE audit DROP actor; ALTER TABLE orders DROP actor; ALTER TABLE members DROP notes; ALTER TABLE orders DROP keep_secret";
     file.execute_batch(undo).unwrap();
     file.pragma_update(None, "user_version", 1).unwrap();
     drop(file);

@@ -11,11 +11,11 @@ fn a_flag_that_a_command_would_ignore_is_refused_and_nothing_is_done() {
         ["token rotate", "ca rotate --now", "send c1 hello", "audit", "approve web1", "status"]
     {
         let words: Vec<_> = command.split(' ').collect();
-        hq.cli(&[&words[..], &["--region", "east"]].concat())
-            .fails(2, &["--region", "its controller"]);
+        hq.cli(&[&words[..], &["--region", "east"]].concat()).fails(1, &["east is not"]);
         hq.cli(&[&["--region", "east"], &words[..]].concat()).fails(2, &["--region"]);
         hq.cli(&[&words[..], &["--parent", "127.0.0.1"]].concat()).fails(2, &["meshjoin run"]);
     }
+    hq.cli(&["resume", "web1", "--region", "east"]).fails(2, &["--region", "its controller"]);
     hq.cli(&["token", "--tier", "region", "rotate"]).fails(2, &["--tier"]);
     hq.cli(&["token", "rotate", "--tier", "region", "--tier", "agent"])
         .fails(2, &["multiple times"]);
@@ -33,8 +33,8 @@ fn help_and_suggestions_name_only_a_commands_own_flags() {
     let help = host.cli(&["token", "rotate", "--help"]).ok();
     let flags: Vec<_> = help.split_whitespace().filter(|it| it.starts_with("--")).collect();
     let flags: std::collections::BTreeSet<_> = flags.into_iter().collect();
-    assert_eq!(flags, ["--config", "--help", "--json", "--state-dir", "--tier"].into());
-    let misspelt = host.cli(&["token", "rotate", "--regio", "east"]);
+    assert_eq!(flags, ["--config", "--help", "--json", "--region", "--state-dir", "--tier"].into());
+    let misspelt = host.cli(&["resume", "web1", "--regio", "east"]);
     assert!(misspelt.code == 2 && !misspelt.stderr.contains("--region"), "{misspelt:?}");
     host.cli(&["members", "--regio", "east"]).fails(2, &["--region"]);
 }

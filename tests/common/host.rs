@@ -191,11 +191,15 @@ impl Host {
 
     /// Asks a running node directly, since a command for each poll or message would take most of the CPU time.
     pub fn ask(&self, request: Value) -> Option<Value> {
+        self.exchange(request)?.get("Ok").cloned()
+    }
+
+    /// The same with the whole answer, which may be an error.
+    pub fn exchange(&self, request: Value) -> Option<Value> {
         let mut socket = UnixStream::connect(self.state_dir.join("control.sock")).ok()?;
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
         writeln!(socket, "{}", json!({ "Ok": request })).ok()?;
-        let answer: Value = BufReader::new(socket).lines().next()?.ok()?.parse().unwrap();
-        answer.get("Ok").cloned()
+        Some(BufReader::new(socket).lines().next()?.ok()?.parse().unwrap())
     }
 
     /// `null` if there is no answer.
@@ -237,7 +241,7 @@ impl Host {
     #[track_caller]
     pub fn members(&self) -> BTreeMap<String, String> {
         let text = |value: &Value| value.as_str().unwrap().to_owned();
-        self.ask(json!({ "Operator": { "Members": { "region": null } } }))
+        self.ask(json!({ "Command": { "command": { "Members": { "all": false, "filter": { "labels": {} } } } } }))
             .unwrap_or_else(|| self.json(&["members"]))
             .as_array()
             .unwrap()

@@ -192,3 +192,31 @@ impl Federation {
         Self { alice, bob, east, west, hq }
     }
 }
+
+/// Runs each of these functions of that module as two tests, with the name of each broker.
+#[allow(unused_macros, reason = "the benchmarks have no tests")]
+macro_rules! on_both_brokers {
+    ($module:path: $($test:ident),+ $(,)?) => {
+        mod builtin {
+            use $module as cases;
+
+            $(#[test]
+            fn $test() {
+                cases::$test("builtin");
+            })+
+        }
+
+        mod nats {
+            use $module as cases;
+
+            $(#[test]
+            #[ignore = "needs nats-server"]
+            fn $test() {
+                cases::$test("nats");
+            })+
+        }
+    };
+}
+
+#[allow(unused_imports, reason = "the benchmarks have no tests")]
+pub(crate) use on_both_brokers;

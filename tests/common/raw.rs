@@ -74,6 +74,7 @@ pub fn ca_key(authority: &Authority, number: u64) -> Option<PrivateKey> {
 
 pub fn application(name: &str) -> Application {
     Application {
+        accept_from: Vec::new(),
         hello: Hello::own(),
         name: name.parse().unwrap(),
         name_is_explicit: true,

@@ -38,6 +38,7 @@ impl Swarm {
             secret: parent.token("agent").parse::<Secret>().ok(),
             heartbeat,
             roams: false,
+            accept_from: Vec::new(),
             parents: vec![address.clone()],
             probes_on: None,
             has_sources: false,

@@ -62,7 +62,7 @@ impl Demo {
     /// Waits until all that have joined are online, and returns their ids by name.
     fn ids_once_online(&self) -> BTreeMap<String, Value> {
         let mut ids = BTreeMap::new();
-        for (service, count) in CONTROLLERS.into_iter().zip([2, 5, 5]) {
+        for (service, count) in CONTROLLERS.into_iter().zip([3, 5, 5]) {
             let controller = self.only(service);
             let members = eventually(&format!("{service} has {count} members online"), || {
                 let members = controller.json(&["members"]).as_array()?.clone();
@@ -155,6 +155,53 @@ fn ten_agents_talk_across_regions_and_outlast_their_controllers() {
         "(set, with a pin)"
     );
     assert!(!demo.compose(&["logs"]).ok().contains("mj1-"), "a token is in the logs");
+    operate_from_the_laptop(&demo);
+}
+
+/// The steps of docs/deploy.md.
+fn operate_from_the_laptop(demo: &Demo) {
+    let laptop = demo.only("laptop");
+    let run = |line: &str| laptop.meshjoin(&line.split(' ').collect::<Vec<_>>()).ok();
+    let secret =
+        format!("MESHJOIN_DISCOVERY_SECRET_AGENT={}", run("token create --region east --approval"));
+    let camera = Container(format!("{}-camera", demo.name));
+    demo.compose(&[
+        "run",
+        "-d",
+        "--no-deps",
+        "--name",
+        &camera.0,
+        "-e",
+        &secret,
+        "east-agent",
+        "run",
+        "--name",
+        "camera",
+    ])
+    .ok();
+    until("it waits", || run("members --all --state pending").contains("camera.east"));
+    run("approve camera.east");
+    run("label camera.east role=camera");
+    run("service create video --region east --label role=camera");
+    until("it has the service", || camera.json(&["status"])["services"][0]["dir"].is_string());
+    run("send --region east --label role=camera heartbeat='2s'");
+    assert!(run("outbox").contains("camera.east"));
+    let applied = camera.meshjoin(&[
+        "recv",
+        "--count",
+        "1",
+        "--exec",
+        "meshjoin",
+        "config",
+        "check",
+        "--config",
+        "/dev/stdin",
+    ]);
+    assert!(format!("{applied:?}").contains("2s") && applied.code == 0, "{applied:?}");
+    until("it is read", || !run("outbox").contains("camera.east"));
+    run("revoke camera.east");
+    until("it is out", || camera.json(&["status"])["state"] == "revoked");
+    assert!(run("audit camera.east").contains("by laptop.hq"));
 }
 
 /// An internal network, on whose gateway address a server on this machine can listen.

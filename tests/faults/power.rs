@@ -163,7 +163,7 @@ fn expiry(status: &Value) -> Time {
 }
 
 fn operate(controller: &Host, request: Value) -> Option<Value> {
-    controller.ask(json!({ "Operator": request }))
+    controller.ask(json!({ "Command": { "command": request } }))
 }
 
 /// Looks far more often than [`eventually`], since the cut is timed to the millisecond.
@@ -446,7 +446,7 @@ impl Trial {
         for token in ask(json!("TokenList")).as_array().unwrap() {
             assert!(token["kind"] != "limited" || token["uses_left"] == 0, "unspent: {token}");
         }
-        let rows = ask(json!({ "Members": { "region": null } }));
+        let rows = ask(json!({ "Members": { "all": false, "filter": { "labels": {} } } }));
         for Member { name, id, is_revoked } in &self.members {
             let row = rows.as_array().unwrap().iter().find(|it| it["id"] == id.to_string());
             let row = row.unwrap_or_else(|| panic!("{name} is lost"));

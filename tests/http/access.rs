@@ -1,11 +1,16 @@
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
 use serde_json::Value;
 
+use super::client::{OPEN, Serving};
 use crate::{
     common::{Host, Output, Site, netns::Namespace, until},
+    fleet::operator,
     http::{client::Web, mesh::HTTP},
 };
 
-const OPEN: [&str; 3] = ["/healthz", "/metrics", "/peers"];
 const GUARDED: [&str; 5] = ["/", "/data", "/page.js", "/page.css", "/icon.svg"];
 
 #[test]
@@ -13,7 +18,8 @@ fn the_page_needs_a_loopback_host() {
     let site = Site::with(&HTTP);
     let east = site.region("east");
     let web = Web::of(&east);
-    let code = |path, host| web.send(&format!("GET {path} HTTP/1.1\r\nHost: {host}")).code;
+    let code =
+        |path, host| web.send(&format!("GET {} HTTP/1.1\r\nHost: {host}", web.path(path))).code;
     for host in ["localhost", "LOCALHOST:8080", "127.0.0.1", "127.9.9.9:1", "[::1]:80"] {
         assert_eq!(GUARDED.map(|path| code(path, host)), [200; 5], "{host}");
     }
@@ -34,8 +40,52 @@ fn the_page_needs_a_loopback_host() {
         "GET /data HTTP/1.1\r\nHost: localhost\r\nHost: rebound.example",
         "GET http://rebound.example/data HTTP/1.1\r\nHost: localhost",
     ] {
-        assert!(matches!(web.send(head).code, 400 | 403), "{head}");
+        assert!(
+            matches!(web.send(&head.replace("/data", &web.path("/data"))).code, 400 | 403),
+            "{head}"
+        );
     }
+}
+
+#[test]
+fn the_page_needs_the_link_that_only_the_nodes_user_gets() {
+    let site = Site::with(&HTTP);
+    let mut east = site.region("east");
+    let web = Web::at(&east.cli(&["page"]).ok());
+    assert_eq!(GUARDED.map(|path| web.get(path).code), [200; 5]);
+    assert_eq!(GUARDED.map(|path| Web(web.0, web.1 ^ 1).get(path).code), [403; 5]);
+    for path in GUARDED {
+        let bare = web.send(&format!("GET {path} HTTP/1.1\r\nHost: localhost"));
+        assert!(bare.code == 403 && bare.body.contains("meshjoin page"), "{bare:?}");
+    }
+    assert_eq!(web.get("").code, 307);
+    let key = format!("{:032x}", web.1);
+    assert!(
+        [east.log(), east.status().to_string(), web.text("/metrics")]
+            .iter()
+            .all(|it| !it.contains(&key))
+    );
+    east.crash_and_restart();
+    assert_ne!(Web::of(&east).1, web.1);
+}
+
+#[test]
+fn an_operator_serves_its_controllers_page_until_it_is_revoked() {
+    let site = Site::new();
+    let east = site.region("east");
+    let (viewer, plain) =
+        (operator(&site, &east, "viewer", "viewer"), site.agent(&east, "web1").joined());
+    plain.cli(&["page"]).fails(1, &["no operator"]);
+    let mut serving = Serving::start(&viewer);
+    let web = serving.web;
+    web.wait_for("its members", "/data", |it| {
+        it["node"]["name"] == "c1" && it["totals"]["online"] == 1
+    });
+    assert_eq!((Web(web.0, 1).get("/data").code, web.get("/metrics").code), (403, 403));
+    east.cli(&["revoke", "viewer"]).ok();
+    assert_eq!(web.get("/data").code, 502);
+    kill(Pid::from_raw(serving.process.id() as i32), Signal::SIGINT).unwrap();
+    assert!(serving.process.wait().unwrap().success());
 }
 
 #[test]
@@ -43,7 +93,9 @@ fn nothing_but_reading_is_allowed() {
     let site = Site::with(&HTTP);
     let east = site.region("east");
     let web = Web::of(&east);
-    let ask = |method, path| web.send(&format!("{method} {path} HTTP/1.1\r\nHost: localhost"));
+    let ask = |method, path| {
+        web.send(&format!("{method} {} HTTP/1.1\r\nHost: localhost", web.path(path)))
+    };
     for path in OPEN.into_iter().chain(GUARDED) {
         for method in ["POST", "PUT", "DELETE", "OPTIONS"] {
             assert_eq!(ask(method, path).code, 405, "{method} {path}");
@@ -59,6 +111,7 @@ fn other_sites_can_neither_read_nor_frame_the_page() {
     let site = Site::with(&HTTP);
     let east = site.region("east");
     for path in GUARDED {
+        let path = Web::of(&east).path(path);
         let request = format!("GET {path} HTTP/1.1\r\nHost: localhost\r\nOrigin: http://a.example");
         let head = Web::of(&east).send(&request).head;
         for part in ["default-src 'none'", "frame-ancestors 'none'", "same-origin", "nosniff"] {
@@ -91,13 +144,14 @@ fn another_machine_gets_only_health_metrics_and_peers() {
     let mut hq = server.host(&site, "hq").with(&flags).with(&["--discovery-port", "32010"]);
     hq.address = "127.0.0.1:32010".into();
     hq.start();
-    let _east = exposed_region(&site, &server).child_of(&hq, "region").joined();
+    let east = exposed_region(&site, &server).child_of(&hq, "region").joined();
+    let web = Web::of(&east);
 
-    let remote = |path| curl(&client, &format!("http://10.1.0.1:8080{path}"));
+    let remote = |path| curl(&client, &format!("http://10.1.0.1:8080{}", web.path(path)));
     assert_eq!(OPEN.map(|path| remote(path).0), [200; 3]);
     assert_eq!(GUARDED.map(|path| remote(path).0), [403; 5]);
     for own in ["127.0.0.1", "[::1]"] {
-        assert_eq!(curl(&server, &format!("http://{own}:8080/data")).0, 200);
+        assert_eq!(curl(&server, &format!("http://{own}:8080{}", web.path("/data"))).0, 200);
     }
 
     let hosts = |(_, body): (u16, String)| -> Vec<Value> {

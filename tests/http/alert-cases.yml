@@ -28,21 +28,27 @@ tests:
       - {series: 'meshjoin_refusals_total{instance="ill",reason="wrong_secret"}', values: 0+5x40}
       - {series: 'meshjoin_members{instance="well",tier="region",state="offline"}', values: 0+0x40}
       - {series: 'meshjoin_members{instance="ill",tier="region",state="offline"}', values: 1+0x40}
-      - {series: 'meshjoin_members{instance="well",tier="agent",state="online"}', values: 90+0x40}
-      - {series: 'meshjoin_members{instance="ill",tier="agent",state="online"}', values: 70+0x40}
-      - {series: 'meshjoin_members{instance="well",tier="agent",state="offline"}', values: 10+0x40}
-      - {series: 'meshjoin_members{instance="ill",tier="agent",state="offline"}', values: 30+0x40}
-      - {series: 'meshjoin_members{instance="well",tier="agent",state="pending"}', values: 0+0x40}
-      - {series: 'meshjoin_members{instance="ill",tier="agent",state="pending"}', values: 1+0x40}
+      - {series: 'meshjoin_fleet_agents_online{instance="well"}', values: 90+0x40}
+      - {series: 'meshjoin_fleet_agents_online{instance="ill"}', values: 70+0x40}
+      - {series: 'meshjoin_fleet_agents_offline{instance="well"}', values: 10+0x40}
+      - {series: 'meshjoin_fleet_agents_offline{instance="ill"}', values: 30+0x40}
+      - {series: 'meshjoin_fleet_approvals_waiting{instance="well"}', values: 0+0x40}
+      - {series: 'meshjoin_fleet_approvals_waiting{instance="ill"}', values: 1+0x40}
       - {series: 'meshjoin_source_health{instance="well",source="file",health="ok"}', values: 1+0x40}
       - {series: 'meshjoin_source_health{instance="ill",source="file",health="ok"}', values: 0+0x40}
       - {series: 'meshjoin_backup_missing{instance="well"}', values: 1+0x19 0+0x20}
       - {series: 'meshjoin_backup_missing{instance="ill"}', values: 1+0x40}
       - {series: 'meshjoin_regions_without_backup{instance="well"}', values: 0+0x40}
       - {series: 'meshjoin_regions_without_backup{instance="ill"}', values: 2+0x40}
+      - {series: 'meshjoin_fleet_hooks_failing{instance="well"}', values: 0+0x40}
+      - {series: 'meshjoin_fleet_hooks_failing{instance="ill"}', values: 1+0x40}
+      - {series: 'meshjoin_fleet_certificates_expiring{instance="well"}', values: 0+0x40}
+      - {series: 'meshjoin_fleet_certificates_expiring{instance="ill"}', values: 1+0x40}
+      - {series: 'meshjoin_fleet_problems{instance="well"}', values: 0+0x40}
+      - {series: 'meshjoin_fleet_problems{instance="ill"}', values: 1+0x40}
     promql_expr_test:
       - expr: count by (instance) (ALERTS{alertstate="firing"})
         eval_time: 40m
         exp_samples:
-          - {labels: '{instance="ill"}', value: 13}
+          - {labels: '{instance="ill"}', value: 16}
           - {labels: '{instance="alone"}', value: 1}

@@ -68,9 +68,9 @@ impl Browser {
         for domain in ["Network", "Runtime", "Log"] {
             browser.call(&format!("{domain}.enable"), json!({}));
         }
-        let screen = json!({"width": 1200, "height": 620, "deviceScaleFactor": 1, "mobile": false});
+        let screen = json!({"width": 1200, "height": 720, "deviceScaleFactor": 1, "mobile": false});
         browser.call("Emulation.setDeviceMetricsOverride", screen);
-        browser.call("Page.navigate", json!({"url": format!("http://{}/", web.0)}));
+        browser.call("Page.navigate", json!({"url": format!("http://{}{}", web.0, web.path("/"))}));
         browser.wait_for("document.querySelector('#tree tr')");
         browser
     }

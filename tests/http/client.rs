@@ -1,13 +1,16 @@
 //! An HTTP client that sends exactly what a test says.
 
 use std::{
-    io::{Read, Write},
+    io::{BufRead, BufReader, Read, Write},
     net::{SocketAddr, TcpStream},
+    process::{Child, Stdio},
 };
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::common::{Host, PATIENCE, eventually};
+
+pub const OPEN: [&str; 3] = ["/healthz", "/metrics", "/peers"];
 
 #[derive(Debug)]
 pub struct Answer {
@@ -16,13 +19,26 @@ pub struct Answer {
     pub body: String,
 }
 
-/// The `http` address of a running node.
+/// The `http` address of a running node, and the key of its page.
 #[derive(Clone, Copy)]
-pub struct Web(pub SocketAddr);
+pub struct Web(pub SocketAddr, pub u128);
 
 impl Web {
     pub fn of(host: &Host) -> Self {
-        Self(host.status()["http"].as_str().unwrap().parse().unwrap())
+        Self::at(host.ask(json!("PageLink")).unwrap().as_str().unwrap())
+    }
+
+    /// From what `meshjoin page` prints.
+    pub fn at(link: &str) -> Self {
+        let ["http:", "", address, key, ""] = link.split('/').collect::<Vec<_>>()[..] else {
+            panic!("{link}")
+        };
+        Self(address.parse().unwrap(), u128::from_str_radix(key, 16).unwrap())
+    }
+
+    /// With the key, unless it is one of the open paths.
+    pub fn path(self, path: &str) -> String {
+        if OPEN.contains(&path) { path.into() } else { format!("/{:032x}{path}", self.1) }
     }
 
     pub fn connect(self) -> TcpStream {
@@ -43,7 +59,7 @@ impl Web {
 
     #[track_caller]
     pub fn get(self, path: &str) -> Answer {
-        self.send(&format!("GET {path} HTTP/1.1\r\nHost: {}", self.0))
+        self.send(&format!("GET {} HTTP/1.1\r\nHost: {}", self.path(path), self.0))
     }
 
     #[track_caller]
@@ -72,4 +88,29 @@ pub fn read_until_closed(mut stream: TcpStream) -> String {
         assert_eq!(error.kind(), std::io::ErrorKind::ConnectionReset, "it stays open");
     }
     text
+}
+
+/// A running `meshjoin page`.
+pub struct Serving {
+    pub process: Child,
+    pub web: Web,
+}
+
+impl Serving {
+    pub fn start(operator: &Host) -> Self {
+        let mut process = operator
+            .command(&["page"])
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
+        let link = BufReader::new(process.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+        Self { process, web: Web::at(&link) }
+    }
+}
+
+impl Drop for Serving {
+    fn drop(&mut self) {
+        let _ = (self.process.kill(), self.process.wait());
+    }
 }

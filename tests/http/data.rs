@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 
 use crate::{
-    common::{Site, until},
+    common::{Host, Site, until},
+    fleet::operator,
     http::{
         client::Web,
         mesh::{HTTP, Small, add_crowd, add_odd_member},
@@ -66,10 +67,11 @@ fn each_role_sees_its_part_of_the_tree() {
     mesh.west.stop();
     let data = Web::of(&mesh.hq)
         .wait_for("west is away", "/data", |it| region(it, "west")["link"]["state"] == "offline");
-    assert!(region(&data, "west")["note"].as_str().unwrap().contains("does not answer"));
+    assert!(region(&data, "west")["note"].as_str().unwrap().contains("silent"));
+    assert_eq!(region(&data, "west")["members"]["counts"], json!({"unknown": 1}));
     let events = data["events"].as_array().unwrap();
-    for (event, name) in [("offline", "west"), ("joined", "ops")] {
-        assert!(events.iter().any(|it| it["event"] == event && it["name"] == name), "{events:?}");
+    for (event, field, name) in [("offline", "region", "west"), ("joined", "name", "ops")] {
+        assert!(events.iter().any(|it| it["event"] == event && it[field] == name), "{events:?}");
     }
 }
 
@@ -119,5 +121,36 @@ fn no_answer_holds_a_secret() {
                 assert!(!body.contains(secret), "{path} shows a secret");
             }
         }
+    }
+}
+
+#[test]
+fn an_event_names_its_region_and_cause_and_only_those_who_should_be_there_are_missing() {
+    let site = Site::with(&HTTP);
+    let hq = site.global("hq");
+    let east = site.region_under(&hq, "east");
+    let [mut shut, mut gone, mut dead] = [
+        operator(&site, &east, "laptop", "viewer"),
+        site.agent(&east, "gone").joined(),
+        site.agent(&east, "dead").joined(),
+    ];
+    east.cli(&["revoke", "gone", "--keep-secret"]).ok();
+    [&mut shut, &mut gone, &mut dead].into_iter().for_each(Host::stop);
+    let counts = json!({"offline": 2, "revoked": 1});
+    let data = Web::of(&hq)
+        .wait_for("all are away", "/data", |it| region(it, "east")["members"]["counts"] == counts);
+    assert_eq!(
+        (&data["totals"]["offline"], &data["alerts"][0]["text"]),
+        (&json!(1), &json!("has 1 of 1 agents offline: dead"))
+    );
+    for (name, cause) in [("gone", "it was revoked"), ("dead", "it closed the link")] {
+        let is_it = |it: &Value| {
+            it["event"] == "offline"
+                && it["name"] == name
+                && it["region"] == "east"
+                && it["detail"] == cause
+        };
+        Web::of(&hq)
+            .wait_for(cause, "/data", |it| it["events"].as_array().unwrap().iter().any(is_it));
     }
 }

@@ -83,6 +83,31 @@ fn ten_thousand_members_add_no_series() {
 }
 
 #[test]
+fn a_globals_metrics_count_what_is_wrong_in_its_regions() {
+    let site = Site::with(&["--http", "0", "--certificate-lifetime", "20s"]);
+    let hq = site.global("hq");
+    let mut east = site.region_under(&hq, "east");
+    let _failing = site.agent(&east, "web1").on_change(&["false"]).started();
+    site.agent(&east, "away").join().ok();
+    let _waiting = site
+        .agent(&east, "new")
+        .with_secret("agent", &east.cli(&["token", "create", "--approval"]).ok())
+        .started();
+    for series in [
+        "hooks_failing",
+        "agents_online",
+        "agents_offline",
+        "approvals_waiting",
+        "certificates_expiring",
+    ] {
+        wait_for(&hq, &format!("fleet_{series}"), |it| it == 1.0);
+    }
+    east.kill();
+    let last = wait_for(&hq, "fleet_regions_silent", |it| it == 1.0);
+    assert_eq!((last["fleet_agents_unknown"], last["fleet_hooks_failing"]), (3.0, 0.0));
+}
+
+#[test]
 fn the_alerts_and_the_docs_name_the_metrics_that_exist() {
     let site = Site::with(&HTTP);
     let served: Vec<_> = linked(&site).iter().flat_map(|it| scrape(it).into_keys()).collect();

@@ -10,3 +10,6 @@ mod mesh;
 mod metrics;
 mod page;
 mod peers;
+
+pub use client::Web;
+pub use mesh::HTTP;

@@ -2,8 +2,10 @@
 
 use serde_json::Value;
 
+use super::client::Serving;
 use crate::{
     common::{Site, until},
+    fleet::operator,
     http::{
         browser::Browser,
         client::Web,
@@ -24,19 +26,22 @@ fn five_members_are_drawn_and_followed() {
     browser.wait_for_texts(".region button", &["hq", "east", "west"]);
     browser.wait_for_texts(NAMES, &["ops", "db1", "web1", "web2", "cache1"]);
     browser.wait_for_texts(STATES, &["online", "offline", "online", "online", "online"]);
-    until("a latency for every live link", || {
-        browser.texts("#tree td:nth-child(4)").iter().filter(|it| it.ends_with(" ms")).count() == 6
+    until("a latency for each of its own links", || {
+        browser.texts("#tree td:nth-child(5)").iter().filter(|it| it.ends_with(" ms")).count() == 3
     });
-    assert_eq!(browser.texts(".agent td:nth-child(5)"), ["in 23 h"; 5]);
-    assert_eq!(browser.texts("#health"), ["healthy, with problems"]);
+    assert_eq!(browser.texts(".agent td:nth-child(6)"), ["in 23 h", "in 23 h", "–", "–", "–"]);
+    browser.wait_for_texts("#problems .kind", &["Offline", "No backup"]);
+    assert_eq!(browser.texts("#health"), ["needs attention"]);
     for controller in [&mesh.hq, &mesh.east, &mesh.west] {
         controller.back_up();
     }
+    browser.wait_for_texts("#problems .kind", &["Offline"]);
+    mesh.east.cli(&["revoke", "db1", "--keep-secret"]).ok();
     browser.wait_for_texts("#health", &["healthy"]);
     browser.photograph("five");
 
     mesh.hq.cli(&["revoke", "ops"]).ok();
-    browser.wait_for_texts(STATES, &["revoked", "offline", "online", "online", "online"]);
+    browser.wait_for_texts(STATES, &["revoked", "online", "online", "revoked", "online"]);
     browser.wait_for("document.getElementById('events').innerText.includes('revoked ops')");
     browser.click("toggle-east");
     browser.wait_for_texts(NAMES, &["ops", "cache1"]);
@@ -106,4 +111,50 @@ fn markup_from_a_region_stays_text() {
         assert_eq!(browser.run("document.querySelectorAll('main img').length"), 0);
         assert_eq!(browser.errors, [Value::Null; 0]);
     }
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn of_forty_regions_a_dead_site_and_a_failing_hook_are_on_the_first_screen() {
+    let site = Site::new();
+    let hq = site.global("hq");
+    let (secret, parent) = (hq.token("region"), ["--parent", &hq.address]);
+    let mut regions: Vec<_> = (1..=40)
+        .map(|at| {
+            site.controller("region", &format!("site-{at:02}"))
+                .with_secret("region", &secret)
+                .with(&parent)
+                .started()
+        })
+        .collect();
+    let _agents = [(6, "till-1"), (6, "till-2"), (22, "till-1"), (30, "gate")]
+        .map(|(at, name)| site.agent(&regions[at], name).joined());
+    let _failing = site.agent(&regions[30], "shop").on_change(&["false"]).started();
+    site.agent(&regions[6], "camera").join().ok();
+    for at in [6, 22, 30] {
+        regions[at].back_up();
+    }
+    let mut laptop = operator(&site, &hq, "laptop", "viewer");
+    laptop.stop();
+    let serving = Serving::start(&laptop);
+    let mut browser = Browser::open(serving.web);
+    browser.wait_for("[...document.querySelectorAll('#tiles dd')].slice(0, 2).map((it) => it.innerText) == '40 of 40,5 of 6'");
+    regions[22].kill();
+    browser.wait_for_texts(
+        "#problems .kind",
+        &["Silent region", "Offline", "Hook fails", "No backup"],
+    );
+    assert_eq!(browser.texts("#problems button"), ["site-23", "site-07", "shop.site-31", "hq"]);
+    assert_eq!(browser.texts("#health"), ["1 silent region"]);
+    assert_eq!(browser.texts("#tiles dd")[..3], ["39 of 40", "4 of 6", "1"]);
+    assert_eq!(
+        browser
+            .run("document.getElementById('tiles').getBoundingClientRect().bottom < innerHeight"),
+        true
+    );
+    browser.photograph("forty");
+    browser.run("document.querySelectorAll('#problems button')[2].click()");
+    browser.wait_for_texts(NAMES, &["shop"]);
+    assert!(browser.texts(".trouble")[0].starts_with("on_change (false) failed"));
+    assert_eq!(browser.errors, [Value::Null; 0]);
 }

@@ -24,7 +24,7 @@ async fn member(parent: &Host, name: &str) -> Connection {
     connection
 }
 
-async fn controller(global: &Host, tier: Tier, region: &str) -> Connection {
+pub async fn controller(global: &Host, tier: Tier, region: &str) -> Connection {
     let (raw::Controller { key, chain, authority, .. }, seal) = (
         raw::Controller::new(region, TrustMode::RegionalCa),
         raw::seal(&global.token(tier.as_str()), tier),

@@ -1,30 +1,14 @@
 //! Messages: one suite for both brokers, then what only the built-in one has.
 
-mod misbehaving;
+pub mod misbehaving;
 mod problems;
 mod quota;
 mod suite;
 
-macro_rules! on_both_brokers {
-    ($($test:ident),+ $(,)?) => {
-        mod builtin {
-            $(#[test]
-            fn $test() {
-                crate::mail::suite::$test("builtin");
-            })+
-        }
-
-        mod nats {
-            $(#[test]
-            #[ignore = "needs nats-server"]
-            fn $test() {
-                crate::mail::suite::$test("nats");
-            })+
-        }
-    };
-}
+use crate::common::on_both_brokers;
 
 on_both_brokers!(
+    super::suite:
     members_and_controllers_reach_each_other,
     direct_trust_carries_messages_across_regions,
     messages_cross_peered_globals,

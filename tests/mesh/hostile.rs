@@ -469,6 +469,8 @@ async fn a_member_cannot_give_orders() {
     let east = site.region("east");
     site.agent(&east, "alice").join().ok();
     let question = Question::Revoke {
+        by: None,
+        id: [0; 16],
         name: "alice".parse().unwrap(),
         free_name: true,
         age_ms: None,

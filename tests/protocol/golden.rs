@@ -8,18 +8,19 @@ use meshjoin::{
     SecretKey, Text, Tier, Time, TrustMode,
 };
 use meshjoin_proto::{
+    control::{commands::Command, inventory::Listing},
     gate::{Purpose, Seal},
-    identity::{Blob, PublicKey},
+    identity::{Blob, OperatorRole, PublicKey},
     trust::Serial,
     wire::{
         self, Ancestry, Anchor, Answer, Application, Backing, Binding, BrokerOffer, Call,
         Credentials, Datagram, DelegatedCa, Delegation, Difference, Endorsement, Entry, Facts,
         Fingerprint, Frame, Hello, Introduction, Issued, JwtKey, LeafKey, LeafRequest, Letter,
-        Mail, Naming, PROBE_LEN, Permit, Position, Question, Rank, RankedKey, Recovery,
-        RecoveryKey, RecoveryKeys, Relation, Replica, Reply, Request, Response, Revocation,
-        RevokedKey, RevokedName, RevokedSerial, Root, Sealed, SecretState, SecretTag, Service,
-        ServiceHolder, ServiceTerms, SignedStatement, StatementBody, Succession, Voucher,
-        VoucherBody, Welcome, Wire,
+        Mail, Member, MemberState, Naming, PROBE_LEN, Permit, Position, Question, Rank, RankedKey,
+        Recovery, RecoveryKey, RecoveryKeys, Relation, Relayed, Replica, Reply, Request, Response,
+        Revocation, RevokedKey, RevokedName, RevokedSerial, Root, Sealed, SecretState, SecretTag,
+        Service, ServiceHolder, ServiceTerms, SignedStatement, StatementBody, Succession, Unread,
+        Voucher, VoucherBody, Welcome, Wire,
     },
 };
 
@@ -56,10 +57,14 @@ pub fn samples() -> Vec<(&'static str, Vec<u8>)> {
         named_at: clock,
         issued_at: clock,
         position,
+        operator: Some(OperatorRole::Admin),
+        labels: "role=ops".parse().unwrap(),
+        labelled_at: None,
     };
     let voucher = Voucher { body: encoded(vouched).into(), signer: key, signature: blob(4) };
     let issued = Issued { leaf: Some(blob(5)), voucher: Some(voucher.clone()) };
     let application = Application {
+        accept_from: vec!["*.hq".parse().unwrap()],
         hello: Hello { version: Text::new("1.2.3"), abilities: vec![1], needs: Vec::new() },
         name: label("web1"),
         name_is_explicit: true,
@@ -97,6 +102,8 @@ pub fn samples() -> Vec<(&'static str, Vec<u8>)> {
         backings: vec![Backing { ca: key, recovery_key: root, signature: blob(4) }],
     };
     let terms = ServiceTerms {
+        labels: "role=db".parse().unwrap(),
+        selected: vec![root],
         holders: vec![ServiceHolder { name: label("web1"), id: Some(root) }],
         dns: vec!["db.example.com".parse().unwrap()],
         ips: vec![[10, 0, 0, 5].into()],
@@ -151,7 +158,7 @@ pub fn samples() -> Vec<(&'static str, Vec<u8>)> {
         keys_until: clock,
         serials_until: clock,
         names: vec![RevokedName { name: label("web1"), at: clock, era: 1 }],
-        keys: vec![RevokedKey { key: root, at: clock, is_name_free: true }],
+        keys: vec![RevokedKey { key: root, at: clock, is_name_free: true, operator: None }],
         serials: vec![RevokedSerial {
             serial: Serial([0x42; 16]),
             ca: 1,
@@ -284,6 +291,69 @@ pub fn samples() -> Vec<(&'static str, Vec<u8>)> {
             "frame-answer-addresses",
             encoded(Frame::Answer { id: 1, answer: Answer::Addresses(vec![[10, 0, 0, 5].into()]) }),
         ),
+        (
+            "frame-ask-command",
+            encoded(Frame::Ask {
+                id: 4,
+                question: Question::Command {
+                    id: [0xee; 16],
+                    command: Command::Label {
+                        name: "web1".parse().unwrap(),
+                        changes: vec!["role=web".parse().unwrap()],
+                    }
+                    .to_json(),
+                    region: None,
+                    relayed: Some(Relayed { by: label("laptop"), key: Some(root) }),
+                },
+            }),
+        ),
+        (
+            "frame-answer-done",
+            encoded(Frame::Answer { id: 4, answer: Answer::Done(br#"{"role":"web"}"#[..].into()) }),
+        ),
+        (
+            "frame-ask-unread",
+            encoded(Frame::Ask { id: 5, question: Question::Unread { sender: label("laptop") } }),
+        ),
+        (
+            "frame-answer-unread",
+            encoded(Frame::Answer {
+                id: 5,
+                answer: Answer::Unread(vec![Unread {
+                    to: "web1.east".parse().unwrap(),
+                    count: 2,
+                    waits_in: label("east"),
+                }]),
+            }),
+        ),
+        (
+            "frame-ask-inventory",
+            encoded(Frame::Ask {
+                id: 6,
+                question: Question::Inventory(
+                    Listing::of(&[Member {
+                        name: label("web1"),
+                        region: label("east"),
+                        tier: Tier::Agent,
+                        id: root,
+                        state: MemberState::Offline,
+                        address: Text::new("192.0.2.1:7"),
+                        last_seen: clock,
+                        not_after: Some(clock),
+                        latency_ms: None,
+                        overdue_at: Some(clock),
+                        operator: None,
+                        labels: "role=web".parse().unwrap(),
+                        version: Some(Text::new("0.2.0")),
+                        problems: vec![Text::new("a fault")],
+                    }])
+                    .whole()
+                    .remove(0)
+                    .into(),
+                ),
+            }),
+        ),
+        ("frame-problems", encoded(Frame::Problems(vec![Text::new("a fault")]))),
         ("frame-ping", encoded(Frame::Ping { latency_us: 400 })),
         ("frame-pong", encoded(Frame::Pong { clock, links: 2 })),
         ("frame-holds", encoded(Frame::Holds(holds))),
@@ -307,6 +377,8 @@ pub fn samples() -> Vec<(&'static str, Vec<u8>)> {
                     free_name: false,
                     age_ms: Some(3),
                     keep_secret: true,
+                    by: Some(label("laptop")),
+                    id: [0xee; 16],
                 },
             }),
         ),

@@ -7,9 +7,10 @@ use meshjoin::{
 };
 use meshjoin_controller::ledger::{Sqlite, Writer, transact};
 use meshjoin_proto::{
+    identity::Blob,
     ledger::{Database, IssuedLeaf, MemberRow, Order, TokenRow, repeat_key},
     trust::{Authority, Terms},
-    wire::Letter,
+    wire::{Answer, Letter, Question},
 };
 
 use crate::common::{
@@ -222,4 +223,24 @@ fn the_audit_log_drops_routine_entries_first() {
         Ok(())
     })
     .unwrap();
+}
+
+#[test]
+#[ignore = "needs root and PostgreSQL"]
+fn an_answer_that_passes_between_replicas_is_encrypted() {
+    let site = Site::new();
+    let cluster = Cluster::start(&site);
+    let mut ledger = super::open(&cluster, &cluster.url(), "hq").unwrap();
+    let answer = Answer::Token("a secret".into());
+    transact(&mut ledger, |txn| {
+        txn.put_question(1, &"east".parse().unwrap(), &Question::Members)
+            .and_then(|()| txn.put_answer(1, &answer))
+    })
+    .unwrap();
+    ledger.begin().unwrap();
+    let stored: Blob =
+        ledger.query("SELECT answer FROM questions", &[]).unwrap()[0].get("answer").unwrap();
+    ledger.commit().unwrap();
+    assert!(!String::from_utf8_lossy(&stored).contains("a secret"));
+    assert_eq!(transact(&mut ledger, |txn| txn.take_answer(1)), Ok(Some(answer)));
 }

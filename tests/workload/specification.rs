@@ -219,7 +219,7 @@ fn fetch_finds_the_socket_by_the_variable_and_a_controller_serves_its_own_servic
     ] {
         fetch(&uri).cli(&["fetch"]).fails(2, &["unix:///"]);
     }
-    fetch("unix:///nowhere").cli(&["fetch"]).fails(1, &["/nowhere", "workload_socket"]);
+    fetch("unix:///nowhere").cli(&["fetch"]).fails(1, &["/nowhere", "meshjoin status"]);
 
     let second = |path: &str| {
         site.controller("region", "west").with(&["--workload-socket", path]).configured(&["run"])

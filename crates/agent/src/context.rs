@@ -16,7 +16,7 @@ use tokio::sync::{broadcast, mpsc, oneshot, watch};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
-    Clock, StateHandle,
+    Clock, Journal, StateHandle,
     link::questions::Ask,
     problems::Problems,
     store::{blocking, file_owner, user_id},
@@ -72,6 +72,9 @@ pub struct Context {
     /// The services whose keys stay in memory.
     pub without_files: BTreeSet<Label>,
     pub problems: Arc<Problems>,
+    /// What the parent is told of them. A node that only joins tells it nothing.
+    pub reported: watch::Sender<Option<Vec<Text>>>,
+    pub journal: Journal,
     pub clock: Clock,
     pub events: broadcast::Sender<Event>,
     pub stopping: CancellationToken,
@@ -91,6 +94,8 @@ impl Context {
             parents,
             askers,
             without_files: BTreeSet::new(),
+            reported: watch::Sender::new(None),
+            journal: Journal::default(),
             problems,
             clock,
             events,

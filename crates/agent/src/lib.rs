@@ -9,6 +9,7 @@ pub mod discovery;
 pub mod hook;
 pub mod input;
 pub mod join;
+mod journal;
 pub mod link;
 pub mod mail;
 mod problems;
@@ -18,5 +19,6 @@ pub mod transport;
 
 pub use clock::{Clock, steady_now};
 pub use context::{Context, Event};
+pub use journal::Journal;
 pub use problems::{CRASHED, Part, Problems};
 pub use state::StateHandle;

@@ -14,12 +14,13 @@ use meshjoin_agent::{
         Session, SessionEnd, or_never,
         questions::{MAX_OPEN, Questions},
     },
+    transport::ConnectionError,
 };
 use meshjoin_proto::{
-    control::{CheckedLeafRequest, Grant, federation, service_leaves},
+    control::{CheckedLeafRequest, Grant, federation, operators::Origin, service_leaves},
     identity::{Text, Tier},
     link::{Downlink, DownlinkTask, LinkEnd},
-    wire::{Frame, Issued, MEMBER_FRAME_LIMIT, Refusal},
+    wire::{Answer, Frame, Issued, MEMBER_FRAME_LIMIT, Refusal},
 };
 use tokio::{net::TcpStream, time::timeout};
 
@@ -27,12 +28,15 @@ use crate::{
     Controller, Listener, MemberLink,
     limiter::Permit,
     reception::{self, Admitted},
+    reports::{note_problems, take_inventory},
 };
 
 /// The ledger's `last_seen` is not rewritten for less than this.
 const SEEN_RESOLUTION: Duration = Duration::from_secs(1);
 /// An agent gets no larger a share of the ledger, or of the links to other regions.
 const MAX_AGENTS_QUESTIONS: usize = 32;
+/// A region sends one part at a time, and each can be large.
+const MAX_OPEN_WITH_INVENTORY: usize = 8;
 /// How long a member in direct trust waits for its leaf to be in the controller's files.
 const PIN_DELIVERY: Duration = Duration::from_secs(2);
 
@@ -42,6 +46,8 @@ struct Driver {
     link: Downlink,
     entry: Arc<MemberLink>,
     renewal: Option<BoxFuture<'static, Result<Issued, Refusal>>>,
+    /// The write of the member's problems.
+    noting: Option<BoxFuture<'static, ()>>,
     /// From the first, since most links have none.
     questions: Option<Box<Questions>>,
 }
@@ -59,6 +65,11 @@ pub(crate) async fn serve(
         Box::pin(context.stopping.run_until_cancelled(admit(listener, tcp, address, permit)));
     let Some(Some(mut driver)) = admission.await else { return };
     let (name, tier) = (driver.entry.name.clone(), driver.entry.tier);
+    // An operator's machine comes and goes with each command.
+    let is_news = driver.link.grant().member().notes.operator.is_none();
+    if is_news {
+        driver.entry.note(&listener.controller, "online", format_args!("from {address}"));
+    }
     ledger.member_changes().send_replace(());
     context.emit(Event::MemberOnline { name: name.clone(), tier });
     if tier == Tier::Region {
@@ -66,9 +77,22 @@ pub(crate) async fn serve(
     }
     let Err(end) = driver.run().await;
     links.leave(driver.link.grant().key().id(), &driver.entry);
+    if is_news {
+        driver.entry.note(&listener.controller, "offline", cause(&end));
+    }
     ledger.member_changes().send_replace(());
     context.emit(Event::MemberOffline { name, tier });
     Box::pin(driver.finish(end)).await;
+}
+
+fn cause(end: &SessionEnd) -> String {
+    match end {
+        SessionEnd::Link(LinkEnd::Dismissed(_)) => "it was revoked".into(),
+        SessionEnd::Link(LinkEnd::Silent) => "it went silent".into(),
+        SessionEnd::Link(LinkEnd::Left) => "its controller ended the link".into(),
+        SessionEnd::Connection(ConnectionError::Closed) => "it closed the link".into(),
+        other => other.to_string(),
+    }
 }
 
 async fn admit(
@@ -134,6 +158,7 @@ async fn admit(
         link,
         entry,
         renewal: None,
+        noting: None,
         questions: None,
     }))
 }
@@ -161,7 +186,8 @@ impl Driver {
                     self.renewal = None;
                     self.link.renewed(renewed, &self.controller.context.state.get())?;
                 }
-                Some((id, answer)) = or_never(self.questions.as_mut().map(|it| it.next_answer())) => self.link.answer(id, answer),
+                () = or_never(self.noting.as_mut()) => self.noting = None,
+                Some((id, answer)) = or_never(self.questions.as_mut().map(|it| it.next_answer())) => self.answer(id, answer),
                 waited = self.session.wait(&mut self.link) => waited?,
             }
         }
@@ -212,16 +238,56 @@ impl Driver {
                     ),
                 );
             }
-            DownlinkTask::Resolve { id, name, hops } => {
-                let limit =
-                    if self.entry.tier == Tier::Agent { MAX_AGENTS_QUESTIONS } else { MAX_OPEN };
-                let answer = Box::pin(self.controller.clone().resolve(name, hops));
-                if let Some(answer) =
-                    self.questions.get_or_insert_default().start(id, limit, answer)
-                {
-                    self.link.answer(id, answer);
-                }
+            DownlinkTask::Resolve { id, name, hops } => self.start_answer(
+                id,
+                MAX_OPEN,
+                Box::pin(self.controller.clone().resolve(name, hops)),
+            ),
+            DownlinkTask::Command { id, command_id, command, region } => {
+                let origin = Origin::Agent(self.entry.member);
+                self.start_answer(
+                    id,
+                    MAX_OPEN,
+                    self.controller.with_commands(|it| it.run(origin, command_id, command, region)),
+                );
             }
+            DownlinkTask::Inventory { id, root, part } => self.start_answer(
+                id,
+                MAX_OPEN_WITH_INVENTORY,
+                Box::pin(take_inventory(
+                    self.controller.clone(),
+                    self.entry.name.clone(),
+                    root,
+                    part,
+                )),
+            ),
+            DownlinkTask::Problems(problems) => {
+                self.noting = Some(Box::pin(note_problems(
+                    self.controller.clone(),
+                    self.entry.clone(),
+                    problems,
+                )))
+            }
+        }
+    }
+
+    /// Lists are long, so a member that does not read them gets no more.
+    fn answer(&mut self, id: u64, answer: Answer) {
+        let is_read = self.session.connection.unsent_len() < MEMBER_FRAME_LIMIT;
+        self.link.answer(
+            id,
+            if is_read {
+                answer
+            } else {
+                Answer::TryLater(Text::new("earlier answers are still on their way; try again"))
+            },
+        );
+    }
+
+    fn start_answer(&mut self, id: u64, limit: usize, answer: BoxFuture<'static, Answer>) {
+        let limit = if self.entry.tier == Tier::Agent { MAX_AGENTS_QUESTIONS } else { limit };
+        if let Some(answer) = self.questions.get_or_insert_default().start(id, limit, answer) {
+            self.link.answer(id, answer);
         }
     }
 
@@ -231,6 +297,12 @@ impl Driver {
         let (id, address, now) = (entry.member, Text::new(entry.address), controller.ledger.now());
         if now.since(link.grant().member().last_seen) >= SEEN_RESOLUTION {
             drop(controller.ledger.submit(move |txn| txn.touch_member(id, &address, now)).await);
+        }
+        // The other replicas of its region speak for that now.
+        if entry.tier == Tier::Region
+            && controller.links.nodes_of(&entry).iter().any(|it| *it != entry.node)
+        {
+            note_problems(controller.clone(), entry.clone(), Vec::new()).await;
         }
         match end {
             SessionEnd::Link(LinkEnd::Dismissed(refusal)) => {

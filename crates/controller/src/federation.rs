@@ -1,30 +1,40 @@
 //! A controller among other regions: their statements, its global's questions, and its own orders.
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    sync::Arc,
-};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use futures_util::future::BoxFuture;
 use meshjoin_agent::{join::OwnRegion, transport::Dialer};
 use meshjoin_proto::{
     control::{
+        Inputs,
         federation::{self, NewParent},
-        members::{self, Ending},
+        members::Ending,
         merging::{self, Witness},
+        operators::Origin,
         orders, service_leaves,
     },
-    identity::{KeyId, Label, Text, Tier},
-    ledger::{LedgerError, MemberRow, Order},
+    identity::{FullName, Label, Text},
+    ledger::{Order, Txn},
     state::StateChange,
     trust::Statement,
-    wire::{Answer, Member, Question, Refusal, Revocation, SignedStatement},
+    wire::{Answer, Question, Refusal, Revocation, SignedStatement},
 };
+use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::Controller;
 
-/// A long list is read in pages, so that joins get the ledger in between.
-const PAGE: u64 = 2000;
+/// Long enough for a region to link again, as it must after `ca rotate --now`.
+const RELAY_PATIENCE: Duration = Duration::from_secs(12);
+const RELAY_PAUSE: Duration = Duration::from_millis(100);
+
+/// Why a region has not answered.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Silence {
+    /// It has no link, so it was not asked.
+    Away,
+    /// It may have heard.
+    Unconfirmed,
+}
 
 impl OwnRegion for Controller {
     fn dialer(&self) -> Dialer {
@@ -70,12 +80,20 @@ impl OwnRegion for Controller {
         Box::pin(async move {
             let answer = match question {
                 Question::Members => self.members().await.map(Answer::Members),
-                Question::Revoke { name, free_name, age_ms, keep_secret } => {
+                Question::Revoke { name, free_name, age_ms, keep_secret, by, id } => {
                     let own = name.clone();
                     let answer = self
                         .ledger
                         .decide(move |txn, at| {
-                            orders::obey(txn, at, &own, Ending { free_name, keep_secret }, age_ms)
+                            orders::obey(
+                                txn,
+                                at,
+                                id,
+                                &own,
+                                Ending { free_name, keep_secret },
+                                age_ms,
+                                by.clone(),
+                            )
                         })
                         .await;
                     if let Ok(Answer::Revoked(_)) = &answer {
@@ -92,7 +110,16 @@ impl OwnRegion for Controller {
                     service,
                     &audience,
                 )),
-                Question::CheckUser { .. } | Question::Unknown(_) => Ok(Answer::Unsupported),
+                Question::Command { id, command, region: None, relayed: Some(relayed) } => Ok(self
+                    .with_commands(|it| it.run(Origin::Global(relayed), id, command, None))
+                    .await),
+                Question::Unread { sender: node }
+                    if let Some(global) = self.context.state.get().parents.first() =>
+                {
+                    let sender = FullName { node, region: global.region.clone() };
+                    Ok(self.with_commands(|it| it.unread(sender)).await)
+                }
+                _ => Ok(Answer::Unsupported),
             };
 
             answer.unwrap_or_else(|error| Answer::TryLater(Text::new(error)))
@@ -118,6 +145,44 @@ impl Controller {
                 .await;
         }
         self.links.ask(member, question).await
+    }
+
+    /// Whether a region has a link to any replica.
+    async fn is_linked(&self, region: &Label) -> bool {
+        let name = region.clone();
+        let elsewhere = move |txn: &mut Txn, at: &Inputs| match txn.holder_of(&name)? {
+            Some(row) => txn.link_elsewhere(at.config.name(), row.id),
+            None => Ok(None),
+        };
+        self.links.regions().contains(region)
+            || (self.ledger.is_shared()
+                && matches!(self.ledger.decide(elsewhere).await, Ok(Some(_))))
+    }
+
+    /// Asks a region, and fails at once if that is away. A change whose answer is lost is asked again.
+    pub async fn relay(
+        &self,
+        region: &Label,
+        question: Question,
+        is_change: bool,
+    ) -> Result<Answer, Silence> {
+        if !self.is_linked(region).await {
+            return Err(Silence::Away);
+        }
+        let deadline = Instant::now() + RELAY_PATIENCE;
+        match self.ask(region, question.clone()).await {
+            Some(answer) => return Ok(answer),
+            None if !is_change => return Err(Silence::Away),
+            None => {}
+        }
+        while Instant::now() < deadline {
+            sleep(RELAY_PAUSE).await;
+            match timeout_at(deadline, self.ask(region, question.clone())).await {
+                Ok(None | Some(Answer::TryLater(_))) | Err(_) => {}
+                Ok(Some(answer)) => return Ok(answer),
+            }
+        }
+        Err(Silence::Unconfirmed)
     }
 
     /// Passes an order on. Once the region has given a lasting answer, drops it, and returns that
@@ -152,41 +217,6 @@ impl Controller {
                 }
                 Some(_) => {}
                 None => _ = silent.insert(region),
-            }
-        }
-    }
-
-    /// The members that other replicas hold, and from where.
-    pub(crate) async fn linked_elsewhere(&self) -> Result<HashMap<KeyId, Text>, LedgerError> {
-        match self.ledger.is_shared() {
-            true => self.ledger.decide(|txn, at| txn.links_elsewhere(at.config.name())).await,
-            false => Ok(HashMap::new()),
-        }
-    }
-
-    /// The ledger's members in name order, with what the links know of them.
-    pub async fn members(&self) -> Result<Vec<Member>, LedgerError> {
-        let (present, at, elsewhere) =
-            (self.links.present(), self.ledger.inputs(), self.linked_elsewhere().await?);
-        let dialled = self.context.parents.borrow().clone();
-        let describe = |row: MemberRow| {
-            let inbound = present.get(&row.id).map(|it| (Text::new(it.address), it.latency_ms()));
-            let outbound = dialled
-                .get(&row.name)
-                .filter(|_| row.tier == Tier::Global)
-                .map(|it| (Text::new(&it.address), it.latency_ms()));
-            let link =
-                inbound.or(outbound).or_else(|| Some((elsewhere.get(&row.id)?.clone(), None)));
-            members::describe(row, link, &at)
-        };
-        let mut members: Vec<Member> = Vec::new();
-        loop {
-            let after = members.last().map(|it| it.name.to_string()).unwrap_or_default();
-            let page = self.ledger.run(move |txn| txn.members_after(&after, PAGE)).await?;
-            let is_last = (page.len() as u64) < PAGE;
-            members.extend(page.into_iter().map(describe));
-            if is_last {
-                return Ok(members);
             }
         }
     }

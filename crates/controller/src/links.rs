@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
+    fmt::Display,
     net::SocketAddr,
     sync::{
         Arc,
@@ -24,6 +25,8 @@ use tokio::{
     time::timeout,
 };
 use tokio_util::sync::CancellationToken;
+
+use crate::Controller;
 
 /// How long the holder of a link has to answer when its key dials in a second time.
 const CLONE_CHECK: Duration = Duration::from_millis(1500);
@@ -64,6 +67,13 @@ impl MemberLink {
         Some(self.latency_us.load(Ordering::Relaxed))
             .filter(|us| *us > 0)
             .map(|us| us as f32 / 1000.0)
+    }
+
+    /// Tells the status page of something about this member.
+    pub(crate) fn note(&self, controller: &Controller, kind: &str, cause: impl Display) {
+        let name = Some(self.name.clone());
+        let about = if self.tier == Tier::Agent { (name, None) } else { (None, name) };
+        controller.context.journal.note(controller.ledger.now(), kind, about, cause);
     }
 
     /// `None` if it is silent.
@@ -153,6 +163,16 @@ impl Links {
         self.controllers.lock().values().map(|it| it.name.clone()).collect()
     }
 
+    /// The linked controllers of this link's region. An agent has none.
+    pub(crate) fn nodes_of(&self, link: &MemberLink) -> BTreeSet<Label> {
+        self.controllers
+            .lock()
+            .values()
+            .filter(|it| it.name == link.name)
+            .map(|it| it.node.clone())
+            .collect()
+    }
+
     pub(crate) fn address_of(&self, key: KeyId) -> Option<SocketAddr> {
         self.links.lock().get(&key).map(|it| it.address)
     }
@@ -169,15 +189,16 @@ impl Links {
 
     /// `None` if the member is not linked or is silent.
     pub async fn ask(&self, member: &Label, question: Question) -> Option<Answer> {
-        let mut excuse = None;
+        let (mut excuse, mut was_silent) = (None, false);
         // Each is one of a region's replicas, and another may be able where the first is not.
         for link in self.to(member, &question) {
             match link.ask(question.clone()).await {
                 Some(later @ Answer::TryLater(_)) => excuse = Some(later),
                 Some(answer) => return Some(answer),
-                None => {}
+                None => was_silent = true,
             }
         }
-        excuse
+        // The silent one may have done it.
+        excuse.filter(|_| !was_silent)
     }
 }

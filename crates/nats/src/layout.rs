@@ -92,8 +92,24 @@ pub(crate) fn numbers_in(ack: &str) -> Option<(u64, u64)> {
     Some((a.parse().ok()?, b.parse().ok()?))
 }
 
-pub(crate) fn subject_of(Letter { from, to, .. }: &Letter) -> String {
+pub(crate) fn subject_between(from: &FullName, to: &FullName) -> String {
     format!("inbox.{}.{}.{}.{}", to.region, to.node, from.region, from.node)
+}
+
+pub(crate) fn subjects_from(sender: &FullName) -> String {
+    format!("inbox.*.*.{}.{}", sender.region, sender.node)
+}
+
+/// The sender and the recipient.
+pub(crate) fn names_in(subject: &str) -> Option<(FullName, FullName)> {
+    let ["inbox", to_region, to, from_region, from] = subject.split('.').collect::<Vec<_>>()[..]
+    else {
+        return None;
+    };
+    let name = |node: &str, region: &str| {
+        Some(FullName { node: node.parse().ok()?, region: region.parse().ok()? })
+    };
+    name(from, from_region).zip(name(to, to_region))
 }
 
 pub(crate) fn headers_of(letter: &Letter, home: &Label, now: Time) -> [(&'static str, String); 7] {

@@ -10,13 +10,14 @@ use rusqlite::types::Value as Sql;
 use crate::{
     control::{
         ControllerConfig, Inputs, LedgerView, Objection, Reception, ReceptionStep, rotation,
-        startup, tokens,
+        startup, tokens, tokens::TokenRequest,
     },
     identity::{
-        Holder, HostPort, Identity, Label, Now, PrivateKey, Role, Secret, Tier, Time, TrustMode,
+        GlobalMay, Holder, HostPort, Identity, Label, Now, OperatorRole, PrivateKey, Role, Secret,
+        Tier, Time, TrustMode,
     },
     join::{Check, Intent, JoinClient, JoinError, JoinSettings, VerifiedParent},
-    ledger::{Database, Dialect, LedgerCache, LedgerError, Row, Txn, Value, commit},
+    ledger::{Database, Dialect, LedgerCache, LedgerError, Row, TokenGrants, Txn, Value, commit},
     link::{Action, Downlink, Link, LinkView, Uplink},
     state::{NodeState, StoredState},
     trust::CaConfig,
@@ -149,6 +150,8 @@ impl East {
             heartbeat: HEARTBEAT,
             forget_after: Some(600 * SECOND),
             storage_limit: 1024,
+            global_may: GlobalMay::Revoke,
+            accept_from: Vec::new(),
         };
         let mut east = Self {
             config: config.into(),
@@ -191,6 +194,30 @@ impl East {
 
     pub fn secret(&self) -> Secret {
         tokens::standing(&self.ledger(), &self.config, Tier::Agent).unwrap()
+    }
+
+    /// A token for one node that grants that.
+    pub fn token(&mut self, name: Option<&str>, grants: TokenGrants) -> Secret {
+        let request = TokenRequest {
+            tier: Tier::Agent,
+            ttl: 600 * SECOND,
+            uses: 1,
+            name: name.map(label),
+            approval: false,
+        };
+        self.decide(|txn, at| tokens::create(txn, at, request, grants)).unwrap()
+    }
+
+    /// An admin with the label `role=ops`.
+    pub fn admin(&mut self, name: &str) -> Agent {
+        let grants = TokenGrants {
+            operator: Some(OperatorRole::Admin),
+            labels: "role=ops".parse().unwrap(),
+            replace: false,
+        };
+        let mut admin = Agent::new(name, self.token(None, grants), &[]);
+        admin.join(self).unwrap();
+        admin
     }
 
     /// What a joiner sees of it in TLS.
@@ -254,6 +281,7 @@ impl Agent {
             secret: Some(secret),
             heartbeat: HEARTBEAT,
             roams: false,
+            accept_from: Vec::new(),
             parents: parents.iter().map(|it| it.parse().unwrap()).collect(),
             probes_on: None,
             has_sources: false,

@@ -23,6 +23,7 @@ use crate::{
     expectations::{Loss, Memory, SentLetter},
     machine::{CERTIFICATE_LIFETIME, Disk, Machine, Settings, label},
     network::MachineId,
+    operators::Invitation,
     process::ControllerParts,
     story::{Act, Name, Ticket},
     world::World,
@@ -71,7 +72,8 @@ impl World {
                     approval,
                 };
                 let id = self.find(region)?;
-                let token = self.command(id, |txn, at| tokens::create(txn, at, request))?;
+                let token = self
+                    .command(id, |txn, at| tokens::create(txn, at, request, Default::default()))?;
                 self.expected.made(id, &token, Some(uses), approval);
                 self.expected.last_token.insert(id, token);
             }
@@ -91,8 +93,7 @@ impl World {
             }
             Act::Approve { machine } => {
                 let (id, name) = self.place_of(machine)?;
-                let (key, _) = self.command(id, |txn, at| members::approve(txn, at, &name))?;
-                self.expected.approve(id, key);
+                self.approve(id, &name)?;
             }
             Act::Revoke { machine, from_global: true }
                 if let Some((global, agent)) = self.global_above(machine) =>
@@ -210,6 +211,14 @@ impl World {
                 self.replace_disk(id, Disk::new(Role::Agent), None);
             }
             Act::Serve { machine, is_ended } => self.serve(machine, is_ended)?,
+            Act::Label { machine, is_ended } => self.label(machine, is_ended)?,
+            Act::Invite { region, is_admin } => {
+                self.invite(region, if is_admin { Invitation::Admin } else { Invitation::Viewer })?
+            }
+            Act::InviteSuccessor { region, name } => {
+                self.invite(region, Invitation::Successor(name))?
+            }
+            Act::Operate { machine, region } => self.operate(machine, region)?,
             Act::Grant { region, is_ended } => self.grant(region, is_ended)?,
             Act::Send { region, machine } => {
                 let (from, (to, node)) = (self.find(region)?, self.place_of(machine)?);
@@ -274,7 +283,7 @@ impl World {
         self.try_command(id, decision)?.ok()
     }
 
-    fn try_command<T>(
+    pub fn try_command<T>(
         &mut self,
         id: MachineId,
         decision: impl FnOnce(&mut Txn, &Inputs) -> Decision<T, OperatorError>,

@@ -49,6 +49,7 @@ impl World {
         let (key, leaf_key, exporter) =
             (PrivateKey::generate().ok()?.public(), PrivateKey::generate().ok()?, [0; 32]);
         let application = Application {
+            accept_from: Vec::new(),
             hello: Hello::own(),
             name: label("passer-by"),
             name_is_explicit: true,

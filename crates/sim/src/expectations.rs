@@ -16,6 +16,7 @@ use meshjoin_proto::{
 use crate::{
     machine::{CERTIFICATE_LIFETIME, Disk, label},
     network::MachineId,
+    operators::Operators,
     process::Seen,
     services::Naming,
     world::{PAUSE, World},
@@ -53,6 +54,7 @@ pub struct Expectations {
     /// The nodes that have heard one of those, and of which region.
     pub guarded: BTreeSet<(MachineId, Label)>,
     pub naming: Naming,
+    pub operators: Operators,
     pub letters: Vec<SentLetter>,
     /// Whether something has happened that is known to lose waiting mail.
     pub has_lost_mail: bool,
@@ -186,6 +188,7 @@ impl Default for Expectations {
             former_secret,
             ended_keys: BTreeSet::new(),
             naming: Naming::default(),
+            operators: Operators::default(),
             withdrawn_while_away: BTreeSet::new(),
             rotated_at: BTreeMap::new(),
             has_lost_mail: false,
@@ -334,6 +337,7 @@ impl World {
         name: Label,
         secret: Option<SecretId>,
     ) {
+        self.expect_succession(id, key, secret);
         let (suspect, lapses, now) = (
             self.check_admission(id, machine, key, secret),
             self.machines[id].settings.forgets,

@@ -92,6 +92,17 @@ const SERVICES: &[Maker] = &[
     |it| Grant { region: it.controller(), is_ended: it.rng.random_bool(0.3) },
 ];
 
+/// Each token is followed by a join with it.
+const FLEET: &[Maker] = &[
+    |it| Invite { region: it.controller(), is_admin: it.rng.random_bool(0.8) },
+    |it| Invite { region: it.pick(&GLOBALS[..1]), is_admin: true },
+    |it| InviteSuccessor { region: it.controller(), name: it.pick(&NAMES) },
+    |it| Operate { machine: it.agent(), region: None },
+    |it| Operate { machine: it.agent(), region: Some(it.pick(&REGIONS)) },
+    |it| Operate { machine: it.agent(), region: Some(it.controller()) },
+    |it| Act::Label { machine: it.agent(), is_ended: it.rng.random_bool(0.3) },
+];
+
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum Days {
     /// Operators, faults of machines, networks and clocks, and thieves of agents and secrets.
@@ -100,6 +111,8 @@ pub enum Days {
     Bad,
     /// Bad days, with services and granted names.
     Services,
+    /// Bad days, with operators, labels and replaced members.
+    Fleet,
 }
 
 /// Who there is to act on.
@@ -145,6 +158,16 @@ impl Cast {
         }
     }
 
+    fn follow(&mut self, act: Act) -> Option<Act> {
+        let (region, name) = match act {
+            Invite { region, .. } => (region, self.pick(&["ops1", "ops2", "ops3"])),
+            InviteSuccessor { region, name } => (region, name),
+            _ => return None,
+        };
+        let Join { machine, with, roams, .. } = self.join(Ticket::Token) else { return None };
+        Some(Join { machine, name, region, with, roams })
+    }
+
     fn join(&mut self, with: Ticket) -> Act {
         self.join_and_roam(with, false)
     }
@@ -180,13 +203,16 @@ pub fn story(seed: u64, days: Days) -> Story {
         makers.extend(BAD_DAY.sample(&mut rng, count).flat_map(|it| *it));
     }
     makers.extend(SERVICES.iter().filter(|_| days == Days::Services));
+    makers.extend(FLEET.iter().filter(|_| days == Days::Fleet));
     // Most regions have taken their one backup when they were new.
     let backed_up = controllers.iter().filter(|_| is_bad && rng.random_bool(0.9));
     acts.extend(backed_up.map(|region| Backup { region, new_key: false }));
     let mut cast = Cast { rng, controllers, focus, agents: Vec::new() };
     acts.push(cast.join(Ticket::Standing));
     for _ in 0..cast.rng.random_range(10..30) {
-        acts.push(cast.pick(&makers)(&mut cast));
+        let act = cast.pick(&makers)(&mut cast);
+        acts.push(act);
+        acts.extend(cast.follow(act));
     }
     // A month costs as much as many stories, so few have one.
     if is_bad && cast.rng.random_bool(0.02) {

@@ -161,8 +161,7 @@ impl World {
                 self.check_wait(id, &row);
                 let region = self.machines[id].name;
                 self.note(format_args!("{region} approves {}", row.name));
-                has_acted |=
-                    self.command(id, |txn, at| members::approve(txn, at, &row.name)).is_some();
+                has_acted |= self.approve(id, &row.name).is_some();
                 self.expected.approve(id, row.id);
             } else if self.is_in_the_way(id, &row) {
                 let (selector, ending) =

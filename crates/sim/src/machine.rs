@@ -11,8 +11,8 @@ use meshjoin_proto::{
     control::ControllerConfig,
     gate::Seal,
     identity::{
-        Domain, Holder, HostPort, Identity, Label, PrivateKey, Role, Secret, SecretKey, Tier, Time,
-        TrustMode,
+        Domain, GlobalMay, Holder, HostPort, Identity, Label, PrivateKey, Role, Secret, SecretKey,
+        Tier, Time, TrustMode,
     },
     join::JoinSettings,
     state::StoredState,
@@ -117,6 +117,7 @@ impl Machine {
     pub fn join_settings(&self) -> JoinSettings {
         let Settings { role, name, secret, parents, roams, .. } = self.settings.clone();
         JoinSettings {
+            accept_from: Vec::new(),
             role,
             name: Some(label(name)),
             default_name: label(name),
@@ -131,6 +132,11 @@ impl Machine {
             has_sources: false,
             is_proxied: Arc::new(|_| false),
         }
+    }
+
+    /// So that stories have both kinds.
+    pub fn global_may(&self) -> GlobalMay {
+        if self.settings.region == "east" { GlobalMay::Manage } else { GlobalMay::Revoke }
     }
 
     pub fn controller_config(&self) -> ControllerConfig {
@@ -151,6 +157,8 @@ impl Machine {
         let agents =
             self.settings.agent_secret.iter().map(|key| Seal::new(key.clone(), Tier::Agent));
         ControllerConfig {
+            accept_from: Vec::new(),
+            global_may: self.global_may(),
             ca: CaConfig {
                 identity,
                 trust,

@@ -9,6 +9,7 @@ mod healing;
 mod ledger;
 mod machine;
 mod network;
+mod operators;
 mod oracles;
 mod process;
 mod services;

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use meshjoin_proto::{
     control::{
-        names,
+        labels, members, names,
         services::{self, ServiceRequest},
     },
-    identity::{Blob, KeyId, Role, Time},
+    identity::{Blob, KeyId, Label, Role, Time},
     trust::Leaf,
+    wire::ServiceHolder,
 };
 
 use crate::{expectations::Memory, machine::label, network::MachineId, story::Name, world::World};
@@ -73,6 +74,65 @@ impl World {
 
     pub fn serve(&mut self, machine: Name, is_ended: bool) -> Option<()> {
         let ((id, name), mut request) = (self.place_of(machine)?, ServiceRequest::default());
+        self.changing_holders(id, |world, before| {
+            if is_ended && before.iter().all(|it| it.name == name) {
+                world.command(id, |txn, at| services::delete(txn, at, &label(SERVICE)))?;
+                world.edited(id);
+                return Some(());
+            }
+            *(if is_ended { &mut request.remove } else { &mut request.add }) = vec![name];
+            world.put_service(id, &request)
+        })
+    }
+
+    /// Only for a linked member, since one that waits would get the service later.
+    pub fn label(&mut self, machine: Name, is_ended: bool) -> Option<()> {
+        let ((id, name), mut request) = (self.place_of(machine)?, ServiceRequest::default());
+        let key = self.machines[self.find(machine)?].disk.key.id();
+        self.machines[id].process.as_ref()?.online().get(&key)?;
+        let (change, selector) =
+            (if is_ended { "role-" } else { "role=db" }.parse().ok()?, "role=db".parse().ok());
+        request.labels = selector;
+        self.changing_holders(id, |world, _| {
+            if world
+                .authority(id)?
+                .facts()
+                .naming
+                .service(&label(SERVICE))
+                .is_none_or(|it| it.labels.is_empty())
+            {
+                world.put_service(id, &request)?;
+            }
+            world.edited(id);
+            world.command(id, |txn, at| labels::change(txn, at, &name, &[change]));
+            Some(())
+        })
+    }
+
+    /// It may get the service by its labels.
+    pub fn approve(&mut self, id: MachineId, name: &Label) -> Option<()> {
+        let mut is_done = None;
+        self.changing_holders(id, |world, _| {
+            let (key, _) = world.command(id, |txn, at| members::approve(txn, at, name))?;
+            world.expected.approve(id, key);
+            is_done = Some(());
+            world
+                .authority(id)?
+                .facts()
+                .naming
+                .service(&label(SERVICE))
+                .filter(|it| !it.labels.is_empty())
+                .map(drop)
+        });
+        is_done
+    }
+
+    /// What `service list` shows after the change is the operator's word.
+    fn changing_holders(
+        &mut self,
+        id: MachineId,
+        change: impl FnOnce(&mut Self, &[ServiceHolder]) -> Option<()>,
+    ) -> Option<()> {
         let holders = |world: &Self| {
             world
                 .authority(id)
@@ -81,13 +141,7 @@ impl World {
                 .unwrap_or_default()
         };
         let before = holders(self);
-        if is_ended && before.iter().all(|it| it.name == name) {
-            self.command(id, |txn, at| services::delete(txn, at, &label(SERVICE)))?;
-            self.edited(id);
-        } else {
-            *(if is_ended { &mut request.remove } else { &mut request.add }) = vec![name];
-            self.put_service(id, &request)?;
-        }
+        change(self, &before)?;
         let (after, since) =
             (holders(self), self.authority(id)?.facts().naming.services.first().map(|it| it.since));
         for holder in
@@ -106,7 +160,7 @@ impl World {
             self.command(id, |txn, at| names::change(txn, at, None, &patterns, false))?;
             let mut request = ServiceRequest::default();
             request.dns = Some(vec![FURTHER_NAME.parse().ok()?]);
-            self.put_service(id, &request);
+            self.changing_holders(id, |world, _| world.put_service(id, &request));
         }
         let global = self
             .parents_of(id)

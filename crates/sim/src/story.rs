@@ -113,6 +113,26 @@ pub enum Act {
         region: Name,
         is_ended: bool,
     },
+    /// A token for one operator, which becomes the region's last.
+    Invite {
+        region: Name,
+        is_admin: bool,
+    },
+    /// The same with `--replace`, for this name.
+    InviteSuccessor {
+        region: Name,
+        name: Name,
+    },
+    /// Its key asks twice, under one id, for a token of its own region or of that one.
+    Operate {
+        machine: Name,
+        region: Option<Name>,
+    },
+    /// Its controller gives it the label by which the service `db` is held, or takes that from it.
+    Label {
+        machine: Name,
+        is_ended: bool,
+    },
     Send {
         region: Name,
         machine: Name,
@@ -303,6 +323,21 @@ impl fmt::Display for Act {
                 write!(f, "{region} is granted a further name")
             }
             Self::Grant { region, is_ended: true } => write!(f, "{region} loses its grant"),
+            Self::Invite { region, is_admin } => write!(
+                f,
+                "{region} makes a token for {}",
+                if is_admin { "an admin" } else { "a viewer" }
+            ),
+            Self::InviteSuccessor { region, name } => {
+                write!(f, "{region} makes a token that replaces {name}")
+            }
+            Self::Operate { machine, region } => {
+                write!(f, "{machine} asks for a token of {}", region.unwrap_or("its region"))
+            }
+            Self::Label { machine, is_ended: false } => {
+                write!(f, "{machine} is labelled for the service")
+            }
+            Self::Label { machine, is_ended: true } => write!(f, "{machine} loses its label"),
             Self::Send { region, machine } => write!(f, "{region} sends {machine} a message"),
             Self::Crash { machine } => write!(f, "{machine} crashes"),
             Self::Start { machine } => write!(f, "{machine} starts"),

@@ -132,7 +132,8 @@ impl World {
                     name: None,
                     approval: false,
                 };
-                let secret = self.command(thief, |txn, at| tokens::create(txn, at, request));
+                let secret = self
+                    .command(thief, |txn, at| tokens::create(txn, at, request, Default::default()));
                 let parents = [thief, victim].map(|id| self.machines[id].address.into()).into();
                 let settings = Settings {
                     secret,

@@ -112,6 +112,11 @@ fn controller(sheet: &mut Sheet, status: &Status, controller: &dyn ControllerVie
     sheet.counter("joins", "Nodes admitted with a secret", counts.joins);
     sheet.counter("reconnects", "Members admitted again by their key", counts.reconnects);
     sheet.counter("renewals", "Certificates renewed for members", counts.renewals);
+    sheet.counter(
+        "inventory_parts",
+        "Changes to their lists of members that regions have sent",
+        counts.inventory_parts,
+    );
     let refusals = ALERTED_REASONS.map(|it| (it, 0)).into_iter().chain(counts.refusals);
     let refusals = refusals.map(|(reason, count)| (vec![("reason", reason.into())], count));
     sheet.counters("refusals", "Connections turned away", refusals);
@@ -124,6 +129,7 @@ fn ledger(sheet: &mut Sheet, census: Option<&Census>) {
         (vec![("tier", tier.to_string()), ("state", state.to_string())], *count)
     });
     sheet.counts("members", "Members of this controller", members);
+    census.fleet.iter().for_each(|(name, help, count)| sheet.count(name, help, *count));
     for (name, percent) in [("median", 50), ("p99", 99), ("max", 100)] {
         sheet.measure(
             &format!("member_latency_{name}_seconds"),

@@ -1,23 +1,26 @@
 //! The status page: its files, and the data that it polls.
 
+mod alerts;
 mod journal;
 mod selection;
 mod snapshot;
 mod tree;
 
-use std::sync::Arc;
+use std::net::SocketAddr;
 
 use journal::Entry;
 use meshjoin_agent::store::blocking;
-use meshjoin_proto::identity::{Domain, KeyId, Label, Role, Time, TrustMode, redact_tokens};
-use selection::{Shown, Wish};
+use meshjoin_proto::{
+    control::commands::PageQuery,
+    identity::{Domain, KeyId, Label, Role, Time, TrustMode, redact_tokens},
+};
+use selection::Shown;
 use serde::Serialize;
 use snapshot::Snapshot;
 
-use super::{View, cache::Cache};
+use self::alerts::{Alert, Totals};
+use super::{PageKey, View, cache::Cache};
 use crate::admin::{State, Status};
-
-pub use journal::Journal;
 
 /// The content type and text of one of the page's files.
 pub fn asset(path: &str) -> Option<(&'static str, &'static str)> {
@@ -37,11 +40,13 @@ pub struct Data {
     now: Option<Time>,
     /// When the members were read.
     taken_at: Option<Time>,
+    alerts: Vec<Alert>,
+    totals: Option<Totals>,
     regions: Vec<Shown>,
     events: Vec<Entry>,
 }
 
-/// Picked field by field, because every user of the machine can read the page.
+/// Picked field by field, so that nothing which is added to a status is shown unawares.
 #[derive(Serialize)]
 struct Node {
     name: Option<Label>,
@@ -75,31 +80,35 @@ impl From<Status> for Node {
     }
 }
 
+#[derive(Default)]
 pub struct Page {
-    journal: Arc<Journal>,
+    pub(super) key: PageKey,
     snapshot: Cache<Snapshot>,
 }
 
 impl Page {
-    pub fn new(journal: Arc<Journal>) -> Self {
-        Self { journal, snapshot: Cache::default() }
+    pub fn link(&self, address: SocketAddr) -> Option<String> {
+        self.key.link(address)
     }
 
-    pub async fn data(&self, view: &dyn View, wish: Wish) -> Data {
+    pub async fn data(&self, view: &dyn View, query: PageQuery) -> Data {
         let status = view.status();
         let mut data = Data {
-            node: status.clone().into(),
+            node: Status { problems: view.own_problems(), ..status.clone() }.into(),
             now: None,
             taken_at: None,
+            alerts: Vec::new(),
+            totals: None,
             regions: Vec::new(),
             events: Vec::new(),
         };
         let Some(context) = view.context() else { return data };
         let take = Snapshot::take(context.clone(), view.controller(), status);
         if let Some(snapshot) = self.snapshot.get(&context, take).await {
-            data.taken_at = Some(snapshot.taken_at);
-            data.events = self.journal.merged_with(&snapshot.audit);
-            data.regions = blocking(move || wish.select(&snapshot.branches)).await;
+            (data.taken_at, data.alerts, data.totals) =
+                (Some(snapshot.taken_at), snapshot.alerts.clone(), snapshot.totals.clone());
+            data.events = journal::merge(&context.journal, &snapshot.audit);
+            data.regions = blocking(move || selection::select(&query, &snapshot.branches)).await;
         }
         data.now = Some(context.clock.now());
         data

@@ -2,24 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use meshjoin_proto::{identity::Label, wire::MemberState};
-use serde::{Deserialize, Serialize};
+use meshjoin_proto::{
+    control::commands::PageQuery,
+    identity::{KeyId, Label, Labels, OperatorRole},
+    wire::{Member, MemberState},
+};
+use serde::Serialize;
 
-use super::tree::{Agent, Branch, Heading};
+use super::tree::{Branch, Heading, Link};
+use crate::http::concerns::is_expected;
 
 const PAGE_LEN: usize = 12;
 const MAX_WORDS: usize = 8;
-
-/// The query of `/data`.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct Wish {
-    /// Words that must each be in an agent's full name or address, or start its id.
-    search: String,
-    state: Option<MemberState>,
-    /// Like `east:2,west:1`, counted from 0.
-    pages: String,
-}
 
 #[derive(Serialize)]
 pub struct Shown {
@@ -33,48 +27,78 @@ pub struct Shown {
 struct Listing {
     /// Of all its agents, whatever the search.
     counts: BTreeMap<MemberState, usize>,
+    /// How many should be online, and how many of those are.
+    expected: usize,
+    present: usize,
     matches: usize,
     page: usize,
     page_len: usize,
+    /// Those that want attention come first.
     rows: Vec<Agent>,
 }
 
-impl Wish {
-    pub fn select(&self, branches: &[Branch]) -> Vec<Shown> {
-        let search = self.search.to_lowercase();
-        let words: Vec<_> = search.split_whitespace().take(MAX_WORDS).collect();
-        let show = |Branch { heading, agents }: &Branch| Shown {
-            members: agents.as_ref().map(|it| self.list(&heading.name, it, &words)),
-            heading: heading.clone(),
-        };
-        branches.iter().map(show).collect()
-    }
-
-    fn list(&self, region: &Label, agents: &[Agent], words: &[&str]) -> Listing {
-        let mut counts = BTreeMap::new();
-        for agent in agents {
-            *counts.entry(agent.link.state).or_default() += 1;
-        }
-        let matches: Vec<_> = agents
-            .iter()
-            .filter(|it| self.state.is_none_or(|state| state == it.link.state))
-            .filter(|it| words.iter().all(|word| is_found_by(it, region, word)))
-            .collect();
-        let page = self.page(region).unwrap_or(0).min(matches.len().saturating_sub(1) / PAGE_LEN);
-        let rows = matches.iter().skip(page * PAGE_LEN).take(PAGE_LEN).copied().cloned().collect();
-        Listing { counts, matches: matches.len(), page, page_len: PAGE_LEN, rows }
-    }
-
-    fn page(&self, region: &Label) -> Option<usize> {
-        let mut pages = self.pages.split(',').filter_map(|it| it.split_once(':'));
-        pages.find(|(name, _)| *name == region.as_str())?.1.parse().ok()
-    }
+#[derive(Serialize)]
+struct Agent {
+    name: Label,
+    id: KeyId,
+    operator: Option<OperatorRole>,
+    labels: Labels,
+    #[serde(flatten)]
+    link: Link,
 }
 
-fn is_found_by(agent: &Agent, region: &Label, word: &str) -> bool {
+pub fn select(query: &PageQuery, branches: &[Branch]) -> Vec<Shown> {
+    let search = query.search.to_lowercase();
+    let words: Vec<_> = search.split_whitespace().take(MAX_WORDS).collect();
+    let show = |Branch { heading, agents }: &Branch| Shown {
+        members: agents.as_ref().map(|it| list(query, &heading.name, it, &words)),
+        heading: heading.clone(),
+    };
+    branches.iter().map(show).collect()
+}
+
+fn list(query: &PageQuery, region: &Label, agents: &[Member], words: &[&str]) -> Listing {
+    let (mut counts, mut expected, mut present) = (BTreeMap::new(), 0, 0);
+    for agent in agents {
+        *counts.entry(agent.state).or_default() += 1;
+        expected += usize::from(is_expected(agent));
+        present += usize::from(is_expected(agent) && agent.state == MemberState::Online);
+    }
+    let mut matches: Vec<_> = agents
+        .iter()
+        .filter(|it| query.state.is_none_or(|state| state == it.state))
+        .filter(|it| words.iter().all(|word| is_found_by(it, word)))
+        .collect();
+    matches.sort_by_key(|it| match it.state {
+        MemberState::Pending => 0,
+        MemberState::Online if !it.problems.is_empty() => 1,
+        MemberState::Offline if is_expected(it) => 2,
+        MemberState::Revoked => 4,
+        _ => 3,
+    });
+    let page =
+        wanted_page(query, region).unwrap_or(0).min(matches.len().saturating_sub(1) / PAGE_LEN);
+    let row = |it: &&Member| Agent {
+        name: it.name.clone(),
+        id: it.id,
+        operator: it.operator,
+        labels: it.labels.clone(),
+        link: Link::of(it),
+    };
+    let rows = matches.iter().skip(page * PAGE_LEN).take(PAGE_LEN).map(row).collect();
+    Listing { counts, expected, present, matches: matches.len(), page, page_len: PAGE_LEN, rows }
+}
+
+fn wanted_page(query: &PageQuery, region: &Label) -> Option<usize> {
+    let mut pages = query.pages.split(',').filter_map(|it| it.split_once(':'));
+    pages.find(|(name, _)| *name == region.as_str())?.1.parse().ok()
+}
+
+fn is_found_by(agent: &Member, word: &str) -> bool {
     // Ids are random, so a short word would start some by chance.
     const MIN_ID_PREFIX: usize = 6;
-    format!("{}.{region}", agent.name).contains(word)
-        || agent.link.address.contains(word)
+    let mut text = format!("{}.{} {} {}", agent.name, agent.region, agent.address, agent.labels);
+    agent.problems.iter().for_each(|it| text.extend([" ", it.as_str()]));
+    text.to_lowercase().contains(word)
         || (word.len() >= MIN_ID_PREFIX && agent.id.to_string().starts_with(word))
 }

@@ -1,23 +1,23 @@
-//! One reading of the ledger and of the regions below.
+//! One reading of the ledger, with what it knows of the regions below.
 
 use std::{sync::Arc, time::Duration};
 
-use futures_util::future::join_all;
 use meshjoin_agent::{Context, store::blocking};
 use meshjoin_proto::{
-    identity::{Label, Text, Tier, Time},
+    identity::{Label, Time},
     ledger::LedgerError,
-    wire::{Answer, Member, MemberState},
+    wire::Member,
 };
 use tokio::time::timeout;
 
 use super::{
-    journal::Entry,
+    alerts::{self, Alert, Totals},
+    journal::{self, Entry},
     tree::{Branch, Tree},
 };
 use crate::{
     admin::Status,
-    http::{ControllerView, cache::Reading},
+    http::{ControllerView, RegionList, cache::Reading, concerns::Concerns},
 };
 
 /// Far enough back to find something among a large region's renewals.
@@ -25,15 +25,20 @@ const AUDIT_TAIL: u64 = 1000;
 /// The page is most wanted when the ledger is stuck.
 const LEDGER_PATIENCE: Duration = Duration::from_secs(5);
 
+#[derive(Default)]
 pub struct Snapshot {
     pub taken_at: Time,
     pub branches: Vec<Branch>,
     pub audit: Vec<Entry>,
+    pub alerts: Vec<Alert>,
+    /// On a controller whose ledger has answered.
+    pub totals: Option<Totals>,
+    own_members: usize,
 }
 
 impl Reading for Snapshot {
     fn members(&self) -> usize {
-        self.branches.iter().filter_map(|it| it.agents.as_ref()).map(Vec::len).sum()
+        self.own_members
     }
 }
 
@@ -45,26 +50,33 @@ impl Snapshot {
     ) -> Self {
         let (taken_at, dialled) = (context.clock.now(), context.parents.borrow().clone());
         let mut tree = Tree::new(&status, &context.state.get(), &dialled);
-        let (mut lists, mut audit) = (Vec::new(), Vec::new());
-        if let Some(controller) = controller.as_deref() {
-            let home = controller.inputs().config.region().clone();
-            let stuck = |_| LedgerError::Unavailable("it does not answer; check its disk".into());
-            let read = timeout(LEDGER_PATIENCE, read_ledger(controller)).await;
-            match read.map_err(stuck).flatten() {
-                Ok((members, entries)) => {
-                    tree.add_controllers(&home, &members);
-                    lists = ask_regions(controller, &members).await;
-                    lists.push((home, Ok(members)));
-                    audit = entries;
-                }
-                Err(error) => lists.push((home, Err(Text::new(error)))),
-            }
-        }
+        let mut snapshot = Self { taken_at, ..Self::default() };
+        let Some((controller, about)) = controller.zip(status.controller) else {
+            return Self { branches: tree.into_branches(), ..snapshot };
+        };
+        let home = controller.inputs().config.region().clone();
+        let stuck = |_| LedgerError::Unavailable("it does not answer; check its disk".into());
+        let read =
+            timeout(LEDGER_PATIENCE, read_ledger(&*controller)).await.map_err(stuck).flatten();
         blocking(move || {
-            for (region, list) in lists {
-                tree.add_agents(&region, list);
+            match read {
+                Ok((own, regions, audit)) => {
+                    let concerns = Concerns::of(&own, &regions, taken_at);
+                    let agents = |region: &Label| match regions
+                        .binary_search_by(|it| it.region.cmp(region))
+                    {
+                        Ok(at) => regions[at].members.as_deref().map_or(&[][..], Vec::as_slice),
+                        Err(_) => &own[..],
+                    };
+                    snapshot.alerts = alerts::list(&concerns, &about, &home, agents);
+                    (snapshot.totals, snapshot.audit, snapshot.own_members) =
+                        (Some(Totals::of(&concerns)), audit, own.len());
+                    tree.add_members(&home, own);
+                    regions.into_iter().for_each(|it| tree.add_region(it));
+                }
+                Err(error) => tree.note(&home, error),
             }
-            Self { taken_at, branches: tree.into_branches(), audit }
+            Self { branches: tree.into_branches(), ..snapshot }
         })
         .await
     }
@@ -72,29 +84,8 @@ impl Snapshot {
 
 async fn read_ledger(
     controller: &dyn ControllerView,
-) -> Result<(Vec<Member>, Vec<Entry>), LedgerError> {
-    let tail = controller.audit_tail(AUDIT_TAIL).await?;
-    Ok((controller.members().await?, Entry::of_audit(tail)))
-}
-
-/// All at once, so that silent regions cost one timeout together.
-async fn ask_regions(
-    controller: &dyn ControllerView,
-    members: &[Member],
-) -> Vec<(Label, Result<Vec<Member>, Text>)> {
-    let is_approved = |it: &&Member| matches!(it.state, MemberState::Online | MemberState::Offline);
-    let regions = members.iter().filter(|it| it.tier == Tier::Region).filter(is_approved);
-    let asks: Vec<_> = regions.map(|it| ask(controller, it.name.clone())).collect();
-    join_all(asks).await
-}
-
-async fn ask(controller: &dyn ControllerView, region: Label) -> (Label, Result<Vec<Member>, Text>) {
-    let list = match controller.ask_for_members(region.clone()).await {
-        Some(Answer::Members(members)) => Ok(members),
-        Some(Answer::Refused(why) | Answer::TryLater(why)) => {
-            Err(Text::new(format_args!("it cannot list its members: {why}")))
-        }
-        _ => Err(Text::new("it does not answer; its own controller lists its members")),
-    };
-    (region, list)
+) -> Result<(Vec<Member>, Vec<RegionList>, Vec<Entry>), LedgerError> {
+    let (tail, own) = (controller.audit_tail(AUDIT_TAIL).await?, controller.members().await?);
+    let regions = controller.regions_members(&own).await?;
+    Ok((own, regions, journal::of_audit(tail)))
 }

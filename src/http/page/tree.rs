@@ -1,16 +1,19 @@
 //! The shape of the mesh, as one node knows it.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use meshjoin_proto::{
-    identity::{KeyId, Label, Role, Text, Tier, Time, redact_tokens},
+    identity::{Label, Role, Text, Tier, Time, redact_tokens},
     link::ParentLink,
     state::StoredState,
     wire::{Member, MemberState, Relation},
 };
 use serde::Serialize;
 
-use crate::admin::{State, Status};
+use crate::{
+    admin::{State, Status},
+    http::RegionList,
+};
 
 /// What is known of the link to an agent, or to a region's controller.
 #[derive(Clone, Serialize)]
@@ -20,30 +23,34 @@ pub struct Link {
     latency_ms: Option<f32>,
     not_after: Option<Time>,
     last_seen: Option<Time>,
+    version: Option<Text>,
+    problems: Vec<Text>,
 }
 
 impl Link {
     fn new(state: MemberState, address: impl ToString) -> Self {
         let address = redact_tokens(&address.to_string());
-        Self { state, address, latency_ms: None, not_after: None, last_seen: None }
+        Self {
+            state,
+            address,
+            latency_ms: None,
+            not_after: None,
+            last_seen: None,
+            version: None,
+            problems: Vec::new(),
+        }
     }
 
-    fn of(member: &Member) -> Self {
+    pub fn of(member: &Member) -> Self {
         Self {
             latency_ms: member.latency_ms,
             not_after: member.not_after,
             last_seen: Some(member.last_seen),
+            version: member.version.clone(),
+            problems: member.problems.clone(),
             ..Self::new(member.state, &member.address)
         }
     }
-}
-
-#[derive(Clone, Serialize)]
-pub struct Agent {
-    pub name: Label,
-    pub id: KeyId,
-    #[serde(flatten)]
-    pub link: Link,
 }
 
 /// A region, or a global with its own region.
@@ -55,14 +62,13 @@ pub struct Heading {
     parent: Option<Label>,
     /// `None` for one that this node only trusts, and has no link to.
     link: Option<Link>,
-    /// Why its members are not listed.
+    /// Why its members are not listed, or may be out of date.
     note: Option<String>,
 }
 
 pub struct Branch {
     pub heading: Heading,
-    /// Those that want attention come first.
-    pub agents: Option<Vec<Agent>>,
+    pub agents: Option<Arc<Vec<Member>>>,
 }
 
 /// Branches by region.
@@ -118,39 +124,52 @@ impl Tree {
                 State::Revoked => MemberState::Revoked,
                 State::Searching | State::Standalone => MemberState::Offline,
             };
-            let link = Link { not_after, ..Link::new(state, "") };
-            self.branch(home).agents = Some(vec![Agent { name, id, link }]);
+            let own = Member {
+                name,
+                region: home.clone(),
+                tier: Tier::Agent,
+                id,
+                state,
+                address: Text::default(),
+                last_seen: Time::default(),
+                not_after,
+                latency_ms: None,
+                overdue_at: None,
+                operator: status.operator,
+                labels: Default::default(),
+                version: Some(Text::new(env!("CARGO_PKG_VERSION"))),
+                problems: Vec::new(),
+            };
+            self.branch(home).agents = Some(vec![own].into());
         }
     }
 
-    /// Takes the regions and peers among this controller's own members.
-    pub fn add_controllers(&mut self, home: &Label, members: &[Member]) {
-        for member in members.iter().filter(|it| it.tier != Tier::Agent) {
+    /// Takes this controller's own members.
+    pub fn add_members(&mut self, home: &Label, mut members: Vec<Member>) {
+        for member in members.extract_if(.., |it| it.tier != Tier::Agent) {
             let heading = self.heading(&member.name);
-            heading.link = Some(Link::of(member));
+            heading.link = Some(Link::of(&member));
             match member.tier {
                 Tier::Region => heading.parent = Some(home.clone()),
                 _ => heading.role = Role::Global,
             }
         }
+        self.branch(home).agents = Some(members.into());
     }
 
-    /// Whatever region its members claim, they are listed under the one that answered.
-    pub fn add_agents(&mut self, region: &Label, answer: Result<Vec<Member>, Text>) {
-        let members = match answer {
-            Ok(members) => members,
-            Err(why) => return self.heading(region).note = Some(redact_tokens(why.as_str())),
-        };
-        let agent = |it: Member| Agent { link: Link::of(&it), name: it.name, id: it.id };
-        let mut agents: Vec<_> =
-            members.into_iter().filter(|it| it.tier == Tier::Agent).map(agent).collect();
-        agents.sort_by_key(|it| match it.link.state {
-            MemberState::Pending => 0,
-            MemberState::Offline => 1,
-            MemberState::Online => 2,
-            MemberState::Revoked => 3,
-        });
-        self.branch(region).agents = Some(agents);
+    pub fn add_region(&mut self, RegionList { region, is_silent, members }: RegionList) {
+        match members {
+            None => self.note(&region, "it has not listed its members yet"),
+            Some(_) if is_silent => {
+                self.note(&region, "it is silent; these are the members that it last listed")
+            }
+            Some(_) => {}
+        }
+        self.branch(&region).agents = members;
+    }
+
+    pub fn note(&mut self, region: &Label, text: impl ToString) {
+        self.heading(region).note = Some(redact_tokens(&text.to_string()));
     }
 
     /// In name order.

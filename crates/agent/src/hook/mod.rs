@@ -45,6 +45,15 @@ pub struct HookError {
     fault: ProgramError,
 }
 
+impl HookError {
+    /// Whether a problem that some node lists is one of these.
+    pub fn is_in(problem: &str) -> bool {
+        problem
+            .split_once(" (")
+            .is_some_and(|(setting, _)| setting.ends_with("on_change") && !setting.contains(' '))
+    }
+}
+
 pub struct Hook {
     command: Vec<String>,
     interval: Duration,

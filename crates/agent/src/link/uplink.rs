@@ -4,11 +4,15 @@ use std::{sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, future::BoxFuture};
 use meshjoin_proto::{
+    identity::{FullName, Label, Text},
     join::Progress,
     link::{LinkEnd, ParentLink, ReplicaMove, Uplink, UplinkTask},
     wire::{Answer, Frame, OutOfTurn, Question, Refusal},
 };
-use tokio::{sync::mpsc, time::sleep};
+use tokio::{
+    sync::{mpsc, watch},
+    time::sleep,
+};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::{
@@ -30,6 +34,7 @@ struct Driver {
     looking: Option<BoxFuture<'static, ()>>,
     questions: Questions,
     asks: mpsc::Receiver<Ask>,
+    reported: watch::Receiver<Option<Vec<Text>>>,
 }
 
 /// Lists the link at once. The future keeps it until it is lost or the node stops, and returns how
@@ -48,6 +53,7 @@ pub(crate) fn keep(joiner: Arc<Joiner>, linked: Linked) -> impl Future<Output = 
             joiner.heed(&parent.region, refusal).await;
         }
         joiner.context.parents.send_modify(|links| drop(links.remove(&parent.region)));
+        joiner.context.journal.note(joiner.context.clock.now(), "link-lost", about(&parent), &end);
         match end {
             SessionEnd::Link(LinkEnd::Dismissed(refusal)) => {
                 tracing::warn!("{parent} ended the link: {refusal}")
@@ -72,6 +78,10 @@ pub(crate) fn keep(joiner: Arc<Joiner>, linked: Linked) -> impl Future<Output = 
     }
 }
 
+fn about(parent: &FullName) -> (Option<Label>, Option<Label>) {
+    (Some(parent.node.clone()), Some(parent.region.clone()))
+}
+
 impl Driver {
     fn new(joiner: Arc<Joiner>, Linked { connection, accepted, transfer }: Linked) -> Self {
         let (context, peer) = (joiner.context.clone(), connection.address);
@@ -86,7 +96,10 @@ impl Driver {
             session.with_view(|view| Uplink::new(joiner.client.clone(), accepted, peer, view));
         let (asker, asks) = mpsc::channel(MAX_OPEN);
         context.askers.lock().insert(link.status().name.region.clone(), asker);
+        let mut reported = context.reported.subscribe();
+        reported.mark_changed();
         let mut driver = Self {
+            reported,
             joiner,
             session,
             link,
@@ -100,6 +113,12 @@ impl Driver {
         driver.session.open_lane(&driver.link);
         let ParentLink { name, address, .. } = driver.link.status();
         tracing::info!("linked to {name} at {address} as {}", driver.link.name());
+        context.journal.note(
+            context.clock.now(),
+            "linked",
+            about(name),
+            format_args!("at {address}"),
+        );
         context.emit(Event::Linked { parent: name.clone() });
         driver
     }
@@ -133,6 +152,9 @@ impl Driver {
                 Some((id, answer)) = self.questions.next_answer() => self.link.answer(id, answer),
                 Some((question, reply)) = self.asks.recv() => if let Some(id) = self.questions.open(reply) {
                     self.link.ask(id, question);
+                },
+                Ok(()) = self.reported.changed() => if let Some(problems) = self.reported.borrow().clone() {
+                    self.link.report(problems);
                 },
                 waited = self.session.wait(&mut self.link) => waited?,
             }

@@ -9,19 +9,19 @@ pub mod stall;
 
 use std::net::SocketAddr;
 
+pub use builtin::connect;
 use bytes::Bytes;
+pub use calls::{Calls, reply_bytes};
+pub use client::{LocalStore, ReaderEpoch, start_local};
 use futures_util::future::BoxFuture;
+pub use inbox::Inbox;
+pub use mailer::{Brokers, Mailer};
 use meshjoin_proto::{
     identity::FullName,
+    mail::Mailbox,
     wire::{Letter, MailError, MessageId, MessageKind},
     word_enum,
 };
-
-pub use builtin::connect;
-pub use calls::{Calls, reply_bytes};
-pub use client::{LocalStore, ReaderEpoch, start_local};
-pub use inbox::Inbox;
-pub use mailer::{Brokers, Mailer};
 
 word_enum! {
     /// What carries a region's messages.
@@ -83,4 +83,16 @@ pub trait Reader: Send {
 
     /// Waits until the broker has stored every acknowledgement.
     fn flush(&mut self) -> BoxFuture<'_, ()>;
+}
+
+/// What a controller's broker knows of the messages that wait in it.
+pub trait Outboxes: Send + Sync {
+    /// How many wait for this node of the region, notices included.
+    fn waiting_for(&self, reader: Mailbox) -> BoxFuture<'_, Result<u64, MailError>>;
+
+    /// For each recipient, how many of this sender's.
+    fn unread_from(
+        &self,
+        sender: FullName,
+    ) -> BoxFuture<'_, Result<Vec<(FullName, u64)>, MailError>>;
 }

@@ -129,6 +129,11 @@ impl Connection {
         Ok(())
     }
 
+    /// The bytes that are queued.
+    pub fn unsent_len(&self) -> usize {
+        self.framed.write_buffer().len()
+    }
+
     pub fn is_drained(&self) -> bool {
         self.unsent_frames == 0
     }

@@ -12,17 +12,17 @@ use futures_util::future::BoxFuture;
 use meshjoin_agent::{
     Context,
     link::{Channels, Lane},
-    mail::{LocalStore, ReaderEpoch},
+    mail::{LocalStore, Outboxes, ReaderEpoch},
 };
 use meshjoin_proto::{
+    identity::FullName,
     link::Neighbour,
     mail::Mailbox,
     wire::{Call, MailError, Reply},
 };
+pub use store::MailStore;
 
 use crate::ledger::Ledger;
-
-pub use store::MailStore;
 
 /// Starts a controller's store, which then serves every link that it is given.
 pub fn start(context: &Arc<Context>, ledger: Ledger, storage_check: Duration) -> Arc<MailStore> {
@@ -55,6 +55,31 @@ impl LocalStore for MailStore {
         Box::pin(async move {
             self.answer(&Mailbox::Controller(self.ledger.config().name().clone()), reader, call)
                 .await
+        })
+    }
+}
+
+impl Outboxes for MailStore {
+    fn waiting_for(&self, reader: Mailbox) -> BoxFuture<'_, Result<u64, MailError>> {
+        Box::pin(async move {
+            let _alone = self.outbox_turn.lock().await;
+            self.ledger
+                .run(move |txn| txn.queue_len(&reader.queue()))
+                .await
+                .map_err(MailError::unavailable)
+        })
+    }
+
+    fn unread_from(
+        &self,
+        sender: FullName,
+    ) -> BoxFuture<'_, Result<Vec<(FullName, u64)>, MailError>> {
+        Box::pin(async move {
+            let _alone = self.outbox_turn.lock().await;
+            self.ledger
+                .run(move |txn| txn.unread_from(&sender))
+                .await
+                .map_err(MailError::unavailable)
         })
     }
 }

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use meshjoin_agent::{Context, mail::ReaderEpoch};
 use meshjoin_proto::{
-    identity::{FullName, Text},
+    identity::Text,
     ledger::LedgerError,
     mail::{BATCH_BYTES, BATCH_LETTERS, MailTxn, Mailbox},
     wire::{Call, MailError, Reply},
 };
-use tokio::sync::Semaphore;
+use tokio::sync::{Mutex, Semaphore};
 
 use crate::ledger::Ledger;
 
@@ -22,11 +22,13 @@ pub struct MailStore {
     pub(super) context: Arc<Context>,
     pub(super) ledger: Ledger,
     bulk: Semaphore,
+    /// An outbox can be long, so only one is read at a time.
+    pub(super) outbox_turn: Mutex<()>,
 }
 
 impl MailStore {
     pub(super) fn new(context: Arc<Context>, ledger: Ledger) -> Self {
-        Self { context, ledger, bulk: Semaphore::new(BULK) }
+        Self { context, ledger, bulk: Semaphore::new(BULK), outbox_turn: Mutex::default() }
     }
 
     /// Runs `work` in a transaction. `weight` is about how many bytes it moves.
@@ -56,7 +58,7 @@ impl MailStore {
                 .await
                 .map(|it| it.map(|()| Reply::Done))
             }
-            Call::Fetch { after } => self.fetch(queue, reader, after).await.map(Ok),
+            Call::Fetch { after } => self.fetch(mailbox, reader, after).await.map(Ok),
             Call::Acknowledge(slots) if slots.len() as u64 <= BATCH_LETTERS => {
                 let remove = move |mail: &mut MailTxn| {
                     slots
@@ -75,23 +77,21 @@ impl MailStore {
 
     async fn fetch(
         &self,
-        queue: String,
+        mailbox: &Mailbox,
         reader: &ReaderEpoch,
         after: u64,
     ) -> Result<Reply, LedgerError> {
-        let mut news = self.ledger.queues().listen(&queue);
+        let mut news = self.ledger.queues().listen(&mailbox.queue());
         loop {
-            let (queue, known) = (queue.clone(), *reader.0.lock());
+            let (mailbox, known) = (mailbox.clone(), *reader.0.lock());
             let (epoch, found) = self
                 .transact(BATCH_BYTES as usize / 16, move |mail| {
                     let epoch = mail.txn.epoch();
                     let after = if known == Some(epoch) { after } else { 0 };
-                    Ok((
-                        epoch,
-                        mail.txn.letters(&queue, after, BATCH_LETTERS, BATCH_BYTES, mail.now)?,
-                    ))
+                    Ok((epoch, mail.fetch(&mailbox, after)?))
                 })
                 .await?;
+            let Some(found) = found else { continue };
             if !found.is_empty() {
                 *reader.0.lock() = Some(epoch);
                 return Ok(Reply::Letters(
@@ -100,11 +100,6 @@ impl MailStore {
             }
             let _ = news.changed().await;
         }
-    }
-
-    /// Lets a sender that was stopped send again. Returns whether it was stopped.
-    pub async fn resume(&self, sender: FullName) -> Result<bool, LedgerError> {
-        self.ledger.decide(move |txn, at| MailTxn::new(txn, at).resume(&sender)).await
     }
 
     pub async fn stored_bytes(&self) -> Result<u64, LedgerError> {

@@ -5,11 +5,13 @@ use std::collections::{HashMap, hash_map::Entry};
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use meshjoin_proto::{
     identity::{Blob, FullName, Label, Target, Text},
+    mail::routing,
     wire::{Letter, MailError, MessageId, MessageKind},
 };
 
 use super::{
     replies::{Replies, Reply},
+    senders::not_accepted,
     store::MailStore,
 };
 use crate::{
@@ -117,6 +119,7 @@ async fn answer(
     let refused = |why: &dyn std::fmt::Display| MailError::Refused(Text::new(why));
     match request.subject.splitn(4, '.').skip(2).collect::<Vec<_>>()[..] {
         ["rewind"] => {
+            store.return_unaccepted(member).await?;
             store.streams.rewind(&Queue::Inbox(member.clone())).await.map(|()| Receipt::default())
         }
         ["send", to] => {
@@ -130,7 +133,19 @@ async fn answer(
                 hops: 0,
                 body: Blob(request.body.clone()),
             };
-            store.take(&letter).await
+            match store.take(&letter).await {
+                // It is told as a sender in another region is.
+                Err(refusal) if refusal == not_accepted() => {
+                    store
+                        .take(
+                            &routing::bounce(&store.home, &letter, &refusal)
+                                .notice
+                                .ok_or(refusal)?,
+                        )
+                        .await
+                }
+                outcome => outcome,
+            }
         }
         _ => Err(refused(&"there is no such request; publish to mail.send.<node>.<region>")),
     }

@@ -16,6 +16,7 @@ mod process;
 mod program;
 mod region_plan;
 mod replies;
+mod senders;
 mod service;
 mod store;
 mod streams;
@@ -26,7 +27,12 @@ mod upkeep;
 
 use std::{path::PathBuf, sync::Arc};
 
-use meshjoin_agent::{Context, link::Channels, mail::Broker, store::StoreError};
+use meshjoin_agent::{
+    Context,
+    link::Channels,
+    mail::{Broker, Outboxes},
+    store::StoreError,
+};
 use meshjoin_controller::ledger::Ledger;
 use meshjoin_proto::wire::BrokerOffer;
 
@@ -56,6 +62,7 @@ pub struct Running {
     pub broker: Arc<dyn Broker>,
     pub offer: BrokerOffer,
     pub channels: Arc<dyn Channels>,
+    pub outboxes: Arc<dyn Outboxes>,
 }
 
 pub async fn start(
@@ -68,5 +75,6 @@ pub async fn start(
         broker: Client::start(context, Some(service.endpoint())),
         offer: service.offer(),
         channels: service.neighbours.clone(),
+        outboxes: service.serving.clone(),
     })
 }

@@ -34,6 +34,7 @@ use super::{
     program::{Program, Version},
     region_plan,
     replies::Replies,
+    senders::Serving,
     store::{MailStore, Queues},
     streams::Streams,
     supervisor::{Supervisor, local},
@@ -60,6 +61,7 @@ pub(super) struct Service {
     storage_limit: u64,
     listen: SocketAddr,
     pub neighbours: Arc<Neighbours>,
+    pub serving: Arc<Serving>,
     index: watch::Sender<Arc<MemberIndex>>,
     queues: watch::Sender<Queues>,
     accounts: watch::Sender<BTreeSet<BridgeAccount>>,
@@ -119,6 +121,7 @@ impl Service {
                 accounts: Default::default(),
                 bridge_server: bridge.address.subscribe(),
                 own_keys: Default::default(),
+                serving: Arc::default(),
             });
             let launched = service.launch(&mut region, &mut bridge).await;
             let Err(error) = unless_full(folder, launched).await else {
@@ -279,6 +282,7 @@ impl Service {
         let listener = Connection::open(&self.context, &self.endpoint(), None).await?;
         let requests = listener.subscribe(REQUESTS, MAX_WAITING_REQUESTS).await?;
         self.context.problems.set("NATS", None::<String>);
+        *self.serving.store.lock() = Arc::downgrade(&store);
         let bridge = Arc::new(Bridge {
             store: store.clone(),
             version: self.version,

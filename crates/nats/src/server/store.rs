@@ -18,11 +18,11 @@ use meshjoin_proto::{
     identity::{FullName, KeyId, Label, Text},
     ledger::{AuditEntry, AuditEvent, charge_for},
     mail::routing,
-    wire::{Letter, MAX_MESSAGE_LEN, MailError},
+    wire::{Letter, MAX_MESSAGE_LEN, MailError, MessageKind},
 };
 use tokio::sync::{Mutex, OwnedMutexGuard, watch};
 
-use super::{member_index::has_inbox, streams::Streams};
+use super::{member_index::has_inbox, senders::not_accepted, streams::Streams};
 use crate::layout::{Queue, Receipt};
 
 /// The queues that take letters, each inbox with its owner's key.
@@ -64,7 +64,7 @@ impl MailStore {
     }
 
     /// A queue takes one letter at a time, and is not retired under one. No queue waits for another.
-    async fn lock(&self, queue: &Queue) -> OwnedMutexGuard<()> {
+    pub async fn lock(&self, queue: &Queue) -> OwnedMutexGuard<()> {
         let lock = {
             let mut locks = self.locks.lock();
             locks.get(queue).and_then(Weak::upgrade).unwrap_or_else(|| {
@@ -104,6 +104,11 @@ impl MailStore {
         let (queue, home) = (Queue::toward(&letter.to, &self.home.region), &self.home);
         let _alone = self.lock(&queue).await;
         self.make_ready(&queue, &letter.to).await?;
+        if let (Queue::Inbox(reader), MessageKind::Ordinary) = (&queue, letter.kind)
+            && !self.unaccepted(reader, vec![letter.from.clone()]).await?.is_empty()
+        {
+            return Err(not_accepted());
+        }
         let spend = |room: u64| room.checked_sub(charge_for(&letter.body));
         if self.room.try_update(Ordering::Relaxed, Ordering::Relaxed, spend).is_err() {
             return Err(routing::no_room(home, letter));

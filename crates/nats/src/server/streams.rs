@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use meshjoin_controller::ledger::Ledger;
 use meshjoin_proto::{
-    identity::{KeyId, Label},
+    identity::{FullName, KeyId, Label},
     wire::{Letter, MailError},
 };
 use serde::Deserialize;
@@ -72,6 +72,37 @@ impl Streams {
 
     /// Every queue, with the key of an inbox's owner.
     pub async fn list(&self) -> Result<BTreeMap<Queue, Option<KeyId>>, MailError> {
+        self.survey(|stream| stream["config"]["description"].as_str()?.parse().ok()).await
+    }
+
+    pub async fn with_letters(&self) -> Result<Vec<Queue>, MailError> {
+        let counts = self.survey(|stream| stream["state"]["messages"].as_u64()).await?;
+        Ok(counts
+            .into_iter()
+            .filter(|(_, count)| *count > Some(0))
+            .map(|(queue, _)| queue)
+            .collect())
+    }
+
+    /// How many letters there are from each sender to each recipient, among those subjects.
+    pub async fn count(
+        &self,
+        queue: &Queue,
+        subjects: &str,
+    ) -> Result<Vec<(FullName, FullName, u64)>, MailError> {
+        let request = json!({ "subjects_filter": subjects });
+        let answer =
+            self.call(&format!("$JS.API.STREAM.INFO.{}", queue.stream()), Some(request)).await?;
+        Receipt::read(&answer)?.checked()?;
+        let info: Value = serde_json::from_slice(&answer.body).map_err(MailError::unavailable)?;
+        let read =
+            |(subject, count): (&String, &Value)| layout::names_in(subject).zip(count.as_u64());
+        let counts = info["state"]["subjects"].as_object().into_iter().flatten().filter_map(read);
+        Ok(counts.map(|((from, to), count)| (from, to, count)).collect())
+    }
+
+    /// Every queue, with what `read` finds in the server's description of it.
+    async fn survey<T>(&self, read: impl Fn(&Value) -> T) -> Result<BTreeMap<Queue, T>, MailError> {
         #[derive(Deserialize)]
         struct Page {
             total: usize,
@@ -87,9 +118,7 @@ impl Streams {
                 serde_json::from_slice(&answer.body).map_err(MailError::unavailable)?;
             let streams = page.streams.unwrap_or_default();
             found.extend(streams.iter().filter_map(|stream| {
-                let text = |field| stream["config"][field].as_str();
-                let owner = text("description").and_then(|it| it.parse().ok());
-                Some((Queue::of_stream(text("name")?)?, owner))
+                Some((Queue::of_stream(stream["config"]["name"].as_str()?)?, read(stream)))
             }));
             offset += streams.len();
             if streams.is_empty() || offset >= page.total {
@@ -174,8 +203,10 @@ impl Streams {
     }
 
     async fn write(&self, letter: &Letter) -> Result<Option<Receipt>, MailError> {
-        let (subject, headers) =
-            (layout::subject_of(letter), layout::headers_of(letter, &self.home, self.ledger.now()));
+        let (subject, headers) = (
+            layout::subject_between(&letter.from, &letter.to),
+            layout::headers_of(letter, &self.home, self.ledger.now()),
+        );
         let answer = self.request(&subject, &headers, &letter.body, WRITE_PATIENCE).await?;
         let receipt = Receipt::read(&answer)?;
         match &receipt.error {
@@ -186,7 +217,17 @@ impl Streams {
 
     /// The place of the first message, which stays in the queue, and its letter if it is one.
     pub async fn oldest(&self, queue: &Queue) -> Result<Option<(u64, Option<Letter>)>, MailError> {
-        let request = json!({ "seq": 1, "next_by_subj": queue.subjects(&self.home) });
+        self.first(queue, &queue.subjects(&self.home), 1).await
+    }
+
+    /// The same among those subjects, from that place on.
+    pub async fn first(
+        &self,
+        queue: &Queue,
+        subjects: &str,
+        from: u64,
+    ) -> Result<Option<(u64, Option<Letter>)>, MailError> {
+        let request = json!({ "seq": from, "next_by_subj": subjects });
         let subject = format!("$JS.API.DIRECT.GET.{}", queue.stream());
         let answer = self.call(&subject, Some(request)).await?;
         match answer.header("Nats-Sequence").and_then(|it| it.parse().ok()) {

@@ -1,7 +1,8 @@
 //! The parent's decision, made inside one ledger transaction.
 
 use super::{
-    Claim, Grant, Inputs, JoinRequest, catching_up, federation, issuing, members,
+    Claim, Grant, Inputs, JoinRequest, catching_up, federation, inventory, issuing, members,
+    members::{Ending, Selector},
     merging::{self, Witness},
     recall::{self, Vouched},
     request::{Basis, Proved, Region},
@@ -189,7 +190,11 @@ impl Admission<'_, '_> {
         }
         let is_newcomer =
             found.is_none() && vouched.is_none() && matches!(request.basis, Basis::Secret(_));
-        if self.txn.authority()?.catch_up().is_some_and(|it| !(is_newcomer && it.admits_newcomers))
+        if self
+            .txn
+            .authority()?
+            .catch_up()
+            .is_some_and(|it| !(is_newcomer && it.admits_newcomers && self.has_plain_secret()))
         {
             return Ok(Err(Refusal::TryLater(catching_up::refusal())));
         }
@@ -201,6 +206,10 @@ impl Admission<'_, '_> {
         let before = found.map(|row| self.review(row)).transpose()?;
         let (mut row, event) = check!(self.enter(before.clone(), vouched)?);
         row.roams = roams;
+        row.notes.version = Some(inventory::version(&application.hello.version));
+        row.notes.accept_from =
+            if row.tier == Tier::Agent { application.accept_from.clone() } else { Vec::new() };
+        recall::labels(&*self.txn.authority()?, request, &mut row.notes);
         let controller = request.region.as_ref().map(|it| &it.controller);
         let mut grant = Grant::new(
             &config.ca,
@@ -216,10 +225,12 @@ impl Admission<'_, '_> {
         }
         self.txn.put_member(before.as_ref(), &row)?;
         if let Some(event) = event {
+            let role = row.notes.operator.map(|it| format!(", as {it}")).unwrap_or_default();
             let token = row.secret.map(|id| format!(", with token {id}")).unwrap_or_default();
             let doubt = row.notes.doubt.map(|it| format!("; {it}")).unwrap_or_default();
             self.txn.audit(
-                &AuditEntry::new(now, event, format!("{}{token}{doubt}", row.tier)).about(&row),
+                &AuditEntry::new(now, event, format!("{}{role}{token}{doubt}", row.tier))
+                    .about(&row),
             )?;
         }
         if row.standing == Standing::Pending {
@@ -228,8 +239,21 @@ impl Admission<'_, '_> {
         if event.is_some() {
             members::displace_lapsed(self.txn, self.at, &row)?;
         }
+        // After a loss, a returning member's labels may be older than the services.
+        let is_current = row.notes.recalled_by.is_none()
+            && !members::is_from_before_loss(&*self.txn.authority()?, &row);
+        if event.is_some() && is_current && !row.notes.labels.is_empty() {
+            services::follow_labels(self.txn, self.at, &row)?;
+        }
         federation::introduce(self.txn, &row, None, now)?;
         Ok(Ok(grant))
+    }
+
+    /// Labels and replacing change services and other members, which must be up to date first.
+    fn has_plain_secret(&self) -> bool {
+        let Basis::Secret(proved) = &self.request.basis else { return false };
+        let limits = self.txn.token(proved.id).and_then(|it| it.limits);
+        limits.is_none_or(|it| it.grants.labels.is_empty() && !it.grants.replace)
     }
 
     fn review(&mut self, row: MemberRow) -> Result<MemberRow, LedgerError> {
@@ -347,11 +371,24 @@ impl Admission<'_, '_> {
             Some(region) => (&region.statement.region, true),
             None => (&request.application.name, request.application.name_is_explicit),
         };
+        let grants = limits.as_ref().map(|it| it.grants.clone()).unwrap_or_default();
         let name = match limits.as_ref().and_then(|it| it.name.as_ref()) {
             Some(bound) if is_explicit && bound != asked => {
                 return Ok(Err(Refusal::TokenBound(bound.clone())));
             }
-            Some(bound) => check!(self.claim_name(bound, true)?),
+            Some(bound) => {
+                let is_own = self.txn.holder_of(bound)?.is_some_and(|it| it.id == request.key.id());
+                if grants.replace && !is_own && !is_reserved(self.txn, bound) {
+                    let selector = Selector::Ordered { name: bound.clone(), age: None };
+                    let (ending, why) = (
+                        Ending { free_name: true, keep_secret: true },
+                        format!("replaced, with token {}", proved.id),
+                    );
+                    // If nobody has the name, there is nobody to replace.
+                    let _ = members::revoke(self.txn, self.at, &selector, ending, &why)?;
+                }
+                check!(self.claim_name(bound, true)?)
+            }
             None => check!(self.claim_name(asked, is_explicit)?),
         };
         if limits.is_some() {
@@ -362,6 +399,8 @@ impl Admission<'_, '_> {
             admitted_by: standing.filter(|_| limits.is_none()),
             era: self.txn.authority()?.era(),
             fresh_start: request.fresh_start(),
+            operator: grants.operator,
+            labels: grants.labels,
             ..Notes::default()
         };
         let new = MemberRow::new(
@@ -458,7 +497,7 @@ mod tests {
     fn token(east: &mut East, approval: bool) -> Secret {
         let request =
             TokenRequest { tier: Tier::Agent, ttl: 60 * SECOND, uses: 1, name: None, approval };
-        east.decide(|txn, at| tokens::create(txn, at, request)).unwrap()
+        east.decide(|txn, at| tokens::create(txn, at, request, Default::default())).unwrap()
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use std::{path::PathBuf, time::Duration};
 
 use crate::{
-    identity::{Domain, HostName, Label, Pattern, SecretId, Text, Tier, Time},
+    identity::{Domain, HostName, Label, LabelError, Pattern, SecretId, Text, Tier, Time},
     trust::ChainError,
 };
 
@@ -12,7 +12,9 @@ use crate::{
 #[non_exhaustive]
 pub enum OperatorError {
     /// The ledger has no such member.
-    #[error("no member is called {0}; `meshjoin members` lists them")]
+    #[error(
+        "no member is called {0}; `meshjoin members --all` lists them, and one of another region is {0}.REGION"
+    )]
     NoMember(Label),
     /// Neither a member nor an audit entry has the name.
     #[error("no member is called {0}, and no entry names it; `meshjoin members` lists them")]
@@ -91,6 +93,35 @@ pub enum OperatorError {
     /// The region turned an order down, in these words.
     #[error("{0} answers: {1}")]
     RegionAnswers(Label, Text),
+    /// The member that asked is no operator.
+    #[error(
+        "this node is an agent, and no operator; run the command on its controller, or on a machine that has joined with a token from `meshjoin token create --operator admin`"
+    )]
+    NotOperator,
+    /// A viewer asked for a change or a secret.
+    #[error(
+        "this node is a viewer, which changes nothing and sees no secret; run the command as an admin"
+    )]
+    OnlyViewer,
+    /// This region's `global_may` is `revoke`.
+    #[error(
+        "{0} lets its global only list and revoke agents; run this in {0}, or set global_may = \"manage\" on its controller"
+    )]
+    GlobalMayNot(Label),
+    /// No setting lets a global do that in this region.
+    #[error(
+        "no global can do that in {0}; run this on its controller, or as one of its own admins"
+    )]
+    NeverFromGlobal(Label),
+    /// The token cannot grant that, for this reason.
+    #[error("{0}")]
+    Grants(&'static str),
+    /// The labels cannot be as asked.
+    #[error(transparent)]
+    Labels(#[from] LabelError),
+    /// The controller of an operator turned its command down, in these words.
+    #[error("{0}")]
+    ControllerAnswers(Text),
     /// The broker is NATS.
     #[error("this controller's broker reports no storage per sender, so it stops nobody")]
     NoQuota,
@@ -165,12 +196,15 @@ pub enum NamingError {
     IsRegion(Label),
     /// Nobody would hold the service.
     #[error(
-        "a service needs a member to hold it; name one with --on, or use `meshjoin service delete`"
+        "a service needs a member to hold it; name one with --on or --label, or use `meshjoin service delete`"
     )]
     NoHolder,
     /// The service does not have this holder.
     #[error("{0} does not hold that service; `meshjoin service list` shows who does")]
     NotHolder(Label),
+    /// This member holds the service because of its labels.
+    #[error("{0} holds that service because of its labels; change those with `meshjoin label {0}`")]
+    HeldByLabel(Label),
     /// This name or address is outside what `names allow` has added.
     #[error("this region may not sign {0}; allow it first with `meshjoin names allow {0}`")]
     NotAllowed(String),

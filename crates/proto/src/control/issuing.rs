@@ -54,7 +54,12 @@ impl Grant {
             None => (Holder::Agent, row.name.clone()),
         };
         let identity = Identity { holder, name, ..ca_config.identity.clone() };
-        let notes = Notes { service_leaves: Vec::new(), ..row.notes.clone() };
+        // A link keeps its grant, so that has only what a link looks at.
+        let notes = Notes {
+            problems: row.notes.problems.clone(),
+            operator: row.notes.operator,
+            ..Notes::default()
+        };
         Self {
             member: Box::new(MemberRow { leaves: Vec::new(), notes, ..row.clone() }),
             identity,
@@ -325,6 +330,9 @@ fn signing(
         named_at: row.named_at(),
         issued_at: at.now,
         position,
+        operator: row.notes.operator,
+        labels: row.notes.labels.clone(),
+        labelled_at: row.notes.labelled_at,
     });
     Ok(txn.authority()?.signing(leaf, voucher))
 }

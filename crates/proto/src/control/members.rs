@@ -4,9 +4,12 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Inputs, OperatorError, catching_up, federation::introduce, rotation, tokens};
+use super::{
+    Inputs, OperatorError, catching_up, federation::introduce, inventory, operators, rotation,
+    services, tokens,
+};
 use crate::{
-    identity::{KeyId, Label, Role, Text, Tier},
+    identity::{KeyId, Label, OperatorRole, Role, Text, Tier},
     ledger::{
         AuditEntry, AuditEvent, ControllerRow, Decision, Doubt, IssuedLeaf, LedgerError, MemberRow,
         Notes, Standing, Txn,
@@ -30,6 +33,7 @@ pub enum Selector {
 
 /// What goes with a revocation.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Ending {
     /// As `forget`: another node may take the name. The member was not stolen, so its secret is kept.
     pub free_name: bool,
@@ -57,7 +61,13 @@ pub(super) fn revoke_row(
         }
         None => {
             if before.standing != Standing::Revoked || (free_name && before.holds_name) {
-                authority.revoke_key(before.id, free_name, at.now);
+                let is_stolen = !free_name || before.standing == Standing::Revoked;
+                match before.notes.operator.filter(|_| is_stolen) {
+                    Some(_) => {
+                        authority.revoke_operator(before.id, &before.name, free_name, at.now)
+                    }
+                    None => authority.revoke_key(before.id, free_name, at.now),
+                }
             }
             txn.bar_key(before.id, Some(&before.name).filter(|_| before.holds_name), at.now)?;
         }
@@ -103,11 +113,15 @@ pub(super) fn hold(
     before: &MemberRow,
     why: Doubt,
 ) -> Result<MemberRow, LedgerError> {
-    let row = MemberRow {
+    let mut row = MemberRow {
         standing: Standing::Pending,
         notes: Notes { doubt: Some(why), ..before.notes.clone() },
         ..before.clone()
     };
+    // Approving it must not grant what only a thief may have written.
+    if why == Doubt::Unvouched {
+        (row.notes.operator, row.notes.labels) = Default::default();
+    }
     let authority = txn.authority_mut(at.now)?;
     if !matches!(why, Doubt::LongAway | Doubt::ClosedSecret) {
         authority.drop_cas_with_unlisted_leaves(&at.config.ca, at.now)?;
@@ -117,6 +131,9 @@ pub(super) fn hold(
         authority.introduce(&row.name, None, None, at.now);
     }
     txn.put_member(Some(before), &row)?;
+    if row.notes.operator != before.notes.operator {
+        operators::disown(txn, at, row.id)?;
+    }
     catching_up::reported(txn, at, row.id)?;
     txn.audit(&AuditEntry::new(at.now, AuditEvent::Pending, why).about(&row)).map(|()| row)
 }
@@ -202,7 +219,7 @@ fn row_for_replica(
     let row = MemberRow { holds_name: false, leaves, notes, ..new };
     let authority = txn.authority_mut(at.now)?;
     [replica.id, row.id].into_iter().for_each(|key| authority.revoke_for_good(key));
-    super::services::take_from_controller(txn, at, &row.name)?;
+    services::take_from_controller(txn, at, &row.name)?;
     txn.put_controller(&row.name, None)?;
     txn.put_member(None, &row).map(|()| row)
 }
@@ -282,6 +299,12 @@ pub fn revoke(
     let standing = tiers.iter().filter_map(|tier| tokens::standing_id(txn, &at.config, *tier));
     let secrets: Vec<_> =
         row.as_ref().and_then(|it| it.secret).map_or_else(|| standing.collect(), |id| vec![id]);
+    if !ending.free_name
+        && !ending.keep_secret
+        && row.as_ref().is_some_and(|it| it.notes.operator == Some(OperatorRole::Admin))
+    {
+        operators::suspend_all_after_loss(txn, at)?;
+    }
     let mut done =
         Revocation { id: row.map(|it| it.id), secret_is_live: false, secret_is_suspended: false };
     for id in secrets {
@@ -295,6 +318,7 @@ pub fn revoke(
                 (done.secret_is_live || !waits, done.secret_is_suspended || waits);
         }
     }
+    operators::take_back_secrets(txn, at)?;
     Ok(Ok(done))
 }
 
@@ -337,6 +361,9 @@ pub fn approve(txn: &mut Txn, at: &Inputs, name: &Label) -> Decision<(KeyId, boo
         txn.put_member(Some(&before), &row)?;
         displace_lapsed(txn, at, &row)?;
         introduce(txn, &row, None, at.now)?;
+        if txn.authority()?.catch_up().is_none() || before.notes.doubt.is_none() {
+            services::follow_labels(txn, at, &row)?;
+        }
         txn.audit(&AuditEntry::new(at.now, AuditEvent::Approved, row.tier).about(&row))?;
     }
     Ok(Ok((row.id, was_pending)))
@@ -361,7 +388,15 @@ pub fn audit(
 /// A line of `members`. `link` is the address and latency of the member's link, if it has one.
 pub fn describe(row: MemberRow, link: Option<(Text, Option<f32>)>, at: &Inputs) -> Member {
     let link = link.filter(|_| row.standing == Standing::Approved);
+    let terms = row.leaves.last().map(|leaf| leaf.terms);
+    let said = row.notes.problems.values().flatten().filter(|_| row.standing != Standing::Revoked);
     Member {
+        overdue_at: terms
+            .map(|it| (it.not_after - it.not_after.since(it.issued_at) / 4).whole_seconds()),
+        operator: row.notes.operator,
+        problems: inventory::bounded(said.map(Text::as_str)),
+        labels: row.notes.labels,
+        version: row.notes.version,
         state: match row.standing {
             Standing::Pending => MemberState::Pending,
             Standing::Revoked => MemberState::Revoked,
@@ -369,7 +404,7 @@ pub fn describe(row: MemberRow, link: Option<(Text, Option<f32>)>, at: &Inputs) 
             Standing::Approved => MemberState::Offline,
         },
         last_seen: if link.is_some() { at.now } else { row.last_seen }.whole_seconds(),
-        not_after: row.leaves.last().map(|leaf| leaf.terms.not_after),
+        not_after: terms.map(|it| it.not_after),
         latency_ms: link.as_ref().and_then(|(_, latency)| *latency),
         address: link.map_or(row.address, |(address, _)| address),
         name: row.name,

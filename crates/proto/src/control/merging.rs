@@ -136,7 +136,7 @@ fn merge_keys(txn: &mut Txn, at: &Inputs, shown: &Statement) -> Result<(), Ledge
             && region.is_none()
             && shown.introductions.values().all(|it| it.root != key)
         {
-            keys.push(RevokedKey { key, at: shown.issued_at, is_name_free: false });
+            keys.push(RevokedKey { key, at: shown.issued_at, is_name_free: false, operator: None });
         } else {
             txn.authority_mut(at.now)?.revoke_for_good(key);
             region.map(|row| end_again(txn, at, &row, false)).transpose()?;

@@ -12,12 +12,16 @@ macro_rules! check {
 
 mod admission;
 pub mod catching_up;
+pub mod commands;
 mod error;
 pub mod federation;
+pub mod inventory;
 mod issuing;
+pub mod labels;
 pub mod members;
 pub mod merging;
 pub mod names;
+pub mod operators;
 pub mod orders;
 mod recall;
 mod reception;
@@ -42,7 +46,7 @@ pub use request::{Claim, JoinRequest};
 
 use crate::{
     gate::{Keyring, Seal},
-    identity::{ClockWatch, HostPort, Label, Role, Text, Tier, Time},
+    identity::{ClockWatch, GlobalMay, HostPort, Label, Role, Sender, Text, Tier, Time},
     ledger::{Decision, LedgerCache, LedgerError, Txn},
     state::NodeState,
     trust::{Authority, CaConfig, Stop},
@@ -61,6 +65,9 @@ pub struct ControllerConfig {
     pub heartbeat: Duration,
     pub forget_after: Option<Duration>,
     pub storage_limit: u64,
+    pub global_may: GlobalMay,
+    /// For the controller's own inbox.
+    pub accept_from: Vec<Sender>,
 }
 
 impl ControllerConfig {
@@ -170,5 +177,7 @@ pub struct Counts {
     pub joins: u64,
     pub reconnects: u64,
     pub renewals: u64,
+    /// Parts of inventories that regions have sent.
+    pub inventory_parts: u64,
     pub refusals: BTreeMap<&'static str, u64>,
 }

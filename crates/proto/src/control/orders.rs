@@ -5,11 +5,13 @@ use std::time::Duration;
 use super::{
     Inputs, OperatorError,
     members::{self, Selector},
+    operators,
 };
 use crate::{
     control::members::Ending,
     identity::{ClockHistory, FullName, Label, Role, Text, Tier, Time},
     ledger::{AuditEntry, AuditEvent, Decision, LedgerError, Order, Standing, Txn},
+    mail::routing::hashed_id,
     wire::{Answer, Question, Revocation},
 };
 
@@ -57,12 +59,13 @@ fn verb(free_name: bool) -> &'static str {
 
 /// What to ask for an order that is given just now.
 pub fn question(order: &Order) -> Question {
-    Question::Revoke {
-        name: order.name.clone(),
-        free_name: order.free_name,
-        age_ms: None,
-        keep_secret: order.keep_secret,
-    }
+    with_age(order, None)
+}
+
+fn with_age(order: &Order, age_ms: Option<u64>) -> Question {
+    let Order { seq, name, free_name, keep_secret, by, at, .. } = order.clone();
+    let id = hashed_id(&format!("order {seq} of {} for {name}", at.millis())).0;
+    Question::Revoke { name, free_name, age_ms, keep_secret, by, id }
 }
 
 /// What waited for a region that has just come back or, with `None`, what is overdue.
@@ -79,13 +82,7 @@ pub fn waiting(
 
 /// What to ask for an order that has waited.
 pub fn late_question(order: &Order, clock: &ClockHistory, now: Time) -> Question {
-    let age_ms = Some(clock.elapsed(now, order.at).as_millis() as u64);
-    Question::Revoke {
-        name: order.name.clone(),
-        free_name: order.free_name,
-        age_ms,
-        keep_secret: order.keep_secret,
-    }
+    with_age(order, Some(clock.elapsed(now, order.at).as_millis() as u64))
 }
 
 /// Drops an order that has got a lasting answer. Returns whether it was still open: one can be
@@ -102,7 +99,8 @@ pub fn close(
             outcome.as_ref().map_or_else(|why| format!("not done: {why}"), |_| "done".into());
         let detail =
             format!("{} {}.{}: {outcome}", verb(order.free_name), order.name, order.region);
-        txn.audit(&AuditEntry::new(at.now, AuditEvent::Ordered, detail))?;
+        let by = order.by.clone().map(|node| FullName { node, region: at.config.region().clone() });
+        txn.audit(&AuditEntry { by, ..AuditEntry::new(at.now, AuditEvent::Ordered, detail) })?;
     }
     Ok(was_open)
 }
@@ -120,12 +118,23 @@ pub fn outcome(answer: Answer) -> Option<Result<Revocation, Text>> {
 pub fn obey(
     txn: &mut Txn,
     at: &Inputs,
+    id: [u8; 16],
     name: &Label,
     ending: Ending,
     age_ms: Option<u64>,
+    by: Option<Label>,
 ) -> Result<Answer, LedgerError> {
+    if let Some(done) = txn.outcome(&id)? {
+        return Ok(Answer::Revoked(done));
+    }
     let selector = Selector::Ordered { name: name.clone(), age: age_ms.map(Duration::from_millis) };
-    let revoked = members::revoke(txn, at, &selector, ending, "by order of the global")?;
+    let actor = by
+        .zip(operators::global_of(at))
+        .map(|(node, global)| FullName { node, region: global.region.clone() });
+    let revoked = txn.acting_for(actor, |txn| {
+        members::revoke(txn, at, &selector, ending, "by order of the global")
+    })?;
+    revoked.iter().try_for_each(|done| txn.put_outcome(&id, done, at.now))?;
     Ok(revoked.map_or_else(|why| Answer::Refused(Text::new(why)), Answer::Revoked))
 }
 
@@ -140,12 +149,12 @@ mod tests {
         let forget = Ending { free_name: true, keep_secret: true };
         let (name, mut successor) = (label("web1"), Agent::new("web1", east.secret(), &[]));
         assert!(matches!(
-            east.decide(|txn, at| obey(txn, at, &name, forget, None)),
+            east.decide(|txn, at| obey(txn, at, [1; 16], &name, forget, None, None)),
             Answer::Revoked(_)
         ));
         successor.join(&mut east).unwrap();
         assert!(matches!(
-            east.decide(|txn, at| obey(txn, at, &name, forget, Some(60_000))),
+            east.decide(|txn, at| obey(txn, at, [2; 16], &name, forget, Some(60_000), None)),
             Answer::Refused(_)
         ));
         assert_eq!(successor.refusal(&mut east), None);

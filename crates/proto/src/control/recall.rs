@@ -7,7 +7,7 @@ use crate::{
         AuditEntry, AuditEvent, Decision, Doubt, LedgerError, MemberRow, Notes, Standing, Txn,
     },
     trust::{Authority, Statement, lineage},
-    wire::{Introduction, Refusal, Relation, SecretState, VoucherBody},
+    wire::{Introduction, Refusal, Relation, SecretState, Voucher, VoucherBody},
 };
 
 /// What a caller's voucher says, once its signature is checked.
@@ -69,13 +69,17 @@ impl Vouched {
             self.body.clone();
 
         let doubt = self.doubt(txn, request.application.was_dismissed)?;
-        let notes = Notes {
+        let mut notes = Notes {
             named_at: Some(named_at),
             recalled_by: Some(self.signer),
             admitted_by: self.body.admitted_by,
             doubt,
             ..Notes::default()
         };
+        if self.is_believed {
+            let VoucherBody { operator, labels, labelled_at, .. } = self.body.clone();
+            (notes.operator, notes.labels, notes.labelled_at) = (operator, labels, labelled_at);
+        }
         let standing = if doubt.is_some() { Standing::Pending } else { Standing::Approved };
         let new = MemberRow::new(
             member,
@@ -179,6 +183,24 @@ pub(super) fn review(
         _ => row,
     };
     Ok(changed)
+}
+
+/// Takes the labels from a member's voucher, if they are later than those of a ledger that has lost history.
+pub(super) fn labels(authority: &Authority, request: &JoinRequest, notes: &mut Notes) {
+    let is_later = || {
+        request
+            .application
+            .voucher
+            .as_ref()
+            .and_then(Voucher::read)
+            .is_some_and(|it| it.labelled_at > notes.labelled_at)
+    };
+    if authority.loss().is_some()
+        && is_later()
+        && let Some(Vouched { body, is_believed: true, .. }) = Vouched::check(request, authority)
+    {
+        (notes.labels, notes.labelled_at) = (body.labels, body.labelled_at);
+    }
 }
 
 /// Gives a region that a believed statement introduces its row again.

@@ -86,7 +86,7 @@ fn record(
     let authority = txn.authority()?;
     let (ca, signs_from) =
         (authority.newest_ca() as usize, authority.newest_issues_from().unwrap_or(at.now));
-    let detail = format!("CA {ca}, by the operator, signs from {signs_from}");
+    let detail = format!("CA {ca}, {}, signs from {signs_from}", txn.by());
     txn.audit(&AuditEntry::new(at.now, AuditEvent::CaRotated, detail))?;
     Ok(Rotation { ca, signs_from, suspended, has_new_root })
 }

@@ -1,12 +1,15 @@
 //! Making, changing and deleting services. Each is in the region's statement, so it outlasts a restore.
 
+mod selection;
+
 use std::{net::IpAddr, time::Duration};
 
+pub(super) use selection::{check_room_for, follow_labels};
 use serde::{Deserialize, Serialize};
 
 use super::{Inputs, NamingError, OperatorError, members, names, service_leaves};
 use crate::{
-    identity::{Holder, HostName, Identity, Label, LocalUser, Tier, Time},
+    identity::{Holder, HostName, Identity, Label, Labels, LocalUser, Tier, Time},
     ledger::{AuditEntry, AuditEvent, Decision, LedgerError, Standing, Txn},
     trust::{Authority, Statement},
     wire::{MAX_HELD, Permit, Service, ServiceHolder, ServiceTerms},
@@ -21,6 +24,7 @@ const SHORTEST_LIFETIME: Duration = Duration::from_secs(5);
 
 /// What `service create` and `service update` set. Whatever is `None` stays as it is.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct ServiceRequest {
     /// The agents and controllers that hold it.
@@ -29,6 +33,8 @@ pub struct ServiceRequest {
     pub add: Vec<Label>,
     /// Those that no longer do.
     pub remove: Vec<Label>,
+    /// If there are any, it is also held by each agent for as long as that has them all.
+    pub labels: Option<Labels>,
     /// Its further DNS names.
     pub dns: Option<Vec<HostName>>,
     /// Its addresses.
@@ -55,6 +61,8 @@ pub struct ServiceInfo {
     pub spiffe_id: String,
     /// The members that hold it. A revoked one no longer does.
     pub on: Vec<Label>,
+    /// The labels by which agents hold it.
+    pub labels: Labels,
     /// Its further DNS names.
     pub dns: Vec<HostName>,
     /// Its addresses.
@@ -110,15 +118,20 @@ pub fn plan(
             .dns_name();
     let ServiceRequest { dns, ips, user, clear_user, lifetime, clear_lifetime, .. } =
         request.clone();
-    let terms = ServiceTerms {
+    let mut terms = ServiceTerms {
         holders: check!(holders(txn, &before, request)?),
-        dns: distinct(dns.unwrap_or(before.dns).into_iter().filter(|it| it.as_str() != own)),
-        ips: distinct(ips.unwrap_or(before.ips).iter().map(IpAddr::to_canonical)),
-        user: user.or(before.user.filter(|_| !clear_user)),
+        labels: request.labels.clone().unwrap_or(before.labels.clone()),
+        selected: Vec::new(),
+        dns: distinct(
+            dns.unwrap_or(before.dns.clone()).into_iter().filter(|it| it.as_str() != own),
+        ),
+        ips: distinct(ips.unwrap_or(before.ips.clone()).iter().map(IpAddr::to_canonical)),
+        user: user.or(before.user.clone().filter(|_| !clear_user)),
         lifetime_s: lifetime
             .map(|it| it.as_secs())
             .or(before.lifetime_s.filter(|_| !clear_lifetime)),
     };
+    check!(selection::fill(txn, &mut terms, &before, request)?);
     check!(check_limits(&authority, at, name, &terms));
     for label in
         labels(name, &terms, &authority.statement().dns_name()).filter_map(|it| it.parse().ok())
@@ -159,7 +172,13 @@ fn holders(
     request: &ServiceRequest,
 ) -> Decision<Vec<ServiceHolder>, OperatorError> {
     let mut holders = if request.on.is_some() { Vec::new() } else { live_holders(txn, before)? };
+    let is_selected =
+        |it: &mut ServiceHolder| it.id.is_some_and(|id| before.selected.contains(&id));
+    let selected: Vec<_> = holders.extract_if(.., is_selected).collect();
     for name in distinct(request.remove.iter()) {
+        if selected.iter().any(|it| it.name == *name) {
+            return Ok(Err(NamingError::HeldByLabel(name.clone()).into()));
+        }
         check!(
             holders
                 .iter()
@@ -183,7 +202,7 @@ fn holders(
             return Ok(Err(NamingError::TooMany(MAX_HOLDERS, "members for a service").into()));
         }
     }
-    Ok(Some(holders).filter(|it| !it.is_empty()).ok_or(NamingError::NoHolder.into()))
+    Ok(Ok(holders))
 }
 
 fn check_limits(
@@ -233,16 +252,26 @@ pub fn put(
     let terms = check!(plan(txn, at, name, request, is_new)?);
     let (info, authority) = (describe(txn, at, name, &terms)?, txn.authority()?);
     // After a loss, the last version may not be the ledger's, and may have had more members or names.
-    let ServiceRequest { on, dns, ips, user, clear_user, .. } = request;
+    let ServiceRequest { on, labels, dns, ips, user, clear_user, .. } = request;
     if !is_new
-        && (on.is_some() || dns.is_some() || ips.is_some() || user.is_some() || *clear_user)
+        && (on.is_some()
+            || labels.is_some()
+            || dns.is_some()
+            || ips.is_some()
+            || user.is_some()
+            || *clear_user)
         && authority.loss().is_some()
     {
         txn.authority_mut(at.now)?.drop_cas_with_unlisted_leaves(&at.config.ca, at.now)?;
     }
     if authority.facts().naming.service(name) != Some(&terms) || authority.loss().is_some() {
         replace(txn, at, authority.next_version(name, Some(terms), at.now))?;
-        let words = info.on.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+        let selector = (!info.labels.is_empty()).then(|| format!("whoever has {}", info.labels));
+        let words = selector
+            .into_iter()
+            .chain(info.on.iter().map(ToString::to_string))
+            .collect::<Vec<_>>()
+            .join(", ");
         let names = info
             .dns
             .iter()
@@ -272,7 +301,7 @@ pub fn delete(txn: &mut Txn, at: &Inputs, name: &Label) -> Decision<(), Operator
         authority.facts().naming.service(name).ok_or_else(|| NamingError::NoService(name.clone()))
     );
     replace(txn, at, authority.next_version(name, None, at.now))?;
-    audit(txn, AuditEvent::ServiceDeleted, name, "by the operator", at.now).map(Ok)
+    audit(txn, AuditEvent::ServiceDeleted, name, &txn.by(), at.now).map(Ok)
 }
 
 fn audit(
@@ -407,6 +436,7 @@ fn describe(
         dns_name: identity.dns_name(),
         spiffe_id: identity.spiffe_id(),
         on: live_holders(txn, terms)?.into_iter().map(|it| it.name).collect(),
+        labels: terms.labels.clone(),
         dns: terms.dns.clone(),
         ips: terms.ips.clone(),
         user: terms.user.clone(),

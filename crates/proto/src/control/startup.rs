@@ -102,6 +102,7 @@ pub(super) fn upgrade(
     for &key in &old.revoked {
         if let Some(row) = txn.member(key)?.filter(|it| it.root != Some(key)) {
             txn.authority_mut(now)?.date_key(RevokedKey {
+                operator: None,
                 key,
                 at: old.issued_at,
                 is_name_free: !row.holds_name,

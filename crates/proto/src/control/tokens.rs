@@ -7,9 +7,10 @@ use serde::{Deserialize, Serialize};
 use super::{ControllerConfig, Inputs, LedgerView, OperatorError, members};
 use crate::{
     gate::Seal,
-    identity::{Label, Secret, SecretId, SecretKey, Tier, Time},
+    identity::{Label, Labels, OperatorRole, Secret, SecretId, SecretKey, Tier, Time},
     ledger::{
-        AuditEntry, AuditEvent, Decision, Doubt, LedgerError, Limits, MemberRow, TokenRow, Txn,
+        AuditEntry, AuditEvent, Decision, Doubt, LedgerError, Limits, MemberRow, TokenGrants,
+        TokenRow, Txn,
     },
     trust::Authority,
     wire::Refusal,
@@ -19,6 +20,7 @@ const MAX_LIVE_TOKENS: usize = 10_000;
 
 /// The limits of a new token.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct TokenRequest {
     /// The tier that it admits to.
     pub tier: Tier,
@@ -54,6 +56,12 @@ pub struct TokenInfo {
     pub approval: bool,
     /// Whether that is because a holder of it was revoked or stolen. Only a new secret ends that.
     pub suspended: bool,
+    /// The role of whoever joins with it.
+    pub operator: Option<OperatorRole>,
+    /// Their labels.
+    pub labels: Labels,
+    /// Whether the joiner replaces the holder of its name.
+    pub replace: bool,
 }
 
 impl TokenInfo {
@@ -68,6 +76,9 @@ impl TokenInfo {
             name: None,
             approval: suspended,
             suspended,
+            operator: None,
+            labels: Labels::default(),
+            replace: false,
         }
     }
 }
@@ -141,11 +152,57 @@ pub fn suspended<'a>(
         .map(|tier| (tier, config.secrets.iter().any(|it| it.tier() == tier)))
 }
 
+fn check_grants(
+    txn: &mut Txn,
+    request: &TokenRequest,
+    grants: &TokenGrants,
+) -> Decision<(), OperatorError> {
+    let fault = match &request.name {
+        _ if request.tier != Tier::Agent && (grants.operator.is_some() || grants.replace) => {
+            "--operator and --replace are for agents; leave out --tier"
+        }
+        _ if !grants.replace => return Ok(Ok(())),
+        None => "--replace needs the name to take over; give it with --name",
+        _ if request.uses > 1 || request.approval => {
+            "a token with --replace admits one machine at once; leave out --uses and --approval"
+        }
+        Some(name)
+            if txn.controller(name).is_some()
+                || txn.holder_of(name)?.is_some_and(|it| it.tier != Tier::Agent) =>
+        {
+            "only an agent can be replaced, and that name is a controller's or a region's"
+        }
+        Some(_) => return Ok(Ok(())),
+    };
+    Ok(Err(OperatorError::Grants(fault)))
+}
+
+/// A secret that was made or shown just now.
+pub fn by_id(
+    ledger: &LedgerView,
+    config: &ControllerConfig,
+    id: SecretId,
+) -> Result<Secret, OperatorError> {
+    let stored = ledger.cache.tokens.iter().find(|it| it.id == id).map(|it| &it.key);
+    let key = stored.or(config.secrets.iter().find(|it| it.id() == id).map(Seal::key));
+    Ok(with_pin(key.ok_or(OperatorError::NoToken(id))?.clone(), &ledger.authority))
+}
+
+/// `token show` from elsewhere, which is audited.
+pub fn show(txn: &mut Txn, at: &Inputs, tier: Tier) -> Decision<SecretId, OperatorError> {
+    check!(configured(&at.config, tier));
+    let id = check!(standing_id(txn, &at.config, tier).ok_or(OperatorError::NoSecret(tier)));
+    txn.audit(&AuditEntry::new(at.now, AuditEvent::TokenShown, format!("{tier}, token {id}")))
+        .map(|()| Ok(id))
+}
+
 pub fn create(
     txn: &mut Txn,
     at: &Inputs,
     request: TokenRequest,
+    grants: TokenGrants,
 ) -> Decision<Secret, OperatorError> {
+    check!(check_grants(txn, &request, &grants)?);
     let (TokenRequest { tier, ttl, uses, name, approval }, now) = (request, at.now);
     if let Err(error) = configured(&at.config, tier) {
         return Ok(Err(error));
@@ -163,10 +220,17 @@ pub fn create(
     if txn.cache().tokens.len() >= MAX_LIVE_TOKENS {
         return Ok(Err(OperatorError::TooManyTokens));
     }
-    let limits = Limits { expires_at: now + ttl, uses, name, needs_approval: approval };
+    let terms = [
+        name.as_ref()
+            .map(|it| format!("{} {it}", if grants.replace { "to replace" } else { "for" })),
+        grants.operator.map(|it| format!("as {it}")),
+        (!grants.labels.is_empty()).then(|| format!("with {}", grants.labels)),
+    ];
+    let terms: String = terms.into_iter().flatten().map(|it| format!(", {it}")).collect();
+    let limits = Limits { expires_at: now + ttl, uses, name, needs_approval: approval, grants };
     let token = TokenRow::generate(tier, Some(limits), now);
     txn.edit_tokens(|tokens| tokens.push(token.clone()))?;
-    let detail = format!("token {}: {tier}, {uses} uses until {}", token.id, now + ttl);
+    let detail = format!("token {}: {tier}, {uses} uses until {}{terms}", token.id, now + ttl);
     txn.audit(&AuditEntry::new(now, AuditEvent::TokenCreated, detail))?;
     Ok(Ok(with_pin(token.key, &*txn.authority()?)))
 }
@@ -190,6 +254,9 @@ pub fn list(txn: &mut Txn, at: &Inputs) -> Result<Vec<TokenInfo>, LedgerError> {
             uses_left: Some(uses_left),
             name: limits.name,
             approval: limits.needs_approval,
+            operator: limits.grants.operator,
+            labels: limits.grants.labels,
+            replace: limits.grants.replace,
             ..TokenInfo::unlimited(token.id, token.tier, "limited", false)
         }
     };
@@ -211,14 +278,20 @@ pub fn revoke(txn: &mut Txn, at: &Inputs, id: SecretId) -> Decision<(), Operator
     match txn.token(id) {
         None => Ok(Err(OperatorError::NoToken(id))),
         Some(TokenRow { limits: None, tier, .. }) => Ok(Err(OperatorError::StandingSecret(tier))),
-        Some(_) => {
-            txn.edit_tokens(|tokens| tokens.retain(|it| it.id != id))?;
-            // So that members witness a position which a ledger with that token has not reached.
-            txn.authority_mut(at.now)?.touch();
-            txn.audit(&AuditEntry::new(at.now, AuditEvent::TokenRevoked, format!("token {id}")))
-                .map(Ok)
-        }
+        Some(_) => end(txn, at, id, &format!("token {id}")).map(Ok),
     }
+}
+
+pub(super) fn end(
+    txn: &mut Txn,
+    at: &Inputs,
+    id: SecretId,
+    detail: &str,
+) -> Result<(), LedgerError> {
+    txn.edit_tokens(|tokens| tokens.retain(|it| it.id != id))?;
+    // So that members witness a position which a ledger with that token has not reached.
+    txn.authority_mut(at.now)?.touch();
+    txn.audit(&AuditEntry::new(at.now, AuditEvent::TokenRevoked, detail))
 }
 
 pub fn rotate(txn: &mut Txn, at: &Inputs, tier: Tier) -> Decision<Secret, OperatorError> {

@@ -7,7 +7,8 @@ use std::{
 };
 
 use super::{
-    ControllerConfig, Inputs, LedgerView, catching_up, federation, members::revoke_row, rotation,
+    ControllerConfig, Inputs, LedgerView, catching_up, federation, members::revoke_row, operators,
+    rotation,
 };
 use crate::{
     identity::{ClockStep, KeyId, Label, Role},
@@ -249,6 +250,7 @@ pub fn follow_revocations(txn: &mut Txn, at: &Inputs) -> Result<(), LedgerError>
             revoke_row(txn, at, &row, false, "by a region that it roamed to or from")?;
         }
     }
+    operators::take_back_secrets(txn, at)?;
     federation::follow_suspensions(txn, at)?;
     federation::let_go_of_moved(txn, at)
 }
@@ -258,6 +260,8 @@ pub fn prune(txn: &mut Txn, at: &Inputs) -> Result<(), LedgerError> {
     txn.edit_tokens(|tokens| {
         tokens.retain(|token| token.limits.as_ref().is_none_or(|it| it.expires_at > cutoff))
     })?;
+    txn.forget_outcomes_before(txn.clock().cutoff(at.now, operators::OUTCOME_KEPT))?;
+    txn.prune_inventories()?;
     txn.trim_audit()
 }
 
@@ -268,7 +272,9 @@ pub fn free_absent_names(
     online: &HashSet<KeyId>,
 ) -> Result<(), LedgerError> {
     let Some(limit) = at.config.forget_after else { return Ok(()) };
-    for before in txn.agents_unseen_since(txn.clock().cutoff(at.now, limit))? {
+    let absent = txn.agents_unseen_since(txn.clock().cutoff(at.now, limit))?;
+    // An operator is away most of the time, and other machines obey its name.
+    for before in absent.into_iter().filter(|it| it.notes.operator.is_none()) {
         if online.contains(&before.id) {
             txn.touch_member(before.id, &before.address, at.now)?;
             continue;

@@ -80,6 +80,26 @@ word_enum! {
     }
 }
 
+word_enum! {
+    /// What a member may have its controller do.
+    OperatorRole {
+        /// Looks, and sees no secret.
+        Viewer = "viewer",
+        /// Runs every command but `backup`.
+        Admin = "admin",
+    }
+}
+
+word_enum! {
+    /// What a region lets its global do.
+    GlobalMay {
+        /// List and revoke its agents.
+        Revoke = "revoke",
+        /// Also run the commands that take `--region`.
+        Manage = "manage",
+    }
+}
+
 impl Role {
     /// Whether it admits others.
     pub fn is_controller(self) -> bool {

@@ -16,8 +16,8 @@ use crate::{
     discovery::{Candidate, Query, Sighting},
     gate::{Purpose, Seal},
     identity::{
-        Domain, Holder, HostPort, Identity, KeyId, Label, Now, PrivateKey, Role, Secret, Text,
-        Time, TrustMode,
+        Domain, Holder, HostPort, Identity, KeyId, Label, Now, PrivateKey, Role, Secret, Sender,
+        Text, Time, TrustMode,
     },
     link::SignerWatch,
     state::{Granted, Joined, NodeState, StateChange},
@@ -43,6 +43,7 @@ pub struct JoinSettings {
     pub secret: Option<Secret>,
     pub heartbeat: Duration,
     pub roams: bool,
+    pub accept_from: Vec<Sender>,
     /// The `parent` setting.
     pub parents: Vec<HostPort>,
     /// The port, if it looks for a parent by UDP.
@@ -338,6 +339,7 @@ impl JoinClient {
                 .map_err(failed)?,
             was_dismissed: known.is_some_and(|it| it.has_revoked_us),
             replaces: state.new_key.as_ref().map(|it| it.former),
+            accept_from: settings.accept_from.clone(),
         };
         let request = match self.seal().filter(|_| parent.uses_secret) {
             Some(seal) => {

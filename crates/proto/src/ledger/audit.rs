@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{LedgerError, MemberRow, Row, Txn};
 use crate::{
-    identity::{KeyId, Label, Text, Time},
+    identity::{FullName, KeyId, Label, Text, Time},
     params, word_enum,
 };
 
@@ -35,10 +35,16 @@ word_enum! {
         Forgotten = "forgotten",
         /// A global gave a region an order, or had its answer.
         Ordered = "ordered",
+        /// A member's labels were changed.
+        Labelled = "labelled",
+        /// A message was addressed to a group.
+        GroupAddressed = "group-addressed",
         /// A limited token was made.
         TokenCreated = "token-created",
         /// A limited token was ended.
         TokenRevoked = "token-revoked",
+        /// An operator or the global was shown a standing secret.
+        TokenShown = "token-shown",
         /// A standing secret was replaced.
         TokenRotated = "token-rotated",
         /// A CA was published.
@@ -89,18 +95,38 @@ pub struct AuditEntry {
     pub address: Option<Text>,
     /// The rest, in words.
     pub detail: Text,
+    /// The operator whose command it was. `None` for a local command, and for what needs none.
+    pub by: Option<FullName>,
 }
 
 impl AuditEntry {
     /// An entry about no member.
     pub fn new(time: Time, event: AuditEvent, detail: impl std::fmt::Display) -> Self {
-        Self { time, event, name: None, id: None, address: None, detail: Text::new(detail) }
+        Self {
+            time,
+            event,
+            name: None,
+            id: None,
+            address: None,
+            detail: Text::new(detail),
+            by: None,
+        }
     }
 
     /// The same entry, about that member.
     pub fn about(self, member: &MemberRow) -> Self {
         let (name, address) = (Some(member.name.clone()), Some(member.address.clone()));
         Self { name, id: Some(member.id), address, ..self }
+    }
+
+    /// The detail, with the operator unless that names it.
+    pub fn words(&self) -> String {
+        let by = self
+            .by
+            .as_ref()
+            .map(|it| format!("by {it}"))
+            .filter(|it| !self.detail.as_str().contains(it));
+        by.map_or(self.detail.to_string(), |by| format!("{}; {by}", self.detail))
     }
 
     fn read(row: &Row) -> Result<Self, LedgerError> {
@@ -111,18 +137,41 @@ impl AuditEntry {
             id: row.get("id")?,
             address: row.get("address")?,
             detail: row.get("detail")?,
+            by: row.get("actor")?,
         })
     }
 }
 
 impl Txn<'_> {
     pub fn audit(&mut self, entry: &AuditEntry) -> Result<(), LedgerError> {
-        let sql = "INSERT INTO audit (seq, at, event, name, id, address, detail) VALUES ((SELECT coalesce(max(seq), 0) + 1 FROM audit), ?1, ?2, ?3, ?4, ?5, ?6)";
-        let AuditEntry { time, event, name, id, address, detail } = entry;
+        let sql = "INSERT INTO audit (seq, at, event, name, id, address, detail, actor) VALUES ((SELECT coalesce(max(seq), 0) + 1 FROM audit), ?1, ?2, ?3, ?4, ?5, ?6, ?7)";
+        let AuditEntry { time, event, name, id, address, detail, by } = entry;
+        let actor = by.as_ref().or(self.actor()).map(FullName::to_string);
         self.execute(
             sql,
-            params![*time, event.as_str(), name.as_ref(), *id, address.as_ref(), detail],
+            params![*time, event.as_str(), name.as_ref(), *id, address.as_ref(), detail, actor],
         )
+    }
+
+    /// Whatever `work` audits is under that operator's name.
+    pub(crate) fn acting_for<T>(
+        &mut self,
+        actor: Option<FullName>,
+        work: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        self.effects.actor = actor;
+        let outcome = work(self);
+        self.effects.actor = None;
+        outcome
+    }
+
+    pub(crate) fn actor(&self) -> Option<&FullName> {
+        self.effects.actor.as_ref()
+    }
+
+    /// For the words of an entry.
+    pub fn by(&self) -> String {
+        self.actor().map_or("by the operator".into(), |it| format!("by {it}"))
     }
 
     /// The last `limit` entries, oldest first, of one name or of all.
@@ -131,11 +180,21 @@ impl Txn<'_> {
         name: Option<&Label>,
         limit: u64,
     ) -> Result<Vec<AuditEntry>, LedgerError> {
-        let sql = "SELECT at, event, name, id, address, detail FROM audit WHERE ?1 = '' OR name = ?1 ORDER BY seq DESC LIMIT ?2";
+        let sql = "SELECT at, event, name, id, address, detail, actor FROM audit WHERE ?1 = '' OR name = ?1 ORDER BY seq DESC LIMIT ?2";
         let mut entries =
             self.select(sql, params![name.map_or("", Label::as_str), limit], AuditEntry::read)?;
         entries.reverse();
         Ok(entries)
+    }
+
+    /// The same of those that an operator has caused.
+    pub fn audit_by(
+        &mut self,
+        actor: &FullName,
+        limit: u64,
+    ) -> Result<Vec<AuditEntry>, LedgerError> {
+        let sql = "SELECT * FROM (SELECT * FROM audit WHERE actor = ?1 ORDER BY seq DESC LIMIT ?2) AS newest ORDER BY seq";
+        self.select(sql, params![actor.to_string(), limit], AuditEntry::read)
     }
 
     pub fn trim_audit(&mut self) -> Result<(), LedgerError> {

@@ -207,6 +207,18 @@ impl Txn<'_> {
         Ok(true)
     }
 
+    pub fn queue_len(&mut self, queue: &str) -> Result<u64, LedgerError> {
+        self.number("SELECT count(*) FROM mail WHERE queue = ?1", params![queue])
+    }
+
+    /// For each recipient, how many of this sender's messages wait here.
+    pub fn unread_from(&mut self, sender: &FullName) -> Result<Vec<(FullName, u64)>, LedgerError> {
+        let sql = "SELECT recipient, count(*) AS letters FROM mail WHERE sender = ?1 AND about IS NULL GROUP BY recipient";
+        self.select(sql, params![sender.to_string()], |row| {
+            Ok((row.get("recipient")?, row.get("letters")?))
+        })
+    }
+
     /// The first queue after `after` in name order that holds a letter.
     pub fn next_queue(&mut self, after: &str) -> Result<Option<Text>, LedgerError> {
         Ok(self

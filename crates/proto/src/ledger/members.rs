@@ -1,5 +1,7 @@
 //! Who belongs to this controller.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -7,7 +9,9 @@ use super::{
     database::{from_json, to_json},
 };
 use crate::{
-    identity::{Blob, KeyId, Label, PublicKey, SecretId, Text, Tier, Time},
+    identity::{
+        Blob, KeyId, Label, Labels, OperatorRole, PublicKey, SecretId, Sender, Text, Tier, Time,
+    },
     params,
     trust::Terms,
     wire::{Rank, SecretTag},
@@ -57,7 +61,7 @@ pub enum Doubt {
     ClosedSecret,
 }
 
-/// What few rows have, mostly for the day that history is lost.
+/// What no query goes by. Much of it is for the day that history is lost.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Notes {
@@ -86,9 +90,24 @@ pub struct Notes {
     /// That of the region's newest CA when its key last changed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rank: Option<Rank>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub operator: Option<OperatorRole>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub labels: Labels,
+    /// When `label` last changed them.
+    #[serde(skip_serializing_if = "is_default")]
+    pub labelled_at: Option<Time>,
+    /// The rest is the member's own word.
+    #[serde(skip_serializing_if = "is_default")]
+    pub version: Option<Text>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub accept_from: Vec<Sender>,
+    /// By node, since a region may have several controllers.
+    #[serde(skip_serializing_if = "is_default")]
+    pub problems: BTreeMap<Label, Vec<Text>>,
 }
 
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
@@ -231,6 +250,18 @@ impl Txn<'_> {
     /// It reads every row, which only the aftermath of a loss needs.
     pub(crate) fn approved_members(&mut self) -> Result<Vec<MemberRow>, LedgerError> {
         self.select("SELECT * FROM members WHERE standing = 'approved'", &[], MemberRow::read)
+    }
+
+    /// It reads every row too.
+    pub(crate) fn waiting_with(&mut self, secret: SecretId) -> Result<Vec<MemberRow>, LedgerError> {
+        if self.cache.pending == 0 {
+            return Ok(Vec::new());
+        }
+        self.select(
+            "SELECT * FROM members WHERE standing = 'pending' AND secret = ?1",
+            params![secret],
+            MemberRow::read,
+        )
     }
 
     /// Gives a region's row the key that its controller has now.

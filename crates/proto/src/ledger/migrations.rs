@@ -124,6 +124,21 @@ const MIGRATIONS: &[Migration] = &[
                 id: Bytes "NOT NULL",
                 purpose: Text "NOT NULL",
             }
+            commands {
+                id: Bytes "PRIMARY KEY",
+                at: Integer "NOT NULL",
+                outcome: Bytes "NOT NULL",
+            }
+            inventories {
+                root: Bytes "PRIMARY KEY",
+                digest: Integer "NOT NULL",
+                bytes: Integer "NOT NULL",
+            }
+            inventory {
+                root: Bytes "NOT NULL",
+                name: Text "NOT NULL",
+                member: Bytes "NOT NULL",
+            }
         },
         columns: tables! {
             members {
@@ -131,6 +146,10 @@ const MIGRATIONS: &[Migration] = &[
             }
             orders {
                 keep_secret: Integer "",
+                actor: Text "",
+            }
+            audit {
+                actor: Text "",
             }
         },
         common: "
@@ -138,7 +157,9 @@ const MIGRATIONS: &[Migration] = &[
             DROP INDEX lapsed_members;
             CREATE INDEX lapsed_members ON members (name, standing) WHERE coalesce(claim, '') = '';
             CREATE INDEX members_by_root ON members (root) WHERE root IS NOT NULL;
-            CREATE UNIQUE INDEX awaited_members ON awaited (purpose, id);",
+            CREATE UNIQUE INDEX awaited_members ON awaited (purpose, id);
+            CREATE UNIQUE INDEX inventory_by_name ON inventory (root, name);
+            CREATE INDEX mail_by_sender ON mail (sender);",
         postgres: "",
         rewrite: drop_addresses_with_port_0,
     },
@@ -212,14 +233,13 @@ impl Txn<'_> {
 
 #[cfg(test)]
 mod tests {
-    use crate::identity::Text;
-    use crate::params;
     use serde_json::json;
 
     use super::*;
     use crate::{
-        identity::KeyId,
+        identity::{KeyId, Text},
         ledger::{Database, commit},
+        params,
         testing::*,
     };
 

@@ -6,10 +6,12 @@ mod audit;
 mod awaited;
 mod backup;
 mod clock;
+mod commands;
 mod controllers;
 mod database;
 mod dump;
 mod endings;
+mod inventory;
 mod mail;
 mod members;
 mod migrations;
@@ -27,12 +29,13 @@ pub use backup::{Backup, BackupError};
 pub use controllers::ControllerRow;
 pub use database::{Database, Dialect, Row, Value};
 pub use dump::Dump;
+pub use inventory::Inventory;
 pub use mail::{Account, Marks, Stored, charge_for, repeat_key};
 pub use members::{Doubt, IssuedLeaf, MemberRow, Notes, ServiceLeaf, Standing};
 pub use migrations::VERSION;
 pub use orders::Order;
 pub use replication::{LinkRow, Statements};
-pub use tokens::{Limits, TokenRow};
+pub use tokens::{Limits, TokenGrants, TokenRow};
 pub use txn::{Committed, Effects, LedgerCache, Txn, commit};
 
 use crate::{

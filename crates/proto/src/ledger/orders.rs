@@ -1,18 +1,22 @@
 //! Revocations that a global holds for a region until that has carried them out.
 
+use serde::{Deserialize, Serialize};
+
 use super::{LedgerError, Txn};
 use crate::{
     identity::{Label, Time},
     params,
 };
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Order {
     pub seq: u64,
     pub region: Label,
     pub name: Label,
     pub free_name: bool,
     pub keep_secret: bool,
+    /// The operator who gave it.
+    pub by: Option<Label>,
     pub at: Time,
 }
 
@@ -28,10 +32,20 @@ impl Txn<'_> {
         // Never a number that was used before, which a late answer could be taken for.
         let seq = self.document::<u64>("last_order")?.unwrap_or(0) + 1;
         self.put_document("last_order", &seq)?;
+        let by = self.actor().map(|it| it.node.clone());
         self.execute(
-            "INSERT INTO orders (seq, region, name, free_name, at, keep_secret) VALUES (?1, ?2, ?3, ?4, ?5, ?6)", params![seq, region, name, free_name, at, keep_secret],
+            "INSERT INTO orders (seq, region, name, free_name, at, keep_secret, actor) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)",
+            params![seq, region, name, free_name, at, keep_secret, by.as_ref()],
         )?;
-        Ok(Order { seq, region: region.clone(), name: name.clone(), free_name, keep_secret, at })
+        Ok(Order {
+            seq,
+            region: region.clone(),
+            name: name.clone(),
+            free_name,
+            keep_secret,
+            by,
+            at,
+        })
     }
 
     pub fn orders(&mut self) -> Result<Vec<Order>, LedgerError> {
@@ -42,6 +56,7 @@ impl Txn<'_> {
                 name: row.get("name")?,
                 free_name: row.get("free_name")?,
                 keep_secret: row.get::<Option<bool>>("keep_secret")?.unwrap_or_default(),
+                by: row.get("actor")?,
                 at: row.get("at")?,
             })
         })

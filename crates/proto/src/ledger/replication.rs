@@ -2,7 +2,10 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use super::{LedgerError, Row, Txn, database::to_json};
+use super::{
+    LedgerError, Row, Txn,
+    database::{from_json, to_json},
+};
 use crate::{
     identity::{KeyId, Label, Text},
     params,
@@ -144,21 +147,23 @@ impl Txn<'_> {
         self.select(sql, &[], |row| Ok((row.get("id")?, row.get("region")?, row.json("question")?)))
     }
 
+    /// An answer may be a token.
     pub fn put_answer(&mut self, id: u64, answer: &Answer) -> Result<(), LedgerError> {
+        let answer = self.database.conceal("answer", to_json(answer));
         self.execute(
             "UPDATE questions SET answer = ?2 WHERE id = ?1 AND answer IS NULL",
-            params![id, to_json(answer)],
+            params![id, answer],
         )
     }
 
     pub fn take_answer(&mut self, id: u64) -> Result<Option<Answer>, LedgerError> {
-        Ok(self
-            .select(
-                "DELETE FROM questions WHERE id = ?1 AND answer IS NOT NULL RETURNING answer",
-                params![id],
-                |row| row.json("answer"),
-            )?
-            .pop())
+        let sql = "DELETE FROM questions WHERE id = ?1 AND answer IS NOT NULL RETURNING answer";
+        // One from just before a change of the ledger's key is lost.
+        let stored = self.select(sql, params![id], Row::only)?.pop();
+        stored
+            .and_then(|it| self.database.reveal("answer", it).ok())
+            .map(|it| from_json(&it))
+            .transpose()
     }
 
     /// Other replicas change the count without announcing it.

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{LedgerError, Txn};
+use super::{LedgerError, Txn, members::is_default};
 use crate::{
-    identity::{Label, SecretId, SecretKey, Tier, Time},
+    identity::{Label, Labels, OperatorRole, SecretId, SecretKey, Tier, Time},
     params,
 };
 
@@ -27,6 +27,21 @@ pub struct Limits {
     pub uses: u32,
     pub name: Option<Label>,
     pub needs_approval: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub grants: TokenGrants,
+}
+
+/// What a token makes of whoever joins with it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct TokenGrants {
+    /// An operator with this role.
+    pub operator: Option<OperatorRole>,
+    /// A member with these labels.
+    pub labels: Labels,
+    /// The holder of the token's name, whose former holder is revoked.
+    pub replace: bool,
 }
 
 impl TokenRow {

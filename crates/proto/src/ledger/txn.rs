@@ -10,7 +10,7 @@ use super::{
     runs::Run,
 };
 use crate::{
-    identity::{Blob, ClockHistory, KeyId, Time},
+    identity::{Blob, ClockHistory, FullName, KeyId, Time},
     params,
     state::{NodeState, StateChange},
     trust::{Authority, Statement},
@@ -50,6 +50,8 @@ pub struct Effects {
     pub(super) room: Option<u64>,
     /// In direct trust: the leaves that each of these keys is now pinned with.
     pub(crate) pins: Vec<(KeyId, Vec<Blob>)>,
+    /// The operator whose command is being decided.
+    pub(super) actor: Option<FullName>,
 }
 
 /// What a transaction has returned, and left behind.

@@ -9,11 +9,13 @@ use super::{
     Action, Link, LinkEnd, LinkView, Neighbour, TrustSync, session::Session, signer::SignerWatch,
 };
 use crate::{
-    control::{CheckedLeafRequest, Grant},
-    identity::{HostName, Label, Tier},
+    control::{CheckedLeafRequest, Grant, inventory},
+    identity::{Blob, HostName, KeyId, Label, Text, Tier},
     state::NodeState,
-    wire::{Answer, Frame, Issued, OutOfTurn, Question, Refusal, Relation, Replica},
+    wire::{Answer, Frame, InventoryPart, Issued, OutOfTurn, Question, Refusal, Relation, Replica},
 };
+
+const SECOND: Duration = Duration::from_secs(1);
 
 pub struct Downlink {
     session: Session<DownlinkTask>,
@@ -23,6 +25,14 @@ pub struct Downlink {
     signer: Option<Box<SignerWatch>>,
     /// As the member last heard of them.
     replicas: Arc<Vec<Replica>>,
+    /// From the member's first problem, since most have none.
+    problems: Option<Box<Problems>>,
+}
+
+/// A member costs the ledger one write a second at most, whatever it says.
+struct Problems {
+    unwritten: Option<Vec<Text>>,
+    next_write: Instant,
 }
 
 #[derive(Debug, PartialEq)]
@@ -45,6 +55,21 @@ pub enum DownlinkTask {
         service: Label,
         audience: Vec<String>,
     },
+    /// Have the controller run it for this agent, and tell [`Downlink::answer`].
+    Command {
+        id: u64,
+        command_id: [u8; 16],
+        command: Blob,
+        region: Option<Label>,
+    },
+    /// Run [`inventory::take`] for the region with this root, and tell [`Downlink::answer`].
+    Inventory {
+        id: u64,
+        root: KeyId,
+        part: Box<InventoryPart>,
+    },
+    /// Run [`inventory::note_problems`].
+    Problems(Vec<Text>),
     Answered {
         id: u64,
         answer: Answer,
@@ -61,7 +86,14 @@ impl Downlink {
     ) -> Self {
         let session = Session::new(sync, heartbeat, view.now.instant + heartbeat, view.received);
         let signer = signer.map(Box::new);
-        Self { session, grant, signer, is_renewing: false, replicas: Arc::default() }
+        Self {
+            session,
+            grant,
+            signer,
+            is_renewing: false,
+            replicas: Arc::default(),
+            problems: None,
+        }
     }
 
     pub fn grant(&self) -> &Grant {
@@ -98,6 +130,15 @@ impl Downlink {
         self.session.offer_trust(state, &[], false);
         self.session.send(Frame::Renewed(outcome));
         Ok(())
+    }
+
+    fn hear_problems(&mut self, problems: &[Text], now: Instant) {
+        let had_any = self.problems.is_some() || !self.grant.member().notes.problems.is_empty();
+        if had_any || !problems.is_empty() {
+            let first = || Box::new(Problems { unwritten: None, next_write: now });
+            self.problems.get_or_insert_with(first).unwritten =
+                Some(inventory::bounded(problems.iter().map(Text::as_str)));
+        }
     }
 
     fn check_standing(&self, state: &NodeState) -> Result<(), LinkEnd> {
@@ -158,6 +199,21 @@ impl Link for Downlink {
             Some(Frame::Ask { id, question: Question::Token { service, audience } }) => {
                 self.session.ask(DownlinkTask::Token { id, service, audience })
             }
+            Some(Frame::Ask {
+                id,
+                question: Question::Command { id: command_id, command, region, relayed: None },
+            }) if self.grant.member().tier == Tier::Agent => {
+                self.session.ask(DownlinkTask::Command { id, command_id, command, region })
+            }
+            Some(Frame::Ask { id, question: Question::Inventory(part) })
+                if let (Tier::Region, Some(root)) =
+                    (self.grant.member().tier, self.grant.member().root) =>
+            {
+                self.session.ask(DownlinkTask::Inventory { id, root, part })
+            }
+            Some(Frame::Problems(problems)) if self.grant.member().tier != Tier::Global => {
+                self.hear_problems(&problems, view.now.instant)
+            }
             Some(Frame::Answer { id, answer }) => {
                 self.session.ask(DownlinkTask::Answered { id, answer })
             }
@@ -177,7 +233,15 @@ impl Link for Downlink {
         if self.session.beat(view)? == Some(1) {
             self.ping();
         }
-        Ok(self.session.next_beat)
+        let mut deadline = self.session.next_beat;
+        if let Some(Problems { unwritten, next_write }) = self.problems.as_deref_mut() {
+            if let Some(problems) = unwritten.take_if(|_| view.now.instant >= *next_write) {
+                *next_write = view.now.instant + self.session.heartbeat.clamp(SECOND, 5 * SECOND);
+                self.session.ask(DownlinkTask::Problems(problems));
+            }
+            deadline = unwritten.as_ref().map_or(deadline, |_| deadline.min(*next_write));
+        }
+        Ok(deadline)
     }
 
     fn take_actions(&mut self) -> Vec<Action<DownlinkTask>> {

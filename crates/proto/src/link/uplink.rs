@@ -180,6 +180,13 @@ impl Uplink {
         self.session.send(Frame::Answer { id, answer });
     }
 
+    /// A peer is told nothing, since it is not above this node.
+    pub fn report(&mut self, problems: Vec<Text>) {
+        if self.client.settings.role != Role::Global {
+            self.session.send(Frame::Problems(problems));
+        }
+    }
+
     fn change(&mut self, change: StateChange) {
         self.session.ask(UplinkTask::Change(change.into()));
     }
@@ -326,7 +333,13 @@ impl Link for Uplink {
             Some(Frame::Replicas(replicas)) => self.learn_replicas(&replicas),
             Some(Frame::Ask { id, question }) => match (&question, self.client.settings.role) {
                 // Only a region takes orders, and only from its own global.
-                (Question::Members | Question::Revoke { .. }, Role::Region)
+                (
+                    Question::Members
+                    | Question::Revoke { .. }
+                    | Question::Command { .. }
+                    | Question::Unread { .. },
+                    Role::Region,
+                )
                 | (Question::Resolve { .. }, Role::Region | Role::Global)
                 | (Question::CheckUser { .. }, Role::Agent) => {
                     self.session.ask(UplinkTask::Answer { id, question })

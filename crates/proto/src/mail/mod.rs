@@ -1,5 +1,6 @@
-//! Where letters go. `routing` and `repeats` hold for both brokers; the rest is the built-in one's.
+//! Where letters go. `routing`, `accepting` and `repeats` hold for both brokers; the rest is the built-in one's.
 
+pub mod accepting;
 mod forwarding;
 pub mod quota;
 pub mod repeats;
@@ -9,10 +10,10 @@ mod sweeping;
 
 use std::time::Duration;
 
-use crate::wire::MAX_MESSAGE_LEN;
-
 pub use forwarding::Bridge;
 pub use storing::{MailTxn, Mailbox, REGION_QUEUE};
+
+use crate::wire::MAX_MESSAGE_LEN;
 
 /// After this long unread, a message is dropped and its sender told.
 pub const MAX_AGE: Duration = Duration::from_secs(7 * 24 * 3600);

@@ -4,9 +4,15 @@ use std::sync::Arc;
 
 use bytesize::ByteSize;
 
-use super::{quota, repeats::RepeatKey, routing};
+use super::{
+    BATCH_BYTES, BATCH_LETTERS,
+    accepting::{self, NOT_ACCEPTED},
+    quota,
+    repeats::RepeatKey,
+    routing,
+};
 use crate::{
-    control::{Inputs, catching_up},
+    control::{ControllerConfig, Inputs, catching_up},
     identity::{Blob, FullName, KeyId, Label, Text, Tier, Time},
     ledger::{AuditEntry, AuditEvent, LedgerError, Standing, Stored, Txn, charge_for, repeat_key},
     state::NodeState,
@@ -59,6 +65,7 @@ pub struct MailTxn<'a, 'b> {
     pub home: FullName,
     pub(super) state: Arc<NodeState>,
     pub(super) limit: u64,
+    config: Arc<ControllerConfig>,
     pub now: Time,
 }
 
@@ -69,6 +76,7 @@ impl<'a, 'b> MailTxn<'a, 'b> {
             home: at.config.ca.identity.full_name(),
             state: at.state.clone(),
             limit: at.config.storage_limit,
+            config: at.config.clone(),
             now: at.now,
         }
     }
@@ -125,10 +133,54 @@ impl<'a, 'b> MailTxn<'a, 'b> {
             self.store(&queue, letter, (&letter.to.to_string(), None))?;
         } else if let Some(refusal) = self.objection(letter, region_account.as_deref())? {
             return Ok(Err(refusal));
+        } else if !self.is_accepted(letter)? {
+            if is_foreign {
+                return Ok(Err(MailError::Refused(Text::new(NOT_ACCEPTED))));
+            }
+            let routing::Bounce { notice, loss } =
+                routing::bounce(&self.home, letter, NOT_ACCEPTED);
+            self.notify(notice, loss)?;
         } else {
             self.store(&queue, letter, (&payer, region_account.as_deref()))?;
         }
         Ok(Ok(()))
+    }
+
+    fn is_accepted(&mut self, letter: &Letter) -> Result<bool, LedgerError> {
+        if letter.kind != MessageKind::Ordinary || letter.to.region != self.home.region {
+            return Ok(true);
+        }
+        let list = accepting::list_of(self.txn, &self.config, &letter.to.node)?;
+        accepting::accepts(self.txn, &self.home.region, &list, &letter.from)
+    }
+
+    /// The next letters of an inbox. Those from before its owner's `accept_from`, and those of a revoked
+    /// operator, go back to their senders instead. `None` if there were only such, so that there may be more.
+    pub fn fetch(
+        &mut self,
+        mailbox: &Mailbox,
+        after: u64,
+    ) -> Result<Option<Vec<Stored>>, LedgerError> {
+        let letters =
+            self.txn.letters(&mailbox.queue(), after, BATCH_LETTERS, BATCH_BYTES, self.now)?;
+        if letters.is_empty() {
+            return Ok(Some(letters));
+        }
+        let (list, mut taken) =
+            (accepting::list_of(self.txn, &self.config, mailbox.name())?, Vec::new());
+        for stored in letters {
+            let Letter { kind, from, .. } = &stored.letter;
+            if *kind != MessageKind::Ordinary {
+                taken.push(stored);
+            } else if accepting::is_from_revoked(&self.state, &stored.letter, self.now) {
+                self.bounce(&stored, accepting::SENDER_REVOKED)?;
+            } else if accepting::accepts(self.txn, &self.home.region, &list, from)? {
+                taken.push(stored);
+            } else {
+                self.bounce(&stored, NOT_ACCEPTED)?;
+            }
+        }
+        Ok(Some(taken).filter(|it| !it.is_empty()))
     }
 
     pub fn key_of(&self, letter: &Letter) -> Blob {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::ServiceCredential;
 use crate::{
-    identity::{HostPort, KeyId, Label, PrivateKey, Role, SecretId, StoredKey},
+    identity::{HostPort, KeyId, Label, OperatorRole, PrivateKey, Role, SecretId, StoredKey},
     trust::{Bundle, Credential, Held, Leaf, Statement},
     wire::Voucher,
 };
@@ -137,6 +137,11 @@ impl StoredState {
     /// The statement of this node's own region.
     pub fn home(&self) -> Option<&Statement> {
         self.bundle.as_ref().map(|bundle| &bundle.home().statement)
+    }
+
+    /// By its voucher. Its controller goes by the ledger.
+    pub fn operator(&self) -> Option<OperatorRole> {
+        self.parent(&self.home()?.region)?.voucher.as_ref()?.read()?.operator
     }
 
     /// What is held about a region, this node's own included.

@@ -7,7 +7,7 @@ use crate::{
 };
 
 /// A member sends its voucher in a frame that must fit a stranger's limit.
-const MAX_VOUCHER_LEN: usize = 1024;
+const MAX_VOUCHER_LEN: usize = 1280;
 
 impl Voucher {
     pub fn sign(

@@ -9,8 +9,8 @@ use serde::{Serialize, de::DeserializeOwned};
 use super::{SecretTag, mail::MessageId, statement::Fingerprint};
 use crate::{
     identity::{
-        Blob, Domain, FullName, HostName, HostPort, KeyId, Label, LocalUser, Pattern, PublicKey,
-        Role, SecretId, Text, Tier, Time, TrustMode,
+        Blob, Domain, FullName, HostName, HostPort, KeyId, Label, Labels, LocalUser, Pattern,
+        PublicKey, Role, SecretId, Sender, Text, Tier, Time, TrustMode,
     },
     trust::Serial,
 };
@@ -158,7 +158,17 @@ macro_rules! plain {
 
 plain!((), bool, u8, u16, u32, u64, f32, [u8; 16], IpAddr, Blob, String, Text, Time);
 plain!(Label, Domain, FullName, HostName, Pattern, LocalUser, HostPort, Role, Tier, TrustMode);
-plain!(PublicKey, KeyId, SecretId, SecretTag, Serial, MessageId, Fingerprint);
+plain!(Sender, PublicKey, KeyId, SecretId, SecretTag, Serial, MessageId, Fingerprint);
+
+impl Wire for Labels {
+    fn write(&self, out: &mut Vec<u8>) {
+        self.to_string().write(out);
+    }
+
+    fn read(input: &mut &[u8]) -> Result<Self, WireError> {
+        String::read(input)?.parse().map_err(|_| WireError::Malformed)
+    }
+}
 
 impl<T: Wire> Wire for Option<T> {
     fn write(&self, out: &mut Vec<u8>) {
@@ -208,6 +218,16 @@ impl<A: Wire, B: Wire> Wire for (A, B) {
 
     fn read(input: &mut &[u8]) -> Result<Self, WireError> {
         Ok((A::read(input)?, B::read(input)?))
+    }
+}
+
+impl<T: Wire> Wire for Box<T> {
+    fn write(&self, out: &mut Vec<u8>) {
+        T::write(self, out);
+    }
+
+    fn read(input: &mut &[u8]) -> Result<Self, WireError> {
+        T::read(input).map(Self::new)
     }
 }
 

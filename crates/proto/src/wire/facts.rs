@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use sha2::{Digest, Sha256};
+
 use super::{RankedKey, RecoveryKeys};
 use crate::{
     byte_id,
@@ -90,6 +92,15 @@ pub struct RevokedKey {
     pub key: KeyId,
     pub at: Time,
     pub is_name_free: bool,
+    /// For an operator that was stolen, a hash of its name. No message that it has left is delivered.
+    pub operator: Option<SecretTag>,
+}
+
+impl RevokedKey {
+    pub(crate) fn tag(name: &Label) -> SecretTag {
+        let hash = Sha256::digest(name.as_str());
+        SecretTag(std::array::from_fn(|at| hash[at]))
+    }
 }
 
 /// A name that was revoked while its holder was not in the ledger.

@@ -6,7 +6,9 @@ use super::{
     Ancestry, DiscoveryNode, Issued, LeafKey, Position, Sealed, SignedStatement, Succession,
     Voucher, statement::Fingerprint,
 };
-use crate::identity::{Blob, Domain, HostPort, KeyId, Label, PublicKey, Text, Time, TrustMode};
+use crate::identity::{
+    Blob, Domain, HostPort, KeyId, Label, PublicKey, Sender, Text, Time, TrustMode,
+};
 
 /// The known text that starts every sealed request.
 pub(crate) const CHALLENGE: [u8; 16] = *b"meshjoin/1 proof";
@@ -110,6 +112,8 @@ pub struct Application {
     pub was_dismissed: bool,
     /// A controller's key before its present one.
     pub replaces: Option<KeyId>,
+    /// Whose messages it takes. With none, anyone's.
+    pub accept_from: Vec<Sender>,
 }
 
 /// Shows which region a joining controller runs, or what a caller holds of its parent's.

@@ -4,15 +4,15 @@
 
 use super::{
     Ancestry, Answer, Application, Backing, Binding, BrokerOffer, Call, Credentials, Difference,
-    Facts, Frame, Hello, Issued, LeafKey, LeafRequest, Letter, Mail, MailError, Member,
-    MessageKind, Position, Question, Rank, RankedKey, Recovery, RecoveryKey, RecoveryKeys, Refusal,
-    Replica, Reply, Request, Response, Revocation, RevokedKey, RevokedName, RevokedSerial,
-    SecretState, Slot, Succession, Voucher, VoucherBody, Welcome, Wire, WireError, decode,
-    link::MemberState,
+    Facts, Frame, Happening, Hello, InventoryPart, Issued, LeafKey, LeafRequest, Letter, Mail,
+    MailError, Member, MemberState, MessageKind, Position, Question, Rank, RankedKey, Recovery,
+    RecoveryKey, RecoveryKeys, Refusal, Relayed, Replica, Reply, Request, Response, Revocation,
+    RevokedKey, RevokedName, RevokedSerial, SecretState, Slot, Succession, Unread, Voucher,
+    VoucherBody, Welcome, Wire, WireError, decode,
 };
 use crate::{
     choice,
-    identity::Text,
+    identity::{OperatorRole, Text},
     record,
     wire::{
         DelegatedCa, Delegation, Endorsement, JwtKey, Naming, Permit, Root, Service, ServiceHolder,
@@ -23,13 +23,14 @@ use crate::{
 record! {
     Hello { version, abilities, needs }
     Application { hello, name, name_is_explicit, instance, heartbeat_ms, is_controller, roams, holds, voucher, leaf_key,
-        was_dismissed, replaces }
+        was_dismissed, replaces, accept_from }
     Credentials { statement }
     Welcome { hello, name, issued, statement, holds, advertised, clock, heartbeat_ms, certificate_lifetime_s, broker }
     Issued { leaf, voucher }
     LeafKey { key, proof }
     Voucher { body, signer, signature }
-    VoucherBody { member, name, secret, admitted_by, joined_at, named_at, issued_at, position }
+    VoucherBody { member, name, secret, admitted_by, joined_at, named_at, issued_at, position, operator, labels,
+        labelled_at }
     Position { era, run, count }
     Ancestry { lineage, recovery }
     Succession { key, endorsement, recovery }
@@ -44,7 +45,7 @@ record! {
     JwtKey { ca, key }
     Naming { services, permits, ended_until }
     Service { name, since, terms }
-    ServiceTerms { holders, dns, ips, user, lifetime_s }
+    ServiceTerms { holders, dns, ips, user, lifetime_s, labels, selected }
     ServiceHolder { name, id }
     Permit { root, pattern, since, is_ended }
     Root { certificate, crl, endorsement, aged_until, delegations }
@@ -54,12 +55,17 @@ record! {
     Binding { name, since, dialled }
     SecretState { tier, tag, since, closed_at, is_suspended, is_ended }
     RevokedName { name, at, era }
-    RevokedKey { key, at, is_name_free }
+    RevokedKey { key, at, is_name_free, operator }
     RevokedSerial { serial, ca, at, not_after }
     Difference { region, base, result, steps }
     Replica { name, addresses }
     Revocation { id, secret_is_live, secret_is_suspended }
-    Member { name, region, tier, id, state, address, last_seen, not_after, latency_ms }
+    Member { name, region, tier, id, state, address, last_seen, not_after, latency_ms, overdue_at, operator, labels,
+        version, problems }
+    Relayed { by, key }
+    Unread { to, count, waits_in }
+    InventoryPart { digest, span, changed, gone, events }
+    Happening { time, kind, name, cause }
     Letter { id, from, to, kind, age_ms, hops, body }
     Slot { seq, id }
 }
@@ -134,15 +140,16 @@ choice! {
         8 Answer { id, answer },
         9 Mail { piece, is_last },
         10 Replicas(replicas),
+        11 Problems(problems),
     } else Unknown
 }
 
 impl Frame {
-    /// A list of replicas takes twenty times its bytes in memory, so it may not fill a frame.
+    /// A list of replicas or problems takes twenty times its bytes in memory, so it may not fill a frame.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, WireError> {
-        const REPLICAS: u32 = 10;
+        const LISTS: [u32; 2] = [10, 11];
         const LIMIT: usize = 1024 * 1024;
-        if bytes.len() > LIMIT && u32::read(&mut &*bytes)? == REPLICAS {
+        if bytes.len() > LIMIT && LISTS.contains(&u32::read(&mut &*bytes)?) {
             return Err(WireError::TooLarge { len: bytes.len(), limit: LIMIT });
         }
         decode(bytes)
@@ -152,10 +159,13 @@ impl Frame {
 choice! {
     Question {
         0 Members,
-        1 Revoke { name, free_name, age_ms, keep_secret },
+        1 Revoke { name, free_name, age_ms, keep_secret, by, id },
         2 Resolve { name, hops },
         3 CheckUser { service, user },
         4 Token { service, audience },
+        5 Command { id, command, region, relayed },
+        6 Unread { sender },
+        7 Inventory(part),
     } else Unknown
 }
 
@@ -170,6 +180,9 @@ choice! {
         6 NoSuchName,
         7 Yes,
         8 Token(token),
+        9 Done(json),
+        10 Unread(unread),
+        11 Differs,
     } or Self::Unsupported
 }
 
@@ -179,7 +192,15 @@ choice! {
         1 Offline,
         2 Pending,
         3 Revoked,
-    } or Self::Offline
+        4 Unknown,
+    } or Self::Unknown
+}
+
+choice! {
+    OperatorRole {
+        0 Viewer,
+        1 Admin,
+    } or Self::Viewer
 }
 
 choice! {

@@ -4,11 +4,11 @@ use std::{net::IpAddr, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Difference, Issued, LeafRequest, Refusal, SignedStatement, statement::Fingerprint};
-use crate::{
-    identity::{Blob, HostName, HostPort, KeyId, Label, LocalUser, Text, Tier, Time},
-    word_enum,
+use super::{
+    Difference, InventoryPart, Issued, LeafRequest, Member, Refusal, Relayed, SignedStatement,
+    Unread, statement::Fingerprint,
 };
+use crate::identity::{Blob, HostName, HostPort, KeyId, Label, LocalUser, Text, Time};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Frame {
@@ -48,6 +48,8 @@ pub enum Frame {
     },
     /// The live controllers of the parent's region, whenever they change.
     Replicas(Vec<Replica>),
+    /// What `status` lists on the member, on each new link and whenever that changes.
+    Problems(Vec<Text>),
     /// Of a later version, by its number.
     Unknown(u32),
 }
@@ -68,6 +70,10 @@ pub enum Question {
         /// For an order that had to wait: how long. A node that took over the name since is spared.
         age_ms: Option<u64>,
         keep_secret: bool,
+        /// The operator who gave the order, in the global's region.
+        by: Option<Label>,
+        /// The same each time that this order is given.
+        id: [u8; 16],
     },
     /// From anyone to a controller: where is this name of the mesh? `hops` counts the links so far.
     Resolve { name: HostName, hops: u8 },
@@ -75,6 +81,20 @@ pub enum Question {
     CheckUser { service: Label, user: LocalUser },
     /// From an agent to its controller: a JWT-SVID for a service that it holds.
     Token { service: Label, audience: Vec<String> },
+    /// From an agent to its controller, or `relayed` from a global to one of its regions.
+    Command {
+        /// The same in every try.
+        id: [u8; 16],
+        /// A `control::commands::Command` in JSON.
+        command: Blob,
+        /// Where it is to run, if not at the controller that is asked.
+        region: Option<Label>,
+        relayed: Option<Relayed>,
+    },
+    /// From a global to one of its regions: what waits there from this node of the global's region?
+    Unread { sender: Label },
+    /// From a region to its global.
+    Inventory(Box<InventoryPart>),
     /// Of a later version, by its number.
     Unknown(u32),
 }
@@ -93,6 +113,11 @@ pub enum Answer {
     NoSuchName,
     Yes,
     Token(String),
+    /// What a command has to report, in JSON.
+    Done(Blob),
+    Unread(Vec<Unread>),
+    /// The global's inventory has another digest.
+    Differs,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -102,41 +127,4 @@ pub struct Revocation {
     /// Whether the secret that it joined with still admits new nodes unattended.
     pub secret_is_live: bool,
     pub secret_is_suspended: bool,
-}
-
-word_enum! {
-    /// Where a member stands with its controller.
-    MemberState {
-        /// It has a link.
-        Online = "online",
-        /// It has none.
-        Offline = "offline",
-        /// It waits for approval.
-        Pending = "pending",
-        /// Its key is barred for good.
-        Revoked = "revoked",
-    }
-}
-
-/// One line of `meshjoin members`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Member {
-    /// An agent's name, or a region's.
-    pub name: Label,
-    /// The region that it is a member of.
-    pub region: Label,
-    /// The tier that it joined on.
-    pub tier: Tier,
-    /// The key that joined.
-    pub id: KeyId,
-    /// Where it stands.
-    pub state: MemberState,
-    /// Where it was last seen.
-    pub address: Text,
-    /// When, by the controller's clock.
-    pub last_seen: Time,
-    /// When its newest certificate expires.
-    pub not_after: Option<Time>,
-    /// The round trip of its heartbeats, while it is online.
-    pub latency_ms: Option<f32>,
 }

@@ -3,6 +3,7 @@
 mod codec;
 mod datagram;
 mod facts;
+mod fleet;
 mod handshake;
 mod layout;
 mod lineage;
@@ -17,6 +18,7 @@ mod voucher;
 pub use codec::*;
 pub use datagram::*;
 pub use facts::*;
+pub use fleet::*;
 pub use handshake::*;
 pub use lineage::*;
 pub use link::*;

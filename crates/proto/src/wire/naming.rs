@@ -2,7 +2,7 @@
 
 use std::{net::IpAddr, time::Duration};
 
-use crate::identity::{HostName, KeyId, Label, LocalUser, Pattern, Time};
+use crate::identity::{HostName, KeyId, Label, Labels, LocalUser, Pattern, Time};
 
 /// Of services, by one member. It bounds the serials that a revocation lists.
 pub const MAX_HELD: usize = 64;
@@ -33,6 +33,10 @@ pub struct ServiceTerms {
     pub ips: Vec<IpAddr>,
     pub user: Option<LocalUser>,
     pub lifetime_s: Option<u64>,
+    /// If there are any, each agent that has them all holds it.
+    pub labels: Labels,
+    /// Those of the `holders` that hold it only for that.
+    pub selected: Vec<KeyId>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Position, SecretTag};
-use crate::identity::{Blob, KeyId, Label, PublicKey, SecretId, Time};
+use crate::identity::{Blob, KeyId, Label, Labels, OperatorRole, PublicKey, SecretId, Time};
 
 /// A region's word that a key is its agent. It outlasts the ledger that gave it.
 #[derive(Clone, Debug, PartialEq)]
@@ -18,6 +18,10 @@ pub struct VoucherBody {
     pub named_at: Time,
     pub issued_at: Time,
     pub position: Position,
+    pub operator: Option<OperatorRole>,
+    pub labels: Labels,
+    /// When `label` last changed them.
+    pub labelled_at: Option<Time>,
 }
 
 /// A member keeps it unread, so that it shows a later version what that one wrote.

@@ -64,6 +64,11 @@ pub enum Oracle {
     RootLeadsToMembers,
     /// A member believes the JWT-SVIDs of its region.
     TokensVerify,
+    /// Only an admin that is not revoked has a change made, and in a region below only with `manage`. Its tokens end with it.
+    OnlyAdminsCommand,
+    /// A linked admin is still one, also after a restore.
+    AdminsStay,
+    CommandsTakeEffectOnce,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -56,6 +56,7 @@ impl World {
         }
         self.check_withdrawals();
         self.check_root_crls();
+        self.check_operators_tokens();
         self.check_letters();
     }
 

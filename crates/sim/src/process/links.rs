@@ -93,11 +93,13 @@ impl Process {
                 UplinkTask::Change(change) => _ = this.apply([*change], io),
                 UplinkTask::Answer {
                     id,
-                    question: Question::Revoke { name, free_name, age_ms, keep_secret },
+                    question:
+                        Question::Revoke { name, free_name, age_ms, keep_secret, by, id: order },
                 } => {
                     let ending = Ending { free_name, keep_secret };
-                    let answer =
-                        this.decide(io, |txn, at| orders::obey(txn, at, &name, ending, age_ms));
+                    let answer = this.decide(io, |txn, at| {
+                        orders::obey(txn, at, order, &name, ending, age_ms, by)
+                    });
                     if let Ok(Answer::Revoked(done)) = &answer {
                         io.tell(Seen::Revoked(name, ending, done.clone()));
                     }
@@ -159,7 +161,10 @@ impl Process {
                 }
                 DownlinkTask::Latency(_)
                 | DownlinkTask::Resolve { .. }
-                | DownlinkTask::Token { .. } => {}
+                | DownlinkTask::Token { .. }
+                | DownlinkTask::Command { .. }
+                | DownlinkTask::Inventory { .. }
+                | DownlinkTask::Problems(_) => {}
             }
             Ok(())
         });

@@ -36,6 +36,11 @@ fn seeds_with_services_break_nothing() {
 }
 
 #[test]
+fn seeds_with_operators_break_nothing() {
+    break_nothing(Days::Fleet, 0..20);
+}
+
+#[test]
 fn a_quiet_mesh_stays_whole_through_a_rollover() {
     let acts = [generate::quiet_mesh(), vec![Wait { hours: 110 }]].concat();
     let world = World::run(&told(&acts));

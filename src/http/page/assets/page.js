@@ -4,10 +4,15 @@ const POLL_MS = 2000;
 const PATIENCE_MS = 20000;
 const TYPING_MS = 120;
 const MAX_OPEN_AT_FIRST = 8;
-const STATES = ["online", "offline", "pending", "revoked"];
+const STATES = ["online", "offline", "pending", "unknown", "revoked"];
+const ALERTS = {
+  silent: ["bad", "Silent region"], offline: ["warn", "Offline"], hook: ["warn", "Hook fails"],
+  problem: ["warn", "Problem"], expiring: ["warn", "Expiring"], backup: ["warn", "No backup"],
+  approval: ["warn", "Approval"],
+};
 const TONES = {
   good: ["online", "joined", "approved", "readmitted", "linked", "resumed"],
-  warn: ["offline", "pending", "link-lost", "refused", "storage-warning", "undelivered"],
+  warn: ["offline", "pending", "unknown", "problem", "link-lost", "refused", "storage-warning", "undelivered"],
   bad: ["revoked", "cloned", "forgotten", "storage-exceeded", "stopped"],
 };
 
@@ -46,9 +51,9 @@ function expiry(time) {
 }
 
 function linkCells(link) {
-  const { state = "trusted", address, latency_ms: ms, not_after, last_seen } = link ?? {};
+  const { state = "trusted", address, latency_ms: ms, not_after, last_seen, version } = link ?? {};
   const title = link ? "" : "In the bundle, with no link to this node";
-  const away = state === "offline" && last_seen && element(
+  const away = ["offline", "unknown"].includes(state) && Date.parse(last_seen) > 0 && element(
     "small", { className: "faint", title: `last seen ${last_seen}` },
     duration(-secondsUntil(last_seen)),
   );
@@ -56,22 +61,28 @@ function linkCells(link) {
   return [
     element("td", { title }, span(`state ${tone(state)}`, state), away),
     element("td", { className: "address", title: address ?? "" }, address),
+    element("td", { className: "number faint", title: version ?? "" }, version),
     element("td", { className: "number" }, latency),
     element("td", { className: "number" }, expiry(not_after)),
   ];
 }
 
 function wideRow(className, depth, ...children) {
-  const cell = element("td", { colSpan: 5, className: `faint depth-${depth}` }, ...children);
+  const cell = element("td", { colSpan: 6, className: `faint depth-${depth}` }, ...children);
   return element("tr", { className }, cell);
 }
 
-function agentRow(agent, depth) {
+const troubleRows = (link, depth) => (link?.state === "online" ? link.problems : [])
+  .map((it) => Object.assign(wideRow("trouble", depth, it), { title: it }));
+
+function agentRows(agent, depth) {
+  const labels = Object.entries(agent.labels).map((it) => it.join("="));
   const name = element(
-    "td", { className: `depth-${depth}`, title: `${agent.name}, id ${agent.id}` },
+    "td", { className: `depth-${depth}`, title: [agent.name, ...labels, `id ${agent.id}`].join(", ") },
     agent.name, agent.id === data.node.id && span("tag here", "this node"),
+    agent.operator && span("tag here", agent.operator), ...labels.map((it) => span("tag", it)),
   );
-  return element("tr", { className: "agent" }, name, ...linkCells(agent));
+  return [element("tr", { className: "agent" }, name, ...linkCells(agent)), ...troubleRows(agent, depth)];
 }
 
 function pagerRow({ name, members: { page, page_len, matches, rows } }, depth) {
@@ -96,23 +107,32 @@ function headingRow(region, depth, isOpen, hasContent) {
     onclick: () => { wish.open.set(name, !isOpen); draw(); },
   }, name);
   const isController = data.node.role !== "agent";
-  const total = members && isController && sum(Object.values(members.counts));
+  const total = isController && members?.expected;
+  const isWhole = members?.present === total;
   const cell = element(
     "td", { className: `depth-${depth}` }, toggle, span("tag", role),
     isController && name === data.node.region && span("tag here", "this node"),
-    total && span("count", `${number(members.counts.online ?? 0)} of ${number(total)} online`),
+    total && span(
+      isWhole ? "count" : "count warn",
+      members.counts.unknown ? `${number(total)} unknown` : `${number(members.present)} of ${number(total)} online`,
+    ),
   );
   return element("tr", { className: "region" }, cell, ...linkCells(link));
 }
+
+const urgency = ({ link, members }) =>
+  (link?.state === "offline" ? 2 : Number(members?.present < members?.expected));
 
 // A region's rows, with those of the regions under it. None if a filter finds nothing there.
 function regionRows(region, depth) {
   const { name, members, note, link } = region;
   const below = depth === 0 ? data.regions.filter((it) => it.parent === name) : [];
+  below.sort((a, b) => urgency(b) - urgency(a));
   const rowsBelow = below.flatMap((it) => regionRows(it, 1));
   const isFound = name.includes(searchText()) && (!wish.state || link?.state === wish.state);
-  // A region that did not answer may hold what is sought, so it stays.
-  if (isFiltering() && !isFound && !note && !members?.matches && !rowsBelow.length) return [];
+  // A region whose members are not known may hold what is sought, so it stays.
+  const isUnlisted = note && !members;
+  if (isFiltering() && !isFound && !isUnlisted && !members?.matches && !rowsBelow.length) return [];
 
   const isOpen = wish.open.get(name)
     ?? (depth === 0 || isFiltering() || data.regions.length <= MAX_OPEN_AT_FIRST);
@@ -122,7 +142,8 @@ function regionRows(region, depth) {
   return [
     heading,
     note && wideRow("note", depth + 1, note),
-    ...(members?.rows ?? []).map((it) => agentRow(it, depth + 1)),
+    ...troubleRows(link, depth + 1),
+    ...(members?.rows ?? []).flatMap((it) => agentRows(it, depth + 1)),
     members?.matches > members?.page_len && pagerRow(region, depth + 1),
     ...rowsBelow,
   ].filter(Boolean);
@@ -147,28 +168,52 @@ function filters() {
 }
 
 function tiles() {
-  const { role, state, not_after, ca_not_after } = data.node;
-  const tile = (label, ...value) =>
-    element("div", { className: "card" }, element("dt", {}, label), element("dd", {}, ...value));
-  const outOf = (total) => element("small", {}, ` of ${number(total)}`);
-  const linked = data.regions.filter((it) => ["online", "offline"].includes(it.link?.state));
-  const online = linked.filter((it) => it.link.state === "online");
+  const { node: { role, state, not_after, ca_not_after }, totals } = data;
+  const tile = (label, className, ...value) => element(
+    "div", { className: "card" }, element("dt", {}, label), element("dd", { className }, ...value),
+  );
+  const share = (label, good, missing, worry) => tile(
+    label, missing ? worry : "", number(good), element("small", {}, ` of ${number(good + missing)}`),
+  );
+  const amount = (label, value) => tile(label, value ? "warn" : "", number(value));
+  const missing = totals && totals.offline + totals.unknown;
   return [
-    role === "agent"
-      ? tile("State", state)
-      : tile("Agents online", number(count("online")), outOf(sum(STATES.map(count)))),
-    role === "global"
-      ? tile("Regions online", number(online.length), outOf(linked.length))
-      : tile("Regions known", number(data.regions.length)),
-    tile("Certificate expires", expiry(not_after)),
-    ca_not_after && tile("CA expires", expiry(ca_not_after)),
+    totals && role === "global"
+      ? share("Regions online", totals.regions_online, totals.regions_silent, "bad")
+      : tile("Regions known", "", number(data.regions.length)),
+    totals
+      ? share("Agents online", totals.online, missing, missing > totals.online ? "bad" : "warn")
+      : tile("State", "", state),
+    totals && amount("With problems", totals.with_problems),
+    totals && amount("Waiting for approval", totals.pending),
+    tile("Certificate expires", "", expiry(not_after)),
+    ca_not_after && tile("CA expires", "", expiry(ca_not_after)),
   ].filter(Boolean);
 }
 
+function alerts() {
+  const { name, region, healthy, problems } = data.node;
+  const line = ([className, kind], { subject, text, since, search }) => element(
+    "li", { className }, span("kind", kind),
+    element("p", {}, element("button", {
+      disabled: !search,
+      onclick: () => { byId("search").value = search; refilter(0); },
+    }, subject), text),
+    since && element("time", { className: "faint", title: since }, `for ${duration(-secondsUntil(since))}`),
+  );
+  const subject = [name, region].filter(Boolean).join(".");
+  const own = problems.map((text) => line([healthy ? "warn" : "bad", "This node"], { subject, text }));
+  const others = data.alerts.map((it) => line(ALERTS[it.kind], it));
+  return healthy ? [...others, ...own] : [...own, ...others];
+}
+
 function events() {
-  const items = data.events.map(({ time, event, name, detail }) => element(
+  const items = data.events.map(({ time, event, name, region, detail }) => element(
     "li", {},
-    span("", element("b", { className: tone(event) }, event.replaceAll("-", " ")), ` ${name}`),
+    span(
+      "", element("b", { className: tone(event) }, event.replaceAll("-", " ")),
+      ` ${[name, region ?? data.node.region].filter(Boolean).join(".")}`,
+    ),
     element("time", { className: "faint", title: time }, `${duration(-secondsUntil(time))} ago`),
     detail && element("p", { className: "faint" }, detail),
   ));
@@ -191,17 +236,20 @@ function showHealth(className, textContent) {
 }
 
 function draw() {
-  const { name, region, role, state, domain, trust, healthy, problems } = data.node;
+  const { name, region, role, state, domain, trust, healthy } = data.node;
+  const [wrong, { regions_silent: silent, online, offline } = {}] = [alerts(), data.totals ?? undefined];
   const focused = document.activeElement?.id;
   const fullName = [name, region].filter(Boolean).join(".");
   document.title = `${fullName} · meshjoin`;
   byId("name").textContent = fullName;
   byId("about").textContent = [role, state, domain, trust].filter(Boolean).join(" · ");
   if (!healthy) showHealth("bad", "unhealthy");
-  else if (problems.length) showHealth("warn", "healthy, with problems");
+  else if (silent) showHealth("bad", `${number(silent)} silent ${silent === 1 ? "region" : "regions"}`);
+  else if (offline > online) showHealth("bad", "most agents offline");
+  else if (wrong.length) showHealth("warn", "needs attention");
   else showHealth("good", "healthy");
-  byId("problems").hidden = !problems.length;
-  fill("problems", problems.map((it) => element("li", {}, it)));
+  byId("problems").hidden = !wrong.length;
+  fill("problems", wrong);
   fill("tiles", tiles());
   fill("filters", filters());
   fill("tree", treeRows());
@@ -214,8 +262,8 @@ function showSilence(error) {
   byId("silence").hidden = !error;
   if (!error) return;
   showHealth("bad", "no answer");
-  byId("silence").textContent = `The node does not answer (${error.message}), so this page is out `
-    + "of date. Check that it runs; the page keeps trying.";
+  byId("silence").textContent = `This page is out of date, and keeps trying: ${
+    error instanceof TypeError ? "its node does not answer; check that it runs" : error.message.trim()}`;
 }
 
 async function poll() {

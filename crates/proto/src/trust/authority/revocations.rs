@@ -32,7 +32,19 @@ impl Authority {
 
     pub fn revoke_key(&mut self, key: KeyId, is_name_free: bool, now: Time) {
         let at = self.not_aged(now);
-        self.list_key(RevokedKey { key, at, is_name_free });
+        self.list_key(RevokedKey { key, at, is_name_free, operator: None });
+    }
+
+    /// The same for an operator that may be stolen, which other machines obey by its name.
+    pub(crate) fn revoke_operator(
+        &mut self,
+        key: KeyId,
+        name: &Label,
+        is_name_free: bool,
+        now: Time,
+    ) {
+        let at = self.not_aged(now);
+        self.list_key(RevokedKey { key, at, is_name_free, operator: Some(RevokedKey::tag(name)) });
     }
 
     pub(crate) fn list_key(&mut self, entry: RevokedKey) {
