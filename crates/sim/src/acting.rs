@@ -321,7 +321,7 @@ impl World {
     ) -> MachineId {
         let id = self.machines.len();
         let address = SocketAddr::from(([10, 0, 0, id as u8], 32005));
-        self.network.borrow_mut().addresses.insert(address.into(), id);
+        self.network.borrow_mut().give_address(address.into(), id);
         self.machines.push(Machine {
             name,
             address,

@@ -39,7 +39,7 @@ pub struct Network {
     pub loss: u32,
     pub cut_off: BTreeSet<MachineId>,
     /// Who answers at each address.
-    pub addresses: BTreeMap<HostPort, MachineId>,
+    addresses: BTreeMap<HostPort, MachineId>,
     rng: StdRng,
     in_flight: BTreeMap<(Instant, u64), Packet>,
     count: u64,
@@ -63,6 +63,13 @@ impl Network {
             count: 0,
             broken,
         }
+    }
+
+    /// A dial that is on its way to the former holder reaches nobody.
+    pub fn give_address(&mut self, address: HostPort, to: MachineId) {
+        let former = self.addresses.insert(address, to).filter(|it| *it != to);
+        let is_dial = |it: &&Packet| Some(it.to) == former && matches!(it.body, Body::Open(_));
+        self.broken.extend(self.in_flight.values().filter(is_dial).map(|it| it.connection));
     }
 
     pub fn next_arrival(&self) -> Option<Instant> {

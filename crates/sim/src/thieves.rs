@@ -82,7 +82,7 @@ impl World {
             };
             self.add_thief(settings, Disk::new(Role::Region))
         });
-        self.network.borrow_mut().addresses.insert(self.machines[victim].address.into(), thief);
+        self.network.borrow_mut().give_address(self.machines[victim].address.into(), thief);
         self.machines[victim].crash();
         self.start(victim);
     }
@@ -155,7 +155,7 @@ impl World {
     /// thieves go on at their own.
     pub fn stop_thieves(&mut self, must_stop: impl Fn(MachineId) -> bool) {
         for id in 0..self.machines.len() {
-            self.network.borrow_mut().addresses.insert(self.machines[id].address.into(), id);
+            self.network.borrow_mut().give_address(self.machines[id].address.into(), id);
         }
         for id in
             (0..self.machines.len()).filter(|id| self.machines[*id].is_thiefs).collect::<Vec<_>>()

@@ -188,9 +188,7 @@ pub(super) fn displace_lapsed(
             if !was_lost {
                 authority.drop_cas_with_unlisted_leaves(&at.config.ca, at.now)?;
             }
-            let horizon = authority.horizon();
-            let live: Vec<_> = leaves.into_iter().filter(|it| it.not_after >= horizon).collect();
-            authority.revoke_leaves(&at.config.ca, &live, at.now)?;
+            authority.revoke_leaves(&at.config.ca, &leaves, at.now)?;
         }
     }
     Ok(())

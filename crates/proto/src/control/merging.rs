@@ -60,7 +60,12 @@ pub fn absorb(
         }
         Shown::Doubted if witness == Witness::Stranger || is_known => {}
         Shown::Doubted if txn.authority()?.may_have_lost(shown, at.now) => {
-            doubt_what_was_ended(txn, at, shown)?
+            doubt_what_was_ended(txn, at, shown)?;
+            recall::doubted_regions(txn, at, shown)?;
+            if txn.authority()?.is_held_up_by(shown) {
+                txn.authority_mut(at.now)?.disown_cas_before_restore(&at.config.ca, at.now)?;
+                doubt_the_recalled(txn, at)?;
+            }
         }
         Shown::Doubted => {}
     }
@@ -115,6 +120,9 @@ pub(super) fn merge(txn: &mut Txn, at: &Inputs, shown: &Statement) -> Result<(),
     txn.authority_mut(now)?.merge_root(shown);
     for (tier, closed_at, is_ended) in txn.authority_mut(now)?.merge_secrets(shown.facts()) {
         tokens::close_revived(txn, at, tier, closed_at, is_ended)?;
+    }
+    for (tag, closed_at) in txn.authority_mut(now)?.backdate_secrets(shown.facts()) {
+        tokens::doubt_joined_since(txn, at, closed_at, |row| row.notes.admitted_by == Some(tag))?;
     }
     txn.reach(shown.facts().position, shown.issued_at)
 }

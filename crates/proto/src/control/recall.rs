@@ -1,8 +1,8 @@
 //! Members that the ledger has lost, or of which it may have lost something.
 
-use super::{Inputs, JoinRequest, members, services};
+use super::{Inputs, JoinRequest, federation, members, services};
 use crate::{
-    identity::{KeyId, Label, Text, Tier, Time},
+    identity::{KeyId, Label, Role, Text, Tier, Time},
     ledger::{
         AuditEntry, AuditEvent, Decision, Doubt, LedgerError, MemberRow, Notes, Standing, Txn,
     },
@@ -243,6 +243,32 @@ pub(super) fn region(
         ),
         false => Ok(()),
     }
+}
+
+/// Has the regions that only a doubted statement introduces wait for `approve`. One that has lost
+/// history too cannot show that statement itself.
+pub(super) fn doubted_regions(
+    txn: &mut Txn,
+    at: &Inputs,
+    shown: &Statement,
+) -> Result<(), LedgerError> {
+    let is_child =
+        |it: &Introduction| it.relation == Relation::Child && !shown.has_revoked(it.root);
+    for (name, introduction) in &shown.introductions {
+        if at.config.role == Role::Global
+            && is_child(introduction)
+            && txn.region_with_root(introduction.root)?.is_none()
+            && txn.member(introduction.root)?.is_none()
+            && !txn.is_name_barred(name, shown.facts().position.era)?
+            && federation::region_name_is_free(txn, at, name, introduction.root)?
+        {
+            let mut row = lost_region(name, *introduction, shown, at.now);
+            (row.standing, row.notes.doubt) = (Standing::Pending, Some(Doubt::Unvouched));
+            txn.put_member(None, &row)?;
+            txn.audit(&AuditEntry::new(at.now, AuditEvent::Pending, Doubt::Unvouched).about(&row))?;
+        }
+    }
+    Ok(())
 }
 
 /// Its root stands for its controller's key, until that has dialled in.

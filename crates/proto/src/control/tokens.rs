@@ -413,15 +413,10 @@ pub(super) fn close_revived(
     closed_at: Time,
     is_ended: bool,
 ) -> Result<(), LedgerError> {
-    let (id, era) = (standing_id(txn, &at.config, tier), txn.authority()?.era());
-    let joined_since = |row: &MemberRow| {
-        row.secret == id
-            && row.notes.admitted_by.is_some()
-            && (row.notes.era >= era || row.joined_at >= closed_at)
-    };
-    for row in txn.approved_members()?.into_iter().filter(joined_since) {
-        members::doubt(txn, at, &row, Doubt::ClosedSecret)?;
-    }
+    let id = standing_id(txn, &at.config, tier);
+    doubt_joined_since(txn, at, closed_at, |row| {
+        row.secret == id && row.notes.admitted_by.is_some()
+    })?;
     let (event, detail) = match is_ended && at.config.secrets.iter().all(|it| it.tier() != tier) {
         true => (
             AuditEvent::TokenRotated,
@@ -434,4 +429,18 @@ pub(super) fn close_revived(
         event,
         format!("{detail}, as in history that the ledger had lost"),
     ))
+}
+
+/// Has those wait for `approve` who joined with a secret after lost history had closed it.
+pub(super) fn doubt_joined_since(
+    txn: &mut Txn,
+    at: &Inputs,
+    closed_at: Time,
+    has_used_it: impl Fn(&MemberRow) -> bool,
+) -> Result<(), LedgerError> {
+    let era = txn.authority()?.era();
+    let is_late = |row: &MemberRow| row.notes.era >= era || row.joined_at >= closed_at;
+    let mut rows =
+        txn.approved_members()?.into_iter().filter(|row| has_used_it(row) && is_late(row));
+    rows.try_for_each(|row| members::doubt(txn, at, &row, Doubt::ClosedSecret))
 }

@@ -29,6 +29,7 @@ impl Statement {
                 || !self.services_for(other.facts()).is_empty()
                 || !self.permits_for(other, theirs).is_empty()
                 || self.has_root_news_for(other)
+                || !own.closed_sooner_than(theirs).is_empty()
                 || own.secrets.iter().any(|it| is_secret_news(it, theirs)))
     }
 

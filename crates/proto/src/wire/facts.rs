@@ -1,6 +1,6 @@
 //! The part of a statement by which lost history is noticed and made up for, and what it could lose.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use sha2::{Digest, Sha256};
 
@@ -127,6 +127,14 @@ impl Facts {
 
     pub fn standing_secret(&self, tier: Tier) -> Option<&SecretState> {
         self.secrets.iter().find(|it| it.tier == tier && !it.is_ended)
+    }
+
+    /// The secrets that `other` takes to have been closed later than they were, each with when that was.
+    pub(crate) fn closed_sooner_than(&self, other: &Self) -> Vec<(SecretTag, Time)> {
+        let later: BTreeMap<_, _> =
+            other.secrets.iter().filter_map(|it| Some((it.tag, it.closed_at?))).collect();
+        let own = self.secrets.iter().filter_map(|it| Some((it.tag, it.closed_at?)));
+        own.filter(|(tag, at)| later.get(tag).is_some_and(|it| at < it)).collect()
     }
 
     pub fn lifetime(&self) -> Duration {

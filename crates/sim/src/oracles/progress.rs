@@ -34,6 +34,9 @@ impl World {
     pub fn check_progress(&mut self) {
         for id in self.honest() {
             if let Some((oracle, fault)) = self.fault_of(id) {
+                if self.is_lost_to_its_global(id) {
+                    self.give_up("no node holds the statement that introduced a region");
+                }
                 self.fail(oracle, format!("{} {fault}", self.machines[id].name));
             }
         }
@@ -58,6 +61,18 @@ impl World {
         self.check_root_crls();
         self.check_operators_tokens();
         self.check_letters();
+    }
+
+    /// Whether a region and its global have both lost that it joined, and no other node knows.
+    fn is_lost_to_its_global(&self, id: MachineId) -> bool {
+        let (name, losses) = (label(self.machines[id].name), &self.expected.losses);
+        let has_lost_it = |global: &MachineId| {
+            losses.contains_key(global)
+                && self.heard_of(*global).iter().all(|it| !it.introductions.contains_key(&name))
+        };
+        self.machines[id].settings.role == Role::Region
+            && losses.contains_key(&id)
+            && self.parents_of(id).first().is_some_and(has_lost_it)
     }
 
     /// Whether it or a controller above it was withdrawn while away, by a peer that no longer dials it.

@@ -21,6 +21,7 @@ const COPY: Act = CopyDisk { machine: "east" };
 const ROTATE_NOW: Act = RotateCa { region: "east", at_once: true };
 const A_DAY: Act = Wait { hours: 18 };
 const AN_HOUR: Act = Wait { hours: 1 };
+const BAD_WEATHER: Act = Weather { longest_delay_ms: 900, loss: 200 };
 
 const fn region(region: Name, parent: Option<Name>, forgets: bool) -> Act {
     FoundRegion { region, parent, forgets, shares_secret: forgets && parent.is_some() }
@@ -64,6 +65,12 @@ fn ends_in(trust: TrustMode, acts: &[Act], linked: &[Name]) -> World {
         world.trace.join("\n")
     );
     world
+}
+
+#[track_caller]
+fn breaks_nothing(seed: u64, acts: &[Act]) {
+    let world = World::run(&Story { seed, trust: TrustMode::RegionalCa, acts: acts.into() });
+    assert_eq!((world.violation, world.limit), (None, None), "{}", world.trace.join("\n"));
 }
 
 macro_rules! stories {
@@ -280,6 +287,89 @@ fn a_thief_that_dials_in_the_same_moment_does_not_get_the_restored_controller_ba
         Misuse { region: "east", deed: Deed::Revoke },
         Restore { region: "hq", stolen: true },
     ];
-    let world = World::run(&Story { seed: 7754, trust: TrustMode::RegionalCa, acts: acts.into() });
-    assert_eq!((world.violation, world.limit), (None, None));
+    breaks_nothing(7754, &acts);
+}
+
+/// The seed has the old statement arrive only after the second rotation.
+#[test]
+fn rotating_a_revived_secret_again_does_not_excuse_those_who_joined_with_it() {
+    let acts = [
+        HQ,
+        region("east", Some("hq"), false),
+        BACKUP,
+        Backup { region: "west", new_key: false },
+        join("m1", "cam1"),
+        RotateSecret { region: "east" },
+        join_with("m3", "web1", Ticket::Former),
+        BAD_WEATHER,
+        join_with("m4", "web1", Ticket::Former),
+        revoke("m1"),
+        RESTORE,
+        RotateSecret { region: "east" },
+    ];
+    breaks_nothing(31137, &acts);
+}
+
+#[test]
+fn a_member_that_followed_a_lost_restore_with_the_former_key_file_follows_the_next() {
+    let pause = Reconnect { machine: "east" };
+    let new_key = Backup { region: "east", new_key: true };
+    let acts = [
+        EAST,
+        join("m1", "db1"),
+        BACKUP,
+        RESTORE_STOLEN,
+        revoke("m1"),
+        pause,
+        pause,
+        RESTORE,
+        new_key,
+        RESTORE,
+    ];
+    breaks_nothing(36383, &acts);
+}
+
+/// The seed has the region renew nothing through that month.
+#[test]
+fn a_leaf_that_has_long_expired_is_not_listed() {
+    let acts = [
+        HQ,
+        FoundGlobal { region: "hq2" },
+        region("east", Some("hq2"), false),
+        Backup { region: "hq3", new_key: false },
+        BAD_WEATHER,
+        Wait { hours: 800 },
+        ROTATE_NOW,
+    ];
+    breaks_nothing(49373, &acts);
+}
+
+#[test]
+fn a_clock_that_is_years_ahead_for_a_day_leaves_a_withdrawn_region_in_the_roots_crl() {
+    let ahead = SetClock { machine: "hq", hours_off: 44_000 };
+    let acts = [
+        HQ,
+        region("west", Some("hq"), false),
+        ahead,
+        Withdraw { global: "hq", region: "west" },
+        A_DAY,
+        A_DAY,
+    ];
+    breaks_nothing(58785, &acts);
+}
+
+#[test]
+fn a_region_and_its_stolen_global_that_have_lost_each_other_need_only_an_approval() {
+    let acts = [
+        HQ,
+        FoundGlobal { region: "hq2" },
+        region("west", Some("hq2"), false),
+        Backup { region: "hq", new_key: false },
+        Backup { region: "west", new_key: false },
+        Move { region: "west", global: "hq" },
+        Impersonate { region: "hq" },
+        Restore { region: "west", stolen: false },
+        Restore { region: "hq", stolen: true },
+    ];
+    breaks_nothing(73353, &acts);
 }

@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 
 use super::{Authority, Draft, ca::MissedCa, root::RootKey};
 use crate::{
-    identity::{KeyId, Label, Pattern, Time},
+    identity::{ClockHistory, KeyId, Label, Pattern, Time},
     trust::{Bundle, Serial, TrustError},
     wire::{self, DelegatedCa, Delegation, Rank, Relation, Root},
 };
@@ -107,7 +107,7 @@ pub(super) fn merge(own: &mut Root, shown: &Root) {
         own.delegations.iter().enumerate().map(|(at, it)| (it.id(), at)).collect();
     for theirs in &shown.delegations {
         let Some(record) = places.get(&theirs.id()).map(|at| &mut own.delegations[*at]) else {
-            own.delegations.push(theirs.clone());
+            own.delegations.extend((theirs.not_after >= own.aged_until).then(|| theirs.clone()));
             continue;
         };
         if theirs.renewed_at > record.renewed_at {
@@ -216,9 +216,25 @@ impl Authority {
             .try_for_each(|duty| self.carry_out(duty, now))
     }
 
+    /// Their certificates outlast a leaf, so a clock that is ahead for a day must not end one's place in the CRL.
+    pub(super) fn age_delegations(&mut self, now: Time, clock: &ClockHistory) {
+        let horizon = self.horizon;
+        let has_aged = |it: &Delegation| {
+            let lifetime = it.not_after.since(it.since).min(DAYS_VALID * DAY);
+            it.not_after < horizon && it.not_after < clock.surely_past(now, lifetime)
+        };
+        if self.facts().root.as_ref().is_some_and(|it| it.delegations.iter().any(has_aged))
+            && let Some(root) = &mut self.edit().facts.root
+        {
+            for aged in root.delegations.extract_if(.., |it| has_aged(it)) {
+                root.aged_until = root.aged_until.max(aged.not_after + Duration::from_millis(1));
+            }
+        }
+    }
+
     /// Follows the statement that is about to be published: its CAs, its regions and its grants.
     pub(super) fn tend_delegations(&mut self, now: Time) -> Result<(), TrustError> {
-        let (lineage, horizon) = (self.statement.root(), self.horizon);
+        let lineage = self.statement.root();
         let Draft { body, facts } = self.edit();
         let Some(root) = &mut facts.root else { return Ok(()) };
         let mut changed = Vec::new();
@@ -242,9 +258,6 @@ impl Authority {
                     revoke(record, now);
                 }
             }
-        }
-        for aged in root.delegations.extract_if(.., |it| it.not_after < horizon) {
-            root.aged_until = root.aged_until.max(aged.not_after + Duration::from_millis(1));
         }
         // For the same day, since its region may be away.
         changed.into_iter().try_for_each(|it| self.sign_day(it.ca, it.seen, it.renewed_at, now))?;

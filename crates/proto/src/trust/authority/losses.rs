@@ -236,6 +236,22 @@ impl Authority {
             || self.loss.as_ref().is_some_and(|it| now.distance(it.at) < self.keys_kept())
     }
 
+    /// Whether a node that holds this doubted statement takes no later one, for what that lacks. It
+    /// is from a restore with a key file that has been replaced since.
+    pub(crate) fn is_held_up_by(&self, shown: &Statement) -> bool {
+        shown.rank().restore < self.statement.rank().restore && shown.has_news_for(&self.statement)
+    }
+
+    /// Ends belief in all that came before the last restore, as `--stolen` would have.
+    pub(crate) fn disown_cas_before_restore(
+        &mut self,
+        config: &CaConfig,
+        now: Time,
+    ) -> Result<(), TrustError> {
+        let restore = self.body().lineage.iter().rposition(|it| it.recovery.is_some());
+        restore.map_or(Ok(()), |at| self.disown_cas_before(at, config, now))
+    }
+
     /// Whether a restore by this key would outrank this controller on its members.
     pub fn is_outranked_by(&self, entry: &Succession, recovery: &RecoveryKeys, now: Time) -> bool {
         let (own, known) = (&self.statement, KnownKey::first_heard(&self.facts().recovery));

@@ -83,7 +83,7 @@ impl Authority {
         names.push(entry);
     }
 
-    /// Lists these leaves in the CRLs.
+    /// Lists these leaves in the CRLs, unless they would have aged out already.
     pub fn revoke_leaves(
         &mut self,
         config: &CaConfig,
@@ -96,7 +96,12 @@ impl Authority {
             at: now,
             not_after: it.not_after,
         };
-        self.list_serials(config, leaves.iter().map(listed), now)
+        let horizon = self.horizon;
+        self.list_serials(
+            config,
+            leaves.iter().filter(|it| it.not_after >= horizon).map(listed),
+            now,
+        )
     }
 
     pub(crate) fn list_serials(

@@ -59,6 +59,7 @@ impl Authority {
         if is_stranded {
             self.issue_from_newest(now);
         }
+        self.age_delegations(now, clock);
         if self.is_root_due(now) {
             self.edit();
         }
@@ -118,10 +119,21 @@ impl Authority {
         config: &CaConfig,
         now: Time,
     ) -> Result<(), TrustError> {
+        self.disown_cas_before(self.body().lineage.len().saturating_sub(1), config, now)
+    }
+
+    /// `first` is a place in the lineage.
+    pub(super) fn disown_cas_before(
+        &mut self,
+        first: usize,
+        config: &CaConfig,
+        now: Time,
+    ) -> Result<(), TrustError> {
         self.issue_from_newest(now);
         let Draft { body, facts } = self.edit();
-        let rank = lineage::rank(&body.lineage);
-        facts.believed_from = body.lineage.last().map(|it| RankedKey { rank, key: it.key.id() });
+        let line = &body.lineage[..=first];
+        let rank = lineage::rank(line);
+        facts.believed_from = line.last().map(|it| RankedKey { rank, key: it.key.id() });
         (body.renew_below, facts.missed) = (rank.number, Vec::new());
         if config.trust == TrustMode::Direct {
             self.own_leaves = vec![issuing::direct_leaf(config, now)?];

@@ -104,6 +104,18 @@ impl Authority {
         closed
     }
 
+    /// A secret that was closed again after a loss has been closed since the first time. Returns those, with that time.
+    pub(crate) fn backdate_secrets(&mut self, shown: &Facts) -> Vec<(SecretTag, Time)> {
+        let sooner = shown.closed_sooner_than(self.facts());
+        for (tag, at) in &sooner {
+            let secrets = self.edit().facts.secrets.iter_mut();
+            secrets
+                .filter(|it| it.tag == *tag)
+                .for_each(|it| it.closed_at = it.closed_at.min(Some(*at)));
+        }
+        sooner
+    }
+
     fn trim_secrets(&mut self) {
         let secrets = &mut self.edit().facts.secrets;
         secrets.sort_by_key(|it| (!it.is_ended, it.since));
