@@ -396,7 +396,13 @@ impl World {
             .filter(|((at, _), it)| *at == controller && it.name == *name)
         {
             member.may_wait |= lost_at.is_some();
-            if done.id.map_or(Some(member.admitted_at) <= lost_at, |id| id == *key) {
+            // A name bars vouchers. A key that has none comes with a secret, like any newcomer.
+            let is_barred = || {
+                let mut holders = self.machines.iter().filter(|it| it.disk.key.id() == *key);
+                Some(member.admitted_at) <= lost_at
+                    && holders.all(|it| it.stored().home().is_some())
+            };
+            if done.id.map_or_else(is_barred, |id| id == *key) {
                 // This does not bring back a suspension that was lost.
                 if member.revoked.is_some_and(|it| it.0 != Memory::Sure) {
                     self.expected.stolen.remove(&member.machine);

@@ -75,20 +75,22 @@ impl World {
             && self.parents_of(id).first().is_some_and(has_lost_it)
     }
 
-    /// Whether it or a controller above it was withdrawn while away, by a peer that no longer dials it.
+    /// Whether it or a controller above it was withdrawn while away: by a peer that no longer dials it, or by
+    /// a global that has come to doubt that, and has it wait for `approve`.
     fn is_out_unawares(&self, id: MachineId) -> bool {
         let stored = self.machines[id].stored();
-        let is_untold = |(by, out): &(MachineId, MachineId)| {
+        let is_untold = |((by, out), memory): (&(MachineId, MachineId), &Memory)| {
             let (name, by) = (label(self.machines[*out].name), label(self.machines[*by].name));
             let is_below = *out == id
                 || stored.parent(&name).is_some()
                 || self.parents_of(id).iter().any(|it| self.parents_of(*it).contains(out));
             is_below
                 && stored.held(&by).is_some()
-                && self.machines[*out].stored().parent(&by).is_none()
+                && (self.machines[*out].stored().parent(&by).is_none()
+                    || (*memory == Memory::Void && !self.has_link(*out)))
                 && self.expected.withdrawn_while_away.contains(out)
         };
-        self.expected.withdrawn.keys().any(is_untold)
+        self.expected.withdrawn.iter().any(is_untold)
     }
 
     fn check_stays_out(&mut self, id: MachineId) {
@@ -251,7 +253,15 @@ impl World {
         let was_copied = row.notes.doubt == Some(Doubt::Unvouched)
             && expected.rotated_at.contains_key(&controller)
             && self.machines.iter().any(|it| it.is_thiefs && it.disk.key.id() == row.id);
+        // It never got this region's voucher, or has roamed since. So it has come with a secret, like a newcomer.
+        let is_newcomer = row.notes.doubt.is_none()
+            && expected.has_suspended
+            && expected.members.get(&(controller, row.id)).is_some_and(|it| {
+                let home = self.machines[it.machine].stored().home();
+                home.is_none_or(|home| home.region.as_str() != self.machines[controller].name)
+            });
         let has_reason = was_dismissed
+            || is_newcomer
             || was_copied
             || was_disowned
             || was_suspended

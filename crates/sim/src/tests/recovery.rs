@@ -373,3 +373,21 @@ fn a_region_and_its_stolen_global_that_have_lost_each_other_need_only_an_approva
     ];
     breaks_nothing(73353, &acts);
 }
+
+#[test]
+fn a_ca_that_comes_back_with_an_old_ledger_does_not_revive_a_leaf_that_was_revoked_without_it() {
+    let forget = Forget { machine: "m2" };
+    let acts = [
+        EAST,
+        BACKUP,
+        join("m1", "db1"),
+        ROTATE_NOW,
+        join("m2", "db1"),
+        SNAPSHOT,
+        forget,
+        RESTORE,
+        forget,
+        FailOver { region: "east" },
+    ];
+    breaks_nothing(86747, &acts);
+}

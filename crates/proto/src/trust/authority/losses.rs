@@ -415,8 +415,11 @@ impl Authority {
         } else if !is_newest {
             return Ok(());
         }
+        // Its CRLs say nothing of a CA on another branch, which may have signed for those that it revokes.
+        let (has_revoked, horizon) = (shown.has_revocations_for(&self.statement), self.horizon);
         let is_retired = |ca: &Ca| {
-            lineage::contains(&shown.lineage, ca.key.id())
+            (lineage::contains(&shown.lineage, ca.key.id())
+                || (has_revoked && ca.unlisted_until >= Some(horizon)))
                 && shown.cas().all(|(_, key)| key != ca.key.public())
         };
         self.drop_own_cas(config, is_retired, now)?;
