@@ -71,6 +71,23 @@ fn a_dropped_ca_a_withdrawn_grant_and_a_withdrawn_region_are_in_the_roots_crl() 
 }
 
 #[test]
+fn a_withdrawn_grant_leaves_the_bundles_while_its_region_is_away() {
+    let site = Site::new();
+    let Federation { alice, bob: _bob, east: _east, mut west, hq } = Federation::start(&site);
+    let has_name = || {
+        let anchors = alice.certificates("bundle.pem");
+        anchors.iter().any(|it| String::from_utf8_lossy(it).contains("example.com"))
+    };
+    west.cli(&["names", "allow", "example.com"]).ok();
+    hq.cli(&["names", "grant", "west", "example.com"]).ok();
+    until("alice believes west for that name", has_name);
+    west.kill();
+    hq.cli(&["names", "withdraw", "west", "example.com"]).ok();
+    until("she no longer does", || !has_name());
+    alice.wait_for_regions(&["east", "hq", "west"]);
+}
+
+#[test]
 fn the_root_outlasts_a_restore_and_not_a_theft_or_a_join_to_a_global() {
     let site = Site::new();
     let east = site.region("east");

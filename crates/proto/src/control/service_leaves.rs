@@ -227,5 +227,11 @@ mod tests {
                 && !gets(None, "db", "a")
                 && !gets(Some(KeyId([1; 20])), "db", "a")
         );
+        // Its link ends a moment after the revocation, and the service still names it.
+        east.decide(|txn, at| {
+            txn.authority_mut(at.now).map(|it| it.revoke_key(id.unwrap(), false, at.now))
+        });
+        let answer = token(&east.ledger().authority, &at, id, label("db"), &["a".into()]);
+        assert_eq!(answer, Answer::Refused(Text::new(Refusal::Revoked)));
     }
 }
