@@ -8,7 +8,7 @@ use meshjoin_proto::{
         members::{self, Ending, Selector},
     },
     gate::{Purpose, Seal},
-    identity::{PrivateKey, Tier, TrustMode},
+    identity::{Label, PrivateKey, Tier, TrustMode},
     wire::{Application, Hello, LeafKey, Peer, Request},
 };
 
@@ -25,8 +25,9 @@ impl World {
     pub fn churn(&mut self, id: MachineId, count: u32, batch: u32) -> Option<()> {
         let seal = Seal::new(self.standing_secret(id, Tier::Agent)?.key, Tier::Agent);
         for first in (0..count).step_by(batch as usize) {
-            let requests: Option<Vec<_>> =
-                (first..count.min(first + batch)).map(|_| self.request(id, &seal)).collect();
+            let requests: Option<Vec<_>> = (first..count.min(first + batch))
+                .map(|_| self.request(id, &seal, &label("passer-by")))
+                .collect();
             let (requests, ending) = (requests?, Ending { free_name: true, keep_secret: true });
             self.command(id, |txn, at| {
                 for request in &requests {
@@ -43,7 +44,7 @@ impl World {
         Some(())
     }
 
-    fn request(&self, id: MachineId, seal: &Seal) -> Option<JoinRequest> {
+    pub fn request(&self, id: MachineId, seal: &Seal, name: &Label) -> Option<JoinRequest> {
         let ControllerParts { view, config, .. } =
             self.machines[id].process.as_ref()?.controller.as_ref()?;
         let (key, leaf_key, exporter) =
@@ -51,7 +52,7 @@ impl World {
         let application = Application {
             accept_from: Vec::new(),
             hello: Hello::own(),
-            name: label("passer-by"),
+            name: name.clone(),
             name_is_explicit: true,
             instance: 0,
             heartbeat_ms: 0,

@@ -8,6 +8,7 @@ mod generate;
 mod healing;
 mod ledger;
 mod machine;
+mod million;
 mod network;
 mod operators;
 mod oracles;
@@ -17,6 +18,7 @@ mod story;
 #[cfg(test)]
 mod tests;
 mod thieves;
+mod traffic;
 mod world;
 
 use std::{collections::BTreeMap, process::ExitCode, time::Instant};
@@ -51,6 +53,8 @@ enum Command {
         #[arg(long, default_value_t = 200_000)]
         count: u32,
     },
+    /// Take a million agents through revocations and a rollover, and count the traffic
+    Million(million::Size),
     /// Measure how many days of a quiet mesh of 20 nodes pass in a second
     Speed {
         #[arg(long, default_value_t = 1000)]
@@ -65,6 +69,7 @@ fn main() -> ExitCode {
         }
         Command::Seed { seed, days } => explain(seed, days),
         Command::Churn { count } => report_churn(count),
+        Command::Million(size) => million::report(size),
         Command::Speed { days } => measure(days),
     };
     if has_passed { ExitCode::SUCCESS } else { ExitCode::FAILURE }

@@ -20,6 +20,7 @@ use crate::{
     oracles::{Oracle, Violation},
     process::{Io, Process, Seen},
     story::{Act, Name, Story},
+    traffic::Traffic,
 };
 
 /// The start of 2027.
@@ -39,6 +40,8 @@ pub struct World {
     pub trust: TrustMode,
     /// How many bytes of `Trust` frames each agent has been sent on a settled link.
     pub trust_bytes: BTreeMap<MachineId, usize>,
+    /// While it is being counted.
+    pub traffic: Option<Traffic>,
     /// Short by default, so that a few days bring a rollover.
     pub ca_lifetime: Duration,
     pub violation: Option<Violation>,
@@ -59,6 +62,7 @@ impl World {
             expected: Expectations::default(),
             trace: Vec::new(),
             trust_bytes: BTreeMap::new(),
+            traffic: None,
             trust,
             ca_lifetime: 8 * CERTIFICATE_LIFETIME,
             violation: None,
@@ -169,6 +173,7 @@ impl World {
         let Some(packet) = self.network.borrow_mut().arrive() else { return };
 
         self.check_frame(&packet);
+        self.count_traffic(&packet);
         match (&self.machines[packet.to].process, &packet.body) {
             (Some(_), _) => _ = self.on(packet.to, |process, io| process.receive(packet, io)),
             (None, Body::Close) => {}

@@ -4,6 +4,7 @@ use meshjoin_proto::identity::TrustMode;
 
 use crate::{
     generate::{self, Days},
+    million,
     story::{self, Act, Story},
     tests::Act::{Forget, Join, Revoke, Wait},
     world::World,
@@ -66,4 +67,12 @@ fn a_story_shrinks_to_the_acts_that_matter() {
     let short = story::shrink(long.clone(), &has_revoked);
     assert!(long.acts.len() > 10 && has_revoked(&short));
     assert!(matches!(short.acts[..], [_, Join { .. }, Revoke { .. } | Forget { .. }]), "{short}");
+}
+
+#[test]
+fn each_agent_of_a_fleet_is_sent_one_message_for_a_revocation_and_gets_a_leaf_of_the_new_ca() {
+    let outcome = million::run(million::Size { regions: 3, agents: 10, revocations: 4 });
+    assert_eq!((outcome.world.violation, outcome.revoked, outcome.renewed), (None, 4, 23));
+    let (_, revocations) = outcome.phases.iter().find(|it| it.0 == "the revocations").unwrap();
+    assert_eq!(revocations.with_agents.messages, 3 * 4);
 }
