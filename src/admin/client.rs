@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use futures_util::future::BoxFuture;
 use serde::de::DeserializeOwned;
 use tokio::{
     net::UnixStream,
@@ -60,8 +61,10 @@ impl Client {
         Ok(Some(channel))
     }
 
-    pub async fn open(&self, request: &Request) -> Result<Channel, Failure> {
-        self.open_if_started(request).await?.ok_or_else(|| Failure::new(1, self.not_running()))
+    pub fn open<'a>(&'a self, request: &'a Request) -> BoxFuture<'a, Result<Channel, Failure>> {
+        Box::pin(async {
+            self.open_if_started(request).await?.ok_or_else(|| Failure::new(1, self.not_running()))
+        })
     }
 
     /// Like [`Self::try_open`], but it waits for a node that is just starting.

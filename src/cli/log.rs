@@ -8,7 +8,8 @@ use std::{
 };
 
 use parking_lot::{Condvar, Mutex};
-use tracing_subscriber::EnvFilter;
+use tracing::Level;
+use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
 use super::Environment;
 use crate::admin::Failure;
@@ -30,7 +31,7 @@ struct Queue {
 }
 
 pub struct LogSettings {
-    filter: Option<EnvFilter>,
+    filter: Option<Targets>,
     is_json: bool,
 }
 
@@ -39,11 +40,11 @@ impl LogSettings {
         let filter = environment.settings.optional("log", |text| {
             // A misspelt level would be read as a module's name, and silence the log.
             let is_meant = |part: &str| {
-                part.contains('=')
+                (part.contains('=') && !part.contains('['))
                     || part.starts_with("meshjoin")
                     || part.parse::<tracing::level_filters::LevelFilter>().is_ok()
             };
-            let filter = EnvFilter::try_new(text).ok().filter(|_| text.split(',').all(is_meant));
+            let filter = text.parse().ok().filter(|_| text.split(',').all(is_meant));
             filter.ok_or_else(|| {
                 "use error, warn, info, debug or trace, or a filter like warn,meshjoin=debug".into()
             })
@@ -66,20 +67,22 @@ impl LogSettings {
             write(format!("{panic}\n{}\n", Backtrace::capture()).as_bytes());
             flush();
         }));
-        let filter = self.filter.unwrap_or_else(|| EnvFilter::new(default_filter));
+        let filter = self.filter.or_else(|| default_filter.parse().ok()).unwrap_or_default();
         // A problem with `on_change` points to its output in the log.
-        let filter = "meshjoin_agent::hook::program=info"
-            .parse()
-            .into_iter()
-            .fold(filter, EnvFilter::add_directive);
+        let filter = filter.with_target("meshjoin_agent::hook::program", Level::INFO);
         let logger = tracing_subscriber::fmt()
-            .with_env_filter(filter)
+            .with_max_level(Level::TRACE)
             .with_writer(|| Writer)
             .log_internal_errors(false);
         if self.is_json {
-            logger.json().flatten_event(true).init();
+            logger.json().flatten_event(true).finish().with(filter).init();
         } else {
-            logger.with_target(false).with_ansi(io::stderr().is_terminal()).init();
+            logger
+                .with_target(false)
+                .with_ansi(io::stderr().is_terminal())
+                .finish()
+                .with(filter)
+                .init();
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::{fs::File, time::Duration};
 
+use futures_util::future::LocalBoxFuture;
 use meshjoin_agent::store::StoreError;
 use meshjoin_proto::{
     control::commands::Command,
@@ -9,7 +10,7 @@ use meshjoin_proto::{
 };
 use serde::de::DeserializeOwned;
 
-use super::{Environment, guard, process};
+use super::{Environment, Outcome, guard, process};
 use crate::{
     Error,
     admin::{Client, Failure, Request},
@@ -17,6 +18,9 @@ use crate::{
 
 /// A long list may come over a slow link.
 const LINK_PATIENCE: Duration = Duration::from_secs(120);
+
+/// Boxed, or each command would have its own copy of the code that starts a node.
+type Work<'a> = Box<dyn FnOnce(Client) -> LocalBoxFuture<'a, Outcome> + 'a>;
 
 impl Environment {
     /// The region that `--region` and these names say, if any does.
@@ -74,6 +78,16 @@ impl Environment {
         is_lasting: bool,
         work: impl AsyncFnOnce(Client) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
+        let mut value = None;
+        let slot = &mut value;
+        self.run_with_node(
+            is_lasting,
+            Box::new(|client| Box::pin(async { work(client).await.map(|it| *slot = Some(it)) })),
+        )?;
+        Ok(value.expect("the work has succeeded"))
+    }
+
+    fn run_with_node(&self, is_lasting: bool, work: Work) -> Outcome {
         if self.remembered().operator().is_none() {
             return process::block_on(work(self.client()));
         }

@@ -123,10 +123,13 @@ impl io::Write for ThreadLog {
 }
 
 fn capture_warnings() {
+    use tracing_subscriber::{filter::Targets, prelude::*};
+
     static INSTALL: Once = Once::new();
     INSTALL.call_once(|| {
-        let logger = tracing_subscriber::fmt().with_env_filter("meshjoin=warn").with_ansi(false);
-        logger.with_writer(|| ThreadLog).init();
+        let logger = tracing_subscriber::fmt().with_ansi(false);
+        let own = Targets::new().with_target("meshjoin", tracing::Level::WARN);
+        logger.with_writer(|| ThreadLog).finish().with(own).init();
     });
 }
 

@@ -5,6 +5,7 @@ use std::{
     sync::Arc,
 };
 
+use futures_util::FutureExt;
 use meshjoin_proto::{
     identity::{FullName, Label, LocalUser, PrivateKey, Text, Tier, Time},
     link::ParentLink,
@@ -124,12 +125,13 @@ impl Context {
 
     /// Runs a part that the node cannot do without, and that notices by itself when the node stops.
     pub fn spawn_to_its_end<T: 'static>(&self, part: impl Future<Output = T> + Send + 'static) {
-        self.tasks.spawn(self.problems.clone().essential(part));
+        self.tasks.spawn(self.problems.clone().essential(part).boxed());
     }
 
     /// Runs a task that is dropped when the node stops.
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        self.tasks.spawn(self.stopping.clone().run_until_cancelled_owned(task));
+        // Boxed, or each task would have its own copy of the runtime's code.
+        self.tasks.spawn(self.stopping.clone().run_until_cancelled_owned(task.boxed()));
     }
 
     /// The same for a part that the node cannot do without. The task of a single link is none, so

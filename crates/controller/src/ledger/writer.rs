@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, thread::JoinHandle, time::Duration};
 
+use futures_util::{FutureExt, future::BoxFuture};
 use meshjoin_agent::store::blocking;
 use meshjoin_proto::ledger::{Committed, Database, LedgerCache, LedgerError, Txn, commit};
 use parking_lot::Mutex;
@@ -14,30 +15,12 @@ const MAX_GROUP: usize = 256;
 const LINGER: Duration = Duration::from_millis(4);
 const CROWD: usize = 6;
 
-trait Job: Send {
-    fn run(&mut self, txn: &mut Txn) -> Result<(), LedgerError>;
-    fn finish(self: Box<Self>, outcome: Result<(), LedgerError>);
-}
+type Work = Box<dyn FnMut(&mut Txn) -> Result<(), LedgerError> + Send>;
 
-struct Call<F, T> {
-    work: F,
-    value: Option<T>,
-    reply: oneshot::Sender<Result<T, LedgerError>>,
-}
-
-impl<F, T> Job for Call<F, T>
-where
-    F: FnMut(&mut Txn) -> Result<T, LedgerError> + Send,
-    T: Send,
-{
-    fn run(&mut self, txn: &mut Txn) -> Result<(), LedgerError> {
-        self.value = Some((self.work)(txn)?);
-        Ok(())
-    }
-
-    fn finish(self: Box<Self>, outcome: Result<(), LedgerError>) {
-        let _ = self.reply.send(outcome.and(self.value.ok_or_else(stopping)));
-    }
+/// It has no type parameter, so that the queue's code exists once.
+struct Job {
+    work: Work,
+    reply: oneshot::Sender<Result<(), LedgerError>>,
 }
 
 fn stopping() -> LedgerError {
@@ -49,7 +32,7 @@ type Observer = Box<dyn FnMut(&mut Committed<()>) + Send>;
 
 pub struct Writer {
     /// `None` asks the thread to stop.
-    jobs: mpsc::Sender<Option<Box<dyn Job>>>,
+    jobs: mpsc::Sender<Option<Job>>,
     fault: Arc<Mutex<Option<LedgerError>>>,
     thread: Mutex<Option<JoinHandle<()>>>,
     /// Counts the work that is on its way.
@@ -93,15 +76,25 @@ impl Writer {
     /// Queues `work`, and returns the wait for it. Work runs in the order that it was queued.
     pub(crate) async fn submit<T, F>(
         &self,
-        work: F,
+        mut work: F,
     ) -> impl Future<Output = Result<T, LedgerError>> + use<T, F>
     where
         T: Send + 'static,
         F: FnMut(&mut Txn) -> Result<T, LedgerError> + Send + 'static,
     {
+        let value = Arc::new(Mutex::new(None));
+        let slot = value.clone();
+        let answer =
+            self.queue(Box::new(move |txn| work(txn).map(|it| *slot.lock() = Some(it)))).await;
+        async move {
+            answer.await.map_err(|_| stopping())??;
+            value.lock().take().ok_or_else(stopping)
+        }
+    }
+
+    fn queue(&self, work: Work) -> BoxFuture<'_, oneshot::Receiver<Result<(), LedgerError>>> {
         let (reply, answer) = oneshot::channel();
-        let _ = self.jobs.send(Some(Box::new(Call { work, value: None, reply }))).await;
-        async { answer.await.unwrap_or_else(|_| Err(stopping())) }
+        Box::pin(self.jobs.send(Some(Job { work, reply })).map(|_| answer))
     }
 
     /// Why the last write failed, until [`Self::probe`] succeeds.
@@ -144,7 +137,7 @@ struct Worker {
 }
 
 impl Worker {
-    fn serve(mut self, mut queue: mpsc::Receiver<Option<Box<dyn Job>>>) {
+    fn serve(mut self, mut queue: mpsc::Receiver<Option<Job>>) {
         let mut received = Vec::new();
         while queue.blocking_recv_many(&mut received, MAX_GROUP) > 0 {
             if self.expected.len() > CROWD && received.len() < MAX_GROUP / 4 {
@@ -159,11 +152,11 @@ impl Worker {
         }
     }
 
-    fn settle(&mut self, mut group: Vec<Box<dyn Job>>) {
+    fn settle(&mut self, mut group: Vec<Job>) {
         let mut has_begun = false;
         let outcome = self.commit(|txn| {
             has_begun = true;
-            group.iter_mut().try_for_each(|job| job.run(txn))
+            group.iter_mut().try_for_each(|job| (job.work)(txn))
         });
         if outcome.is_err() && has_begun && group.len() > 1 && self.database.is_connected() {
             // One bad job, or a full disk, must not fail the jobs that only read.
@@ -176,7 +169,7 @@ impl Worker {
         {
             tracing::error!("{error}");
         }
-        group.into_iter().for_each(|job| job.finish(outcome.clone()));
+        group.into_iter().for_each(|job| _ = job.reply.send(outcome.clone()));
     }
 
     fn commit(

@@ -97,15 +97,24 @@ impl Inputs {
         uptime: Duration,
         decision: impl FnOnce(&mut Txn, &Self) -> Result<T, LedgerError>,
     ) -> Decision<T, Stop> {
+        match self.prepare(txn, watch, uptime)? {
+            Some(stop) => Ok(Err(stop)),
+            None => decision(txn, self).map(Ok),
+        }
+    }
+
+    fn prepare(
+        &self,
+        txn: &mut Txn,
+        watch: &mut ClockWatch,
+        uptime: Duration,
+    ) -> Result<Option<Stop>, LedgerError> {
         if txn.authority()?.stop().is_none() {
             self.check_leads(&*txn.authority()?)?;
             txn.note_time(watch, self.now, uptime)?;
             merging::heed_own_record(txn, self)?;
         }
-        match txn.authority()?.stop() {
-            Some(stop) => Ok(Err(stop)),
-            None => decision(txn, self).map(Ok),
-        }
+        Ok(txn.authority()?.stop())
     }
 
     fn check_leads(&self, authority: &Authority) -> Result<(), LedgerError> {

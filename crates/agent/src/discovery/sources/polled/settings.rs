@@ -20,7 +20,8 @@ pub struct Tailscale {
 
 pub fn http_url(text: &str) -> Result<Url, String> {
     let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    let url = url.ok_or("write a URL that starts with http:// or https://")?;
+    let url =
+        url.ok_or("write a URL that starts with http:// or https://, with its host name in ASCII")?;
     match url.password() {
         Some(_) => Err("a roster is public advice and is fetched without credentials; take them out of the URL".into()),
         None => Ok(url),
