@@ -32,6 +32,7 @@ const VERSION_PREFIX: &str = ".of-";
 pub(super) const SERVICES: &str = "services";
 /// Room for the largest file.
 const MAX_FILE: u64 = 1 << 30;
+const OPEN_AT_ONCE: usize = 16;
 
 /// What the file system says of some files. Its change time cannot be set back.
 #[derive(Debug, Default, PartialEq)]
@@ -161,18 +162,24 @@ impl CertsDir {
             .map_err(|error| error.kind())?;
         let (regions, current) = (folder.path().join(REGIONS), self.path.join(CURRENT));
         fs::create_dir(&regions)?;
-        for file in contents {
-            let path = folder.path().join(&file.name);
-            if !(self.holds(&current, file) == Some(true)
-                && fs::hard_link(current.join(&file.name), &path).is_ok())
-            {
-                files::stage(&path, &file.bytes()?, self.access(file))?.persist(&path)?;
-            }
-        }
         for path in [&regions, folder.path()] {
             fs::set_permissions(path, Permissions::from_mode(0o755))?;
-            files::sync_folder(path)?;
         }
+        for part in contents.chunks(OPEN_AT_ONCE) {
+            let mut written = Vec::new();
+            for file in part {
+                let path = folder.path().join(&file.name);
+                if !(self.holds(&current, file) == Some(true)
+                    && fs::hard_link(current.join(&file.name), &path).is_ok())
+                {
+                    written.push(
+                        files::stage(&path, &file.bytes()?, self.access(file))?.persist(&path)?,
+                    );
+                }
+            }
+            files::sync_together(&written)?;
+        }
+        [&regions, folder.path()].into_iter().try_for_each(files::sync_folder)?;
         // Or a power loss could keep the link and lose what it leads to.
         files::sync_folder(&self.path).map(|()| folder)
     }

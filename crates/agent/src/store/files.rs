@@ -7,6 +7,7 @@ use std::{
     path::Path,
 };
 
+use rustix::fs::{Advice, fadvise};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tempfile::NamedTempFile;
 use zeroize::Zeroizing;
@@ -34,7 +35,7 @@ impl Access {
     }
 }
 
-/// A synced file beside `path`, ready to take its place.
+/// A file beside `path`, which can take its place once it is synced.
 pub(super) fn stage(
     path: &Path,
     bytes: &[u8],
@@ -52,8 +53,14 @@ pub(super) fn stage(
     if user.is_some() {
         fchown(file.as_file(), user, None)?;
     }
-    file.as_file().sync_all()?;
     Ok(file)
+}
+
+/// Syncs these files. All start on their way to the disk first, so that one commit of the file
+/// system's journal serves them all.
+pub(super) fn sync_together(files: &[File]) -> io::Result<()> {
+    files.iter().for_each(|it| _ = fadvise(it, 0, None, Advice::DontNeed));
+    files.iter().try_for_each(File::sync_all)
 }
 
 pub fn folder_of(path: &Path) -> &Path {
@@ -68,7 +75,9 @@ pub fn sync_folder(folder: &Path) -> io::Result<()> {
 /// Replaces `path` with a file that only its owner can read. A crash leaves the old or the new.
 pub fn write_private(path: &Path, bytes: &[u8]) -> Result<(), StoreError> {
     let write = || {
-        stage(path, bytes, Access::mode(0o600))?.persist(path)?;
+        let file = stage(path, bytes, Access::mode(0o600))?;
+        file.as_file().sync_all()?;
+        file.persist(path)?;
         sync_folder(folder_of(path))
     };
     write().map_err(StoreError::io("write", path))
