@@ -33,8 +33,8 @@ async fn a_crowd_returns_spread_out_and_keeps_its_renewal_times() {
 
     east.kill();
     let spread = spread_of_dials(&east.address).await;
-    // The jitter that every redial has gives 225 ms. With 1.5 ms for each link it is about 490.
-    assert!((370..650).contains(&spread.as_millis()), "{spread:?}");
+    // The jitter that every redial has gives 225 ms. With 1.2 ms for each link it is about 420.
+    assert!((320..570).contains(&spread.as_millis()), "{spread:?}");
     east.start();
     swarm.all_linked().await;
 

@@ -6,7 +6,7 @@ use std::{
     net::SocketAddr,
     sync::{
         Arc,
-        atomic::{AtomicU32, Ordering},
+        atomic::{AtomicU32, AtomicU64, Ordering},
     },
     time::Duration,
 };
@@ -111,6 +111,7 @@ pub struct Links {
     links: Mutex<HashMap<KeyId, Arc<MemberLink>>>,
     /// Those of them that are controllers, of which there are few.
     controllers: Mutex<HashMap<KeyId, Arc<MemberLink>>>,
+    changes: AtomicU64,
 }
 
 impl Links {
@@ -129,6 +130,7 @@ impl Links {
         if link.tier != Tier::Agent {
             self.controllers.lock().insert(key, link.clone());
         }
+        self.changes.fetch_add(1, Ordering::Release);
         true
     }
 
@@ -140,6 +142,12 @@ impl Links {
                 map.remove(&key);
             }
         }
+        self.changes.fetch_add(1, Ordering::Release);
+    }
+
+    /// Rises after each link that has come or gone.
+    pub fn changes(&self) -> u64 {
+        self.changes.load(Ordering::Acquire)
     }
 
     /// By the id of each member's row.

@@ -23,7 +23,7 @@ use super::{
 };
 
 /// Most links carry only heartbeats, and a controller has thousands of them.
-const IDLE_BUFFER: usize = 256;
+const IDLE_BUFFER: usize = 64;
 /// A peer that has read none of this many frames is not reading.
 const MAX_UNSENT_FRAMES: usize = 4096;
 /// Keeps the kernel from queueing so much mail that a heartbeat waits behind it.

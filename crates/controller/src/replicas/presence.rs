@@ -18,8 +18,10 @@ use crate::Controller;
 const BEAT: Duration = Duration::from_millis(500);
 /// After this long without the database, the others count a replica as dead, and so does it.
 const CUT_OFF: Duration = Duration::from_secs(5);
-/// The slower looks are taken every so many beats.
-const SLOW: u64 = 4;
+/// The look for clones reads every link and holds the ledger's lock, so it rests this many times as long as it took.
+const REST: u32 = 200;
+const SHORTEST_REST: Duration = Duration::from_secs(2);
+const LONGEST_REST: Duration = Duration::from_secs(30);
 /// A reconnecting crowd is written in parts, so that joins get the ledger in between.
 const LINKS_PER_TURN: usize = 128;
 
@@ -27,11 +29,14 @@ const LINKS_PER_TURN: usize = 128;
 struct Written {
     epoch: u64,
     links: HashMap<KeyId, LinkRow>,
+    /// How many changes of the links that includes.
+    changes: Option<u64>,
 }
 
 pub(super) async fn keep_up(controller: &Controller) {
     let (mut written, mut doubled, mut last_good) = (None, HashMap::new(), Instant::now());
-    for beat in 0.. {
+    let mut next_look = Instant::now();
+    loop {
         // The ledger reports its own failures. After one, what is stored is in doubt.
         if publish(controller, &mut written).await.is_err() {
             written = None;
@@ -49,8 +54,9 @@ pub(super) async fn keep_up(controller: &Controller) {
         } else {
             last_good = Instant::now();
         }
-        if written.is_some() && beat % SLOW == 0 {
-            let _ = look_for_clones(controller, &mut doubled).await;
+        if written.is_some() && Instant::now() >= next_look {
+            let took = look_for_clones(controller, &mut doubled).await.unwrap_or_default();
+            next_look = Instant::now() + (REST * took).clamp(SHORTEST_REST, LONGEST_REST);
         }
         sleep(BEAT).await;
     }
@@ -78,7 +84,12 @@ async fn publish(
         .collect();
     controller.context.state.apply([StateChange::Replicas(replicas)]).await;
 
-    let before = &mut written.get_or_insert_with(|| Written { epoch, links: HashMap::new() }).links;
+    let Written { links: before, changes: included, .. } =
+        written.get_or_insert_with(|| Written { epoch, links: HashMap::new(), changes: None });
+    let count = controller.links.changes();
+    if included.replace(count) == Some(count) {
+        return Ok(());
+    }
     let present = controller.links.present();
     let now: HashMap<_, _> = present
         .into_iter()
@@ -107,15 +118,17 @@ async fn publish(
 }
 
 /// A member that has moved leaves a dead link behind, which is gone within a few heartbeats.
-/// One that stays on two replicas for longer is two machines.
+/// One that stays on two replicas for longer is two machines. Returns how long the ledger took.
 async fn look_for_clones(
     controller: &Controller,
     since: &mut HashMap<Label, Option<Instant>>,
-) -> Result<(), LedgerError> {
-    let doubled = controller
-        .ledger
-        .run(|txn| txn.recount_members().and_then(|()| txn.doubly_linked()))
-        .await?;
+) -> Result<Duration, LedgerError> {
+    let look = controller.ledger.run(|txn| {
+        let began = Instant::now();
+        txn.recount_members()?;
+        Ok((txn.doubly_linked()?, began.elapsed()))
+    });
+    let (doubled, took) = look.await?;
     controller.ledger.member_changes().send_replace(());
     since.retain(|name, _| doubled.contains(name));
     let patience = (MISSED_LIMIT + 1) * controller.ledger.config().heartbeat + 2 * BEAT;
@@ -132,5 +145,5 @@ async fn look_for_clones(
             controller.ledger.run(move |txn| txn.audit(&entry)).await?;
         }
     }
-    Ok(())
+    Ok(took)
 }

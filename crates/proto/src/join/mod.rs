@@ -16,4 +16,4 @@ pub use client::{
 };
 pub use dial_error::{DialError, Progress};
 pub use error::{JoinError, JoinErrorKind, Mesh};
-pub use search::{Search, SearchAction, SearchReport, SearchView};
+pub use search::{Search, SearchAction, SearchReport, SearchView, spread_of};

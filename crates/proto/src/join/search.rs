@@ -28,14 +28,19 @@ pub use report::SearchReport;
 /// The first redial after a lost link comes at a random point in this time.
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(8);
-/// A crowd comes back at under 700 a second. Any faster than the controller can admit, and
+/// A crowd comes back at about 830 a second. Any faster than the controller can admit, and
 /// handshakes would time out half done and be paid for twice.
-const SPREAD_PER_LINK: Duration = Duration::from_micros(1500);
+const SPREAD_PER_LINK: Duration = Duration::from_micros(1200);
 const LONGEST_SPREAD: Duration = Duration::from_secs(20);
 /// After a costly pass over all candidates, the search rests this many times as long.
 const REST: u32 = 4;
 /// How often a parent whose reply was lost is asked again before any other is.
 const LOYALTY: u32 = 3;
+
+/// How much later a node redials, having lost a parent with this many links.
+pub fn spread_of(crowd: u32) -> Duration {
+    (SPREAD_PER_LINK * crowd).min(LONGEST_SPREAD).mul_f64(chance::pick())
+}
 
 /// `C` is the driver's connection. Dropping one closes it.
 pub struct Search<C> {
@@ -202,7 +207,7 @@ impl<C> Search<C> {
         if now > since + self.client.settings.heartbeat.min(Duration::from_secs(1)) {
             self.pause.reset();
         }
-        let spread = (SPREAD_PER_LINK * crowd).min(LONGEST_SPREAD).mul_f64(chance::pick());
+        let spread = spread_of(crowd);
         self.phase = Phase::Paused { until: now + self.pause.next_delay() + spread };
     }
 
