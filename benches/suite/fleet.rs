@@ -3,13 +3,13 @@
 use std::{
     io::{BufRead, BufReader},
     process::{Command, Stdio},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use crate::{
     common::{Host, Output, Site, until},
     joins::fill,
-    load::{Process, controller, median, millis, resident_kib},
+    load::{Process, controller, median, resident_kib, time},
 };
 
 const REGIONS: usize = 100;
@@ -18,12 +18,6 @@ const IDLE: Duration = Duration::from_secs(30);
 
 fn get(url: &str) -> String {
     Output::of(Command::new("curl").args(["-sSf", "--noproxy", "*", url]), b"").ok()
-}
-
-fn time(work: impl FnOnce()) -> f64 {
-    let began = Instant::now();
-    work();
-    millis(began.elapsed())
 }
 
 /// With nothing of the lists in the global's memory, and every region linked.
@@ -89,7 +83,12 @@ pub fn measure() {
             .find_map(|it| it.strip_prefix("meshjoin_inventory_parts_total ")?.parse::<u64>().ok())
             .unwrap()
     };
-    let before = parts();
+    // The lists that the restart has set going may still be on their way.
+    let mut before = parts();
+    until("the inventory has settled", || {
+        std::thread::sleep(IDLE / 6);
+        std::mem::replace(&mut before, parts()) == before
+    });
     std::thread::sleep(IDLE);
     println!(
         "inventory frames: {before} since the restart, and {} in {IDLE:?} of idling",

@@ -1,6 +1,6 @@
 //! The least that any such service must do: mutual TLS 1.3, one signature, and nothing stored.
 
-use std::sync::Arc;
+use std::{process::Command, sync::Arc};
 
 use meshjoin::rustls::{
     self, DigitallySignedStruct, DistinguishedName, SignatureScheme,
@@ -16,11 +16,12 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio_rustls::TlsAcceptor;
 
 use crate::{
-    common::raw,
+    common::{Output, raw},
     load::{Process, Run, drive},
 };
 
-pub const COMMAND: &str = "serve-the-floor";
+pub const SERVE: &str = "serve-the-floor";
+pub const DIAL: &str = "dial-the-floor";
 
 /// Checks the handshake's signature, and no chain.
 #[derive(Debug)]
@@ -112,16 +113,32 @@ impl Floor {
     pub fn start(address: String) -> Self {
         let program = std::env::current_exe().unwrap();
         Self {
-            process: Process::start(&[program.to_str().unwrap(), COMMAND, &address], &address),
+            process: Process::start(&[program.to_str().unwrap(), SERVE, &address], &address),
             address,
         }
     }
 
-    pub async fn run(&self, dialers: Vec<Dialer>) -> Run {
-        drive(self.process.0.id(), dialers, async |dialer| {
-            let leaf: Blob = raw::dial_with(&dialer, &self.address).await.ask(&()).await.unwrap();
-            assert!(leaf.len() > 200);
-        })
-        .await
+    pub fn pid(&self) -> u32 {
+        self.process.0.id()
     }
+
+    pub async fn run(&self, dialers: Vec<Dialer>) -> Run {
+        drive(self.pid(), dialers, async |dialer| ask(&dialer, &self.address).await).await
+    }
+
+    /// Runs [`dial`] as a process of its own.
+    pub fn run_client(&self) {
+        let mut client = Command::new(std::env::current_exe().unwrap());
+        Output::of(client.args([DIAL, &self.address]).env_clear(), b"").ok();
+    }
+}
+
+async fn ask(dialer: &Dialer, address: &str) {
+    let leaf: Blob = raw::dial_with(dialer, address).await.ask(&()).await.unwrap();
+    assert!(leaf.len() > 200);
+}
+
+/// The least that a joiner must do: make a key, and get a certificate for it. It stores nothing.
+pub async fn dial(address: &str) {
+    ask(&Dialer::anonymous(&raw::new_key()).unwrap(), address).await
 }

@@ -1,39 +1,39 @@
-//! What one node costs: the time of a `join`, memory, the binary, and trust material.
+//! What one node costs: memory, the binary, and trust material.
 
-use std::{fs, time::Instant};
+use std::{fs, path::Path, time::Duration};
 
 use crate::{
-    common::{BINARY, Host, Site, until},
-    load::{controller, median, millis, resident_kib},
+    common::{Host, PROGRAM, Site, until},
+    load::{controller, memory_kib},
 };
+
+/// Two heartbeats.
+const IDLE: Duration = Duration::from_secs(11);
 
 fn trust_bytes(host: &Host) -> usize {
     host.read_cert_file("bundle.pem").len() + host.read_cert_file("crl.pem").len()
 }
 
-pub fn measure() {
+pub fn measure(agent_only: &Path) {
     let site = Site::new();
     let east = controller(&site, "region", "east").started();
-    let time = |agent: Host| {
-        let began = Instant::now();
-        agent.join().ok();
-        millis(began.elapsed())
-    };
-    let pair = |at| {
-        (
-            time(site.agent(&east, &format!("d{at}"))),
-            time(site.agent(&east, &format!("m{at}")).without("--parent")),
-        )
-    };
-    let (directed, multicast): (Vec<_>, Vec<_>) = (0..31).map(pair).unzip();
-    let (directed, multicast) = (median(directed), median(multicast));
-    println!(
-        "`join`, whole process: {directed:.1} ms directed, {multicast:.1} ms by multicast, {:.2} times",
-        multicast / directed
-    );
-    let agent = site.agent(&east, "idle").without("--parent").joined();
-    println!("idle agent: {:.1} MiB resident", resident_kib(agent.pid()) / 1024.0);
-    println!("binary: {:.1} MiB", fs::metadata(BINARY).unwrap().len() as f64 / 1024.0 / 1024.0);
+    let builds = [
+        ("the full build", PROGRAM.get().unwrap().as_path()),
+        ("the agent-only build", agent_only),
+    ];
+    let agents = [0, 1].map(|at| {
+        let mut agent = site.agent(&east, &format!("idle{at}")).without("--parent");
+        agent.program = builds[at].1.into();
+        agent.joined()
+    });
+    std::thread::sleep(IDLE);
+    for ((name, program), agent) in builds.into_iter().zip(agents) {
+        let [resident, own] = ["VmRSS", "RssAnon"].map(|it| memory_kib(agent.pid(), it) / 1024.0);
+        let size = fs::metadata(program).unwrap().len() as f64 / 1024.0 / 1024.0;
+        println!(
+            "{name}: a binary of {size:.2} MiB, and an idle agent of {resident:.1} MiB resident, {own:.1} of it no file's"
+        );
+    }
 
     for trust in ["regional-ca", "direct"] {
         let site = Site::with(&["--trust", trust]);

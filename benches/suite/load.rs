@@ -38,10 +38,15 @@ pub fn cpu_time(pid: u32) -> Duration {
 }
 
 pub fn resident_kib(pid: u32) -> f64 {
+    memory_kib(pid, "VmRSS")
+}
+
+/// A line of the process's `status`.
+pub fn memory_kib(pid: u32, field: &str) -> f64 {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
     status
         .lines()
-        .find_map(|line| line.strip_prefix("VmRSS:"))
+        .find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))
         .unwrap()
         .trim_end_matches("kB")
         .trim()
@@ -61,6 +66,13 @@ pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
 
 pub fn millis(duration: Duration) -> f64 {
     duration.as_secs_f64() * 1000.0
+}
+
+/// In milliseconds.
+pub fn time(work: impl FnOnce()) -> f64 {
+    let began = Instant::now();
+    work();
+    millis(began.elapsed())
 }
 
 #[derive(Clone, Copy)]

@@ -1,8 +1,10 @@
-//! `cargo bench` runs every section, and `cargo bench -- joins links` only those named.
+//! `cargo bench` runs every section but `scale`, and `cargo bench -- joins links` only those named.
 //!
-//! Controllers are the real binary with default settings, each in its own process on core 0. The
+//! Controllers are the release binary with default settings, each in its own process on core 0. The
 //! load comes from this process on core 1. Everything stays on loopback.
 
+mod arrivals;
+mod builds;
 #[path = "../../tests/common/mod.rs"]
 mod common;
 mod fleet;
@@ -10,19 +12,22 @@ mod floor;
 mod footprint;
 mod joins;
 mod links;
+mod listeners;
 mod load;
 mod messages;
 mod plot;
 mod revocation;
 mod rivals;
+mod scale;
 mod workload;
 
 use std::process::Command;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
-const SECTIONS: [&str; 9] = [
+const SECTIONS: [&str; 11] = [
     "joins",
+    "arrivals",
     "ledger",
     "links",
     "revocation",
@@ -31,17 +36,26 @@ const SECTIONS: [&str; 9] = [
     "fleet",
     "messages",
     "postgres",
+    "scale",
 ];
 
 fn main() {
     let words: Vec<_> = std::env::args().skip(1).filter(|it| !it.starts_with('-')).collect();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    if let [name, address] = &words[..]
-        && name == floor::COMMAND
-    {
-        return runtime.block_on(floor::serve(address));
+    match &words[..] {
+        [name, address] if name == floor::SERVE => return runtime.block_on(floor::serve(address)),
+        [name, address] if name == floor::DIAL => return runtime.block_on(floor::dial(address)),
+        [name, count, addresses @ ..] if name == scale::WORK => {
+            return runtime.block_on(scale::work(count.parse().unwrap(), addresses));
+        }
+        _ => {}
     }
     assert!(words.iter().all(|it| SECTIONS.contains(&&**it)), "the sections are {SECTIONS:?}");
+    let is_wanted = |section: &&str| {
+        words.iter().any(|it| it == section) || (words.is_empty() && *section != "scale")
+    };
+    common::PROGRAM.get_or_init(builds::full);
+    let agent_only = is_wanted(&"footprint").then(builds::agent).unwrap_or_default();
     let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
     setrlimit(Resource::RLIMIT_NOFILE, hard, hard).unwrap();
     common::Output::of(
@@ -51,9 +65,7 @@ fn main() {
     .ok();
 
     let (mut costs, mut memory) = (Vec::new(), Vec::new());
-    for section in
-        SECTIONS.into_iter().filter(|it| words.is_empty() || words.contains(&it.to_string()))
-    {
+    for section in SECTIONS.into_iter().filter(is_wanted) {
         println!("\n## {section}");
         runtime.block_on(async {
             match section {
@@ -61,7 +73,9 @@ fn main() {
                 "ledger" => costs = joins::by_ledger_size().await,
                 "links" => memory = links::hold_and_restart().await,
                 "revocation" => revocation::measure().await,
-                "footprint" => footprint::measure(),
+                "footprint" => footprint::measure(&agent_only),
+                "arrivals" => arrivals::measure(),
+                "scale" => scale::measure(),
                 "workload" => workload::measure().await,
                 "fleet" => fleet::measure(),
                 "messages" => messages::measure().await,

@@ -3,21 +3,16 @@
 use std::{
     cell::RefCell,
     process::Command,
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering},
-    },
     time::{Duration, Instant},
 };
 
-use meshjoin::{KeyId, Tier};
-use meshjoin_agent::transport::Connection;
-use meshjoin_proto::wire::{self, Difference, Facts, Frame, RevokedKey, SignedStatement};
-use tokio::{sync::mpsc, task::JoinSet, time::interval};
+use meshjoin::Tier;
+use tokio::{sync::mpsc, task::JoinSet};
 
 use crate::{
-    common::{Federation, Output, Site, embedded::soon, raw},
+    common::{Federation, Output, Site, in_time, raw},
     joins::{join, joiners},
+    listeners::{Heard, listen},
     load::{controller, drive, is_installed, median, millis, percentile},
 };
 
@@ -66,42 +61,6 @@ fn into_the_files() {
     );
 }
 
-/// Keeps the link, and reports each key that a statement newly revokes. It checks no signature:
-/// ten thousand machines would do that side by side, and here they share a core.
-async fn listen(mut connection: Connection, in_step: Arc<AtomicUsize>, heard: mpsc::Sender<KeyId>) {
-    let (mut beats, mut known, mut held) = (interval(Duration::from_secs(5)), 0, Vec::new());
-    loop {
-        tokio::select! {
-            _ = beats.tick() => connection.queue(&Frame::Ping { latency_us: 0 }).unwrap(),
-            frame = connection.recv() => if let Frame::Trust { statements, is_answer, differences } = frame.unwrap() {
-                in_step.fetch_add(is_answer.into(), Ordering::Relaxed);
-                let keys = follow(&mut held, &statements, &differences);
-                for entry in keys.iter().skip(known) {
-                    heard.send(entry.key).await.unwrap();
-                }
-                known = known.max(keys.len());
-            },
-        }
-    }
-}
-
-/// Brings the bytes of `r0`'s statement up to date, and returns the keys that it revokes.
-fn follow(
-    held: &mut Vec<u8>,
-    statements: &[Arc<SignedStatement>],
-    differences: &[Difference],
-) -> Vec<RevokedKey> {
-    for statement in statements.iter().filter(|it| it.body.region.as_str() == "r0") {
-        *held = wire::encode(statement);
-    }
-    for delta in differences.iter().filter(|it| it.region.as_str() == "r0").flat_map(|it| &it.steps)
-    {
-        fast_rsync::apply(&std::mem::take(held), delta, held).unwrap();
-    }
-    let statement: SignedStatement = wire::decode(held).unwrap();
-    wire::decode::<Facts>(&statement.body.entries[0].value).unwrap().keys
-}
-
 async fn across_a_fleet() {
     let site = Site::new();
     let hq = controller(&site, "global", "hq").started();
@@ -109,20 +68,18 @@ async fn across_a_fleet() {
         .map(|at| controller(&site, "region", &format!("r{at}")).child_of(&hq, "region").joined())
         .collect();
     (0..ROUNDS).for_each(|at| drop(site.agent(&regions[0], &format!("victim{at}")).join().ok()));
-    let ((tell, mut heard), in_step, agents) =
-        (mpsc::channel(AGENTS), Arc::new(AtomicUsize::new(0)), RefCell::new(JoinSet::new()));
+    let ((tell, mut heard), agents) = (mpsc::channel(AGENTS), RefCell::new(JoinSet::new()));
     for (region, joiners) in regions.iter().map(|it| (it, joiners(AGENTS / REGIONS))) {
         let seal = raw::seal(&region.token("agent"), Tier::Agent);
         drive(region.pid(), joiners, async |joiner| {
-            let (mut connection, admission) = join(&joiner, &region.address, &seal).await;
-            let others = admission.holds.into_iter().filter(|(region, _)| region.as_str() != "r0");
-            connection.queue(&Frame::Holds(others.collect())).unwrap();
-            agents.borrow_mut().spawn(listen(connection, in_step.clone(), tell.clone()));
+            let (connection, welcome) = join(&joiner, &region.address, &seal).await;
+            agents.borrow_mut().spawn(listen(connection, welcome, tell.clone()));
         })
         .await;
     }
-    soon("all are linked", async || (in_step.load(Ordering::Relaxed) == AGENTS).then_some(()))
-        .await;
+    for _ in 0..AGENTS {
+        assert_eq!(in_time(heard.recv()).await, Some(Heard::InStep));
+    }
 
     let mut times = Vec::new();
     for at in 0..ROUNDS {
@@ -146,7 +103,7 @@ async fn across_a_fleet() {
                 .unwrap();
         times.push(millis(began.elapsed()));
         let answer: meshjoin::Revoked = serde_json::from_slice(&answer.unwrap().stdout).unwrap();
-        assert!(keys.iter().all(|key| Some(*key) == answer.id));
+        assert!(keys.iter().all(|it| Some(*it) == answer.id.map(Heard::Revoked)));
     }
     println!(
         "reaching {AGENTS} agents in {REGIONS} regions: {:.0} ms, at worst {:.0} ms",

@@ -15,7 +15,7 @@ use nix::{
 };
 use serde_json::{Value, json};
 
-use super::{BINARY, PATIENCE, eventually, until};
+use super::{BINARY, PATIENCE, PROGRAM, eventually, until};
 
 #[derive(Debug)]
 pub struct Output {
@@ -82,7 +82,7 @@ impl Host {
             flags,
             environment,
             wrapper,
-            program: BINARY.into(),
+            program: PROGRAM.get().map_or(BINARY.into(), Clone::clone),
             process: None,
         }
     }

@@ -15,7 +15,10 @@ use std::{
     collections::BTreeSet,
     net::{Ipv4Addr, UdpSocket},
     path::{Path, PathBuf},
-    sync::atomic::{AtomicU8, Ordering},
+    sync::{
+        OnceLock,
+        atomic::{AtomicU8, Ordering},
+    },
     time::{Duration, Instant},
 };
 
@@ -24,6 +27,8 @@ use tempfile::TempDir;
 use x509_parser::prelude::{CertificateRevocationList, FromDer};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_meshjoin");
+/// What hosts run in its place, in the benchmark.
+pub static PROGRAM: OnceLock<PathBuf> = OnceLock::new();
 /// Only a failing test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 

@@ -1,0 +1,30 @@
+//! The programs that are measured, built by the manual's own commands. The one that `cargo bench`
+//! builds has the features of the tests' dependencies too.
+
+use std::{
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+pub fn full() -> PathBuf {
+    build("BENCH_FULL", "release", &["--release"])
+}
+
+pub fn agent() -> PathBuf {
+    build(
+        "BENCH_AGENT",
+        "small",
+        &["--profile", "small", "--no-default-features", "--features", "cli"],
+    )
+}
+
+/// The variable may name one that is built already.
+fn build(variable: &str, profile: &str, flags: &[&str]) -> PathBuf {
+    std::env::var_os(variable).map(PathBuf::from).unwrap_or_else(|| {
+        let target = Path::new(env!("CARGO_TARGET_TMPDIR")).join("measured");
+        let mut cargo = Command::new(env!("CARGO"));
+        cargo.current_dir(env!("CARGO_MANIFEST_DIR")).args(["build", "--locked"]).args(flags);
+        assert!(cargo.arg("--target-dir").arg(&target).status().unwrap().success());
+        target.join(profile).join("meshjoin")
+    })
+}
