@@ -7,7 +7,7 @@ use crate::{
     identity::Time,
     ledger::{AuditEntry, AuditEvent, Doubt, LedgerError, MemberRow, Txn},
     trust::{Shown, Statement, Stop, lineage},
-    wire::{Binding, Relation, RevokedKey, SecretState, Succession},
+    wire::{Binding, Facts, Relation, RevokedKey, SecretState, Succession},
 };
 
 /// How long `status` says that a statement which this controller never made is about.
@@ -60,12 +60,11 @@ pub fn absorb(
         }
         Shown::Doubted if witness == Witness::Stranger || is_known => {}
         Shown::Doubted if txn.authority()?.may_have_lost(shown, at.now) => {
+            if txn.authority()?.is_held_up_by(shown) {
+                start_afresh(txn, at, shown)?;
+            }
             doubt_what_was_ended(txn, at, shown)?;
             recall::doubted_regions(txn, at, shown)?;
-            if txn.authority()?.is_held_up_by(shown) {
-                txn.authority_mut(at.now)?.disown_cas_before_restore(&at.config.ca, at.now)?;
-                doubt_the_recalled(txn, at)?;
-            }
         }
         Shown::Doubted => {}
     }
@@ -238,6 +237,19 @@ fn merge_bindings(txn: &mut Txn, at: &Inputs, shown: &Statement) -> Result<(), L
         }
     }
     federation::keep_one_parent(txn, at)
+}
+
+/// Lets the nodes that hold `shown` go on, though what it says cannot be taken in.
+fn start_afresh(txn: &mut Txn, at: &Inputs, shown: &Statement) -> Result<(), LedgerError> {
+    let rank = |it: &Facts| it.believed_from.map(|it| it.rank);
+    let says_stolen = rank(shown.facts()) > rank(txn.authority()?.facts());
+    txn.authority_mut(at.now)?.disown_cas_before_restore(&at.config.ca, at.now)?;
+    tokens::replace_all(txn, at.now)?;
+    let detail =
+        "a restore under a former key file was lost; the older CAs and the secrets are ended";
+    tracing::warn!("{detail}");
+    txn.audit(&AuditEntry::new(at.now, AuditEvent::HistoryLost, detail))?;
+    if says_stolen { doubt_the_recalled(txn, at) } else { Ok(()) }
 }
 
 /// A thief may have ended them, or the operator before the theft.

@@ -10,6 +10,9 @@ use crate::{
     wire::{Introduction, Refusal, Relation, SecretState, Voucher, VoucherBody},
 };
 
+/// A thief's statement can introduce any number of regions, so none is added while this many members wait.
+const MAX_PENDING: u32 = 64;
+
 /// What a caller's voucher says, once its signature is checked.
 pub(super) struct Vouched {
     pub body: VoucherBody,
@@ -256,6 +259,7 @@ pub(super) fn doubted_regions(
         |it: &Introduction| it.relation == Relation::Child && !shown.has_revoked(it.root);
     for (name, introduction) in &shown.introductions {
         if at.config.role == Role::Global
+            && txn.cache().pending < MAX_PENDING
             && is_child(introduction)
             && txn.region_with_root(introduction.root)?.is_none()
             && txn.member(introduction.root)?.is_none()

@@ -18,6 +18,8 @@ use crate::{
     world::World,
 };
 
+const NO_LINK: &str = "has no link";
+
 impl World {
     pub fn send_between_all_regions(&mut self) {
         for from in self.controllers() {
@@ -34,7 +36,7 @@ impl World {
     pub fn check_progress(&mut self) {
         for id in self.honest() {
             if let Some((oracle, fault)) = self.fault_of(id) {
-                if self.is_lost_to_its_global(id) {
+                if fault == NO_LINK && self.is_lost_to_its_global(id) {
                     self.give_up("no node holds the statement that introduced a region");
                 }
                 self.fail(oracle, format!("{} {fault}", self.machines[id].name));
@@ -173,7 +175,7 @@ impl World {
             None if !machine.is_replica() => "cannot start",
             _ if is_excused => return None,
             _ if self.is_linked_to_thief(id) => "is linked to a thief",
-            _ if !self.has_link(id) => "has no link",
+            _ if !self.has_link(id) => NO_LINK,
             _ if !has_certificate() => "has no certificate that its controller accepts",
             _ => return None,
         };

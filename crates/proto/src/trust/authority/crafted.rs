@@ -7,7 +7,7 @@ use crate::{
         merging::{self, Witness},
         recovery, tokens,
     },
-    identity::{KeyId, SecretKey, Tier},
+    identity::{KeyId, Role, SecretKey, Tier},
     ledger::Standing,
     testing::*,
     trust::{
@@ -185,4 +185,41 @@ fn no_number_of_grants_overfills_a_regions_certificates_or_its_globals_time() {
     region.edit();
     assert_eq!(signed(region).facts().strict.len(), 2);
     assert!(with(8001).is_err());
+}
+
+/// Whether the region's CAs from before its restore leave, once it is shown a restore by `by` that has revoked a key.
+fn is_disowned_by(by: impl FnOnce(PrivateKey) -> PrivateKey) -> bool {
+    let ((mut east, old), new, now) = (backed_up(), new_key(), start().time);
+    let (mut lost, by) = (copy(&east), by(old.clone()));
+    register(&mut lost, &by, Some(&old), now);
+    lost.recover(&east.config.ca, &by, false, 0, now).unwrap();
+    lost.revoke_key(KeyId([1; 20]), false, now);
+    change(&mut east, |it, _, now| register(it, &new, Some(&old), now));
+    east.now = after(SECOND);
+    restore(&mut east, &new, false);
+    let secret = east.secret();
+    show(&mut east, lost);
+    let is_disowned = east.ledger().authority.statement().cas().all(|(number, _)| number > 0);
+    assert_eq!(!east.secret().key.same_as(&secret.key), is_disowned);
+    is_disowned
+}
+
+#[test]
+fn only_a_restore_under_a_former_key_file_makes_the_old_cas_leave_and_that_at_once() {
+    assert!(is_disowned_by(|former| former));
+    assert!(!is_disowned_by(|_| new_key()));
+}
+
+#[test]
+fn a_thiefs_statement_makes_only_so_many_regions_wait_for_approval() {
+    let (mut east, key) = backed_up();
+    std::sync::Arc::make_mut(&mut east.config).role = Role::Global;
+    let mut thief = copy(&east);
+    for at in 0..100 {
+        let region = Introduction { root: KeyId([at; 20]), relation: Relation::Child };
+        thief.introduce(&label(&format!("r{at}")), Some(region), None, start().time);
+    }
+    restore(&mut east, &key, true);
+    show(&mut east, thief);
+    assert_eq!(east.ledger().cache.pending, 64);
 }

@@ -236,10 +236,15 @@ impl Authority {
             || self.loss.as_ref().is_some_and(|it| now.distance(it.at) < self.keys_kept())
     }
 
-    /// Whether a node that holds this doubted statement takes no later one, for what that lacks. It
-    /// is from a restore with a key file that has been replaced since.
+    /// Whether this doubted statement is from a restore under a key file that has been replaced since,
+    /// and a node that holds it takes no later one, for what that lacks.
     pub(crate) fn is_held_up_by(&self, shown: &Statement) -> bool {
-        shown.rank().restore < self.statement.rank().restore && shown.has_news_for(&self.statement)
+        let (own, keys) = (&self.statement, &self.facts().recovery.keys);
+        let restore =
+            lineage::last_restore(&shown.lineage[lineage::common(&own.lineage, &shown.lineage)..]);
+        restore.and_then(|it| it.recovery).is_some_and(|it| {
+            it.number < own.rank().restore && keys.iter().any(|known| known.key == it.by)
+        }) && shown.has_news_for(own)
     }
 
     /// Ends belief in all that came before the last restore, as `--stolen` would have.
@@ -248,8 +253,11 @@ impl Authority {
         config: &CaConfig,
         now: Time,
     ) -> Result<(), TrustError> {
-        let restore = self.body().lineage.iter().rposition(|it| it.recovery.is_some());
-        restore.map_or(Ok(()), |at| self.disown_cas_before(at, config, now))
+        if let Some(restore) = self.body().lineage.iter().rposition(|it| it.recovery.is_some()) {
+            self.disown_cas_before(restore, config, now)?;
+            self.drop_disowned_cas();
+        }
+        Ok(())
     }
 
     /// Whether a restore by this key would outrank this controller on its members.
