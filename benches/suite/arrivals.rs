@@ -1,5 +1,7 @@
 //! `join` processes that come one by one, in turn with bare TLS clients of the floor.
 
+use std::path::Path;
+
 use crate::{
     common::{Host, Site},
     floor::Floor,
@@ -9,7 +11,7 @@ use crate::{
 const JOINS: usize = 500;
 const BY_MULTICAST: usize = 31;
 
-pub fn measure() {
+pub fn measure(bare_client: &Path) {
     let site = Site::new();
     let east = controller(&site, "region", "east").started();
     let (floor, token) = (Floor::start(format!("{}:32005", site.new_ip())), east.token("agent"));
@@ -22,7 +24,7 @@ pub fn measure() {
     let pair = |at| {
         (
             join(agent(format!("d{at}")).with(&["--parent", &east.address])),
-            time(|| floor.run_client()),
+            time(|| floor.run_client(bare_client)),
         )
     };
     let (directed, bare): (Vec<_>, Vec<_>) = (0..JOINS).map(pair).unzip();

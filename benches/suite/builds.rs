@@ -7,24 +7,38 @@ use std::{
 };
 
 pub fn full() -> PathBuf {
-    build("BENCH_FULL", "release", &["--release"])
+    build("BENCH_FULL", "--release", "measured", "release/meshjoin")
 }
 
 pub fn agent() -> PathBuf {
     build(
         "BENCH_AGENT",
-        "small",
-        &["--profile", "small", "--no-default-features", "--features", "cli"],
+        "--profile small --no-default-features --features cli",
+        "measured",
+        "small/meshjoin",
+    )
+}
+
+/// It shares the benchmark's own profile and dependencies.
+pub fn bare_client() -> PathBuf {
+    build(
+        "BENCH_BARE",
+        "--profile bench --example bare_client",
+        "..",
+        "release/examples/bare_client",
     )
 }
 
 /// The variable may name one that is built already.
-fn build(variable: &str, profile: &str, flags: &[&str]) -> PathBuf {
+fn build(variable: &str, flags: &str, target: &str, program: &str) -> PathBuf {
     std::env::var_os(variable).map(PathBuf::from).unwrap_or_else(|| {
-        let target = Path::new(env!("CARGO_TARGET_TMPDIR")).join("measured");
+        let target = Path::new(env!("CARGO_TARGET_TMPDIR")).join(target);
         let mut cargo = Command::new(env!("CARGO"));
-        cargo.current_dir(env!("CARGO_MANIFEST_DIR")).args(["build", "--locked"]).args(flags);
+        cargo
+            .current_dir(env!("CARGO_MANIFEST_DIR"))
+            .args(["build", "--locked"])
+            .args(flags.split(' '));
         assert!(cargo.arg("--target-dir").arg(&target).status().unwrap().success());
-        target.join(profile).join("meshjoin")
+        target.join(program)
     })
 }

@@ -1,6 +1,6 @@
 //! The least that any such service must do: mutual TLS 1.3, one signature, and nothing stored.
 
-use std::{process::Command, sync::Arc};
+use std::{path::Path, process::Command, sync::Arc};
 
 use meshjoin::rustls::{
     self, DigitallySignedStruct, DistinguishedName, SignatureScheme,
@@ -21,7 +21,6 @@ use crate::{
 };
 
 pub const SERVE: &str = "serve-the-floor";
-pub const DIAL: &str = "dial-the-floor";
 
 /// Checks the handshake's signature, and no chain.
 #[derive(Debug)]
@@ -123,22 +122,14 @@ impl Floor {
     }
 
     pub async fn run(&self, dialers: Vec<Dialer>) -> Run {
-        drive(self.pid(), dialers, async |dialer| ask(&dialer, &self.address).await).await
+        drive(self.pid(), dialers, async |dialer| {
+            let leaf: Blob = raw::dial_with(&dialer, &self.address).await.ask(&()).await.unwrap();
+            assert!(leaf.len() > 200);
+        })
+        .await
     }
 
-    /// Runs [`dial`] as a process of its own.
-    pub fn run_client(&self) {
-        let mut client = Command::new(std::env::current_exe().unwrap());
-        Output::of(client.args([DIAL, &self.address]).env_clear(), b"").ok();
+    pub fn run_client(&self, program: &Path) {
+        Output::of(Command::new(program).arg(&self.address).env_clear(), b"").ok();
     }
-}
-
-async fn ask(dialer: &Dialer, address: &str) {
-    let leaf: Blob = raw::dial_with(dialer, address).await.ask(&()).await.unwrap();
-    assert!(leaf.len() > 200);
-}
-
-/// The least that a joiner must do: make a key, and get a certificate for it. It stores nothing.
-pub async fn dial(address: &str) {
-    ask(&Dialer::anonymous(&raw::new_key()).unwrap(), address).await
 }

@@ -44,7 +44,6 @@ fn main() {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     match &words[..] {
         [name, address] if name == floor::SERVE => return runtime.block_on(floor::serve(address)),
-        [name, address] if name == floor::DIAL => return runtime.block_on(floor::dial(address)),
         [name, count, addresses @ ..] if name == scale::WORK => {
             return runtime.block_on(scale::work(count.parse().unwrap(), addresses));
         }
@@ -55,6 +54,7 @@ fn main() {
         words.iter().any(|it| it == section) || (words.is_empty() && *section != "scale")
     };
     common::PROGRAM.get_or_init(builds::full);
+    let bare_client = is_wanted(&"arrivals").then(builds::bare_client).unwrap_or_default();
     let agent_only = is_wanted(&"footprint").then(builds::agent).unwrap_or_default();
     let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
     setrlimit(Resource::RLIMIT_NOFILE, hard, hard).unwrap();
@@ -74,7 +74,7 @@ fn main() {
                 "links" => memory = links::hold_and_restart().await,
                 "revocation" => revocation::measure().await,
                 "footprint" => footprint::measure(&agent_only),
-                "arrivals" => arrivals::measure(),
+                "arrivals" => arrivals::measure(&bare_client),
                 "scale" => scale::measure(),
                 "workload" => workload::measure().await,
                 "fleet" => fleet::measure(),

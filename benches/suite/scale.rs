@@ -28,7 +28,7 @@ pub const WORK: &str = "hold-links";
 /// Six must be able to hold all links.
 const REPLICAS: usize = 7;
 const REVOCATIONS: usize = 3;
-const IDLE: Duration = Duration::from_secs(15);
+const IDLE: Duration = Duration::from_secs(30);
 const PATIENCE: Duration = Duration::from_secs(600);
 
 /// Joins `count` agents at the first address. Prints a line each time that all have heard the same, and one for each lost link.
@@ -147,13 +147,16 @@ pub fn measure() {
         println!("{} have joined after {:.0?}", each * (home + 1), began.elapsed());
     }
     // The replicas write their links to the ledger behind the joins.
+    std::thread::sleep(IDLE / 3);
+    let servers = cluster.sql("postgres", "SELECT pid FROM pg_stat_activity WHERE pid <> pg_backend_pid() AND backend_type NOT LIKE '%worker'");
+    let database = || servers.lines().map(|it| cpu_time(it.parse().unwrap())).sum::<Duration>();
+    let before = (cpu(&replicas), database());
     std::thread::sleep(IDLE);
-    let before = cpu(&replicas);
-    std::thread::sleep(IDLE);
-    let share = 100.0 * (cpu(&replicas) - before).as_secs_f64() / IDLE.as_secs_f64();
+    let [share, theirs] = [cpu(&replicas) - before.0, database() - before.1]
+        .map(|it| 100.0 * it.div_duration_f64(IDLE));
     assert_eq!(online(&replicas), links);
     println!(
-        "{links} links on {REPLICAS} replicas: {:.0} MiB in all, {:.1} KiB a link, and {share:.0}% of a core when idle",
+        "{links} links on {REPLICAS} replicas: {:.0} MiB in those, {:.1} KiB a link; when idle {share:.0}% of a core, and PostgreSQL {theirs:.0}%",
         memory(&replicas) / 1024.0,
         (memory(&replicas) - empty) / links as f64
     );

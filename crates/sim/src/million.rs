@@ -28,6 +28,7 @@ use crate::{
 /// As many as a crowd brings into one commit.
 const BATCH: usize = 256;
 const SECOND: Duration = Duration::from_secs(1);
+const IDLE: &str = "a minute of heartbeats";
 
 #[derive(Clone, Copy, Debug, clap::Args)]
 pub struct Size {
@@ -87,7 +88,7 @@ pub fn run(Size { regions, agents, revocations }: Size) -> Outcome {
         }
         world.pass(PAUSE);
     });
-    count(&mut world, "an idle minute", &mut |world| world.pass(60 * SECOND));
+    count(&mut world, IDLE, &mut |world| world.pass(60 * SECOND));
     let mut revoked = 0;
     let with_revocations = count(&mut world, "the revocations", &mut |world| {
         for turn in (0..regions.len()).cycle().take(revocations as usize) {
@@ -186,13 +187,11 @@ pub fn report(size: Size) -> bool {
         "An agent holds {} bytes of statements, {} after the revocations and {} in the rollover",
         held[0], held[1], held[2]
     );
-    println!(
-        "{:28}{:>28}{:>28}{:>28}",
-        "messages and bytes", "with each agent", "its heartbeats", "between controllers"
-    );
-    for (phase, Traffic { with_agents, between_controllers, heartbeats }) in phases {
-        let columns =
-            [(with_agents, size.regions), (heartbeats, size.regions), (between_controllers, 1)];
+    println!("{:28}{:>28}{:>28}", "messages and bytes", "with each agent", "between controllers");
+    for (phase, traffic) in phases {
+        // A long wait skips heartbeats, so only this phase has them all.
+        let own = if phase == IDLE { traffic.heartbeats } else { traffic.with_agents };
+        let columns = [(own, size.regions), (traffic.between_controllers, 1)];
         let columns = columns.map(|(it, among)| {
             format!(
                 "{:>14.1}{:>14.0}",
@@ -202,6 +201,9 @@ pub fn report(size: Size) -> bool {
         });
         println!("{phase:28}{}", columns.concat());
     }
+    println!(
+        "An agent's figures are the mean of one in each region. The inventory and the heartbeats of controllers are left out."
+    );
     world.violation.inspect(|it| println!("It breaks {:?}: {}", it.oracle, it.detail)).is_none()
         && regions + revoked + renewed == all
 }
