@@ -256,7 +256,13 @@ pub fn explain(error: &clap::Error) -> ExitCode {
     let unknown = error.get(ContextKind::InvalidArg).map(ToString::to_string);
     let unknown =
         unknown.filter(|_| error.kind() == ErrorKind::UnknownArgument).unwrap_or_default();
-    if let Some(advice) = advice(&unknown) {
+    let command =
+        error.get(ContextKind::InvalidSubcommand).map(ToString::to_string).unwrap_or_default();
+    if let Some(feature) = missing_feature(&command) {
+        message = format!(
+            "error: `{command}` needs the feature `{feature}`, which this meshjoin was built without; use a full build"
+        );
+    } else if let Some(advice) = advice(&unknown) {
         message = format!("error: this command does not take {unknown}; {advice}");
     } else if unknown.starts_with("--discovery-secret-") {
         message = format!(
@@ -265,4 +271,14 @@ pub fn explain(error: &clap::Error) -> ExitCode {
     }
     output::note(message.trim_end());
     2.into()
+}
+
+/// The feature that has this command, unless it is built.
+fn missing_feature(command: &str) -> Option<&'static str> {
+    match command {
+        "demo" | "backup" | "restore" if !cfg!(feature = "controller") => Some("controller"),
+        "page" if !cfg!(feature = "http") => Some("http"),
+        "fetch" if !cfg!(feature = "workload") => Some("workload"),
+        _ => None,
+    }
 }

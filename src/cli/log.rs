@@ -8,7 +8,7 @@ use std::{
 };
 
 use parking_lot::{Condvar, Mutex};
-use tracing::Level;
+use tracing::{Level, level_filters::LevelFilter};
 use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
 use super::Environment;
@@ -38,14 +38,7 @@ pub struct LogSettings {
 impl LogSettings {
     pub fn of(environment: &Environment) -> Result<Self, Failure> {
         let filter = environment.settings.optional("log", |text| {
-            // A misspelt level would be read as a module's name, and silence the log.
-            let is_meant = |part: &str| {
-                (part.contains('=') && !part.contains('['))
-                    || part.starts_with("meshjoin")
-                    || part.parse::<tracing::level_filters::LevelFilter>().is_ok()
-            };
-            let filter = text.parse().ok().filter(|_| text.split(',').all(is_meant));
-            filter.ok_or_else(|| {
+            parse_filter(text).ok_or_else(|| {
                 "use error, warn, info, debug or trace, or a filter like warn,meshjoin=debug".into()
             })
         })?;
@@ -85,6 +78,23 @@ impl LogSettings {
                 .init();
         }
     }
+}
+
+/// The library would take a misspelt level for a target, and an empty part for `error`. Either would silence the log.
+fn parse_filter(text: &str) -> Option<Targets> {
+    let is_level = |word: &str| !word.is_empty() && word.parse::<LevelFilter>().is_ok();
+    let is_target = |word: &str| {
+        !word.is_empty()
+            && word
+                .chars()
+                .all(|it| it.is_ascii_lowercase() || it.is_ascii_digit() || "_:".contains(it))
+    };
+    let is_meant = |part: &&str| match part.split_once('=') {
+        Some((target, level)) => is_target(target) && is_level(level),
+        None => is_level(part) || (part.starts_with("meshjoin") && is_target(part)),
+    };
+    let parts = Vec::from_iter(text.split(',').map(str::trim).filter(|it| !it.is_empty()));
+    (!parts.is_empty() && parts.iter().all(is_meant)).then(|| parts.join(",").parse().ok())?
 }
 
 struct Writer;
@@ -143,4 +153,29 @@ pub fn flush() {
     while queue.as_ref().is_some_and(|it| it.bytes > 0)
         && !CHANGED.wait_for(&mut queue, FLUSH_PATIENCE).timed_out()
     {}
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_filter_with_stray_commas_and_spaces_reads_like_a_clean_one() {
+        assert_eq!(parse_filter("info,"), "info".parse().ok());
+        assert_eq!(parse_filter(",WARN, meshjoin=debug"), "warn,meshjoin=debug".parse().ok());
+    }
+
+    #[test]
+    fn a_filter_that_would_silence_the_log_by_mistake_is_refused() {
+        for text in [
+            "verbose",
+            ",",
+            "meshjoin=",
+            "MESHJOIN=debug",
+            "meshjoin[a]=debug",
+            "warn meshjoin=debug",
+        ] {
+            assert_eq!(parse_filter(text), None, "{text}");
+        }
+    }
 }

@@ -78,15 +78,30 @@ impl Config {
     fn check_features(&self) -> Result<(), ConfigError> {
         let is_controller = self.role().is_controller();
         let needs = [
-            ("controller", cfg!(feature = "controller"), is_controller),
-            ("nats", cfg!(feature = "nats"), is_controller && self.broker == BrokerKind::Nats),
-            ("http", cfg!(feature = "http"), self.http.is_some()),
-            ("dns", cfg!(feature = "dns"), self.dns.is_some()),
-            ("workload", cfg!(feature = "workload"), self.workload_socket.is_some()),
-            ("pkcs12", cfg!(feature = "pkcs12"), self.certs_formats.contains(&CertsFormat::Pkcs12)),
+            ("controller", cfg!(feature = "controller"), is_controller, "a controller"),
+            (
+                "nats",
+                cfg!(feature = "nats"),
+                is_controller && self.broker == BrokerKind::Nats,
+                "broker = nats",
+            ),
+            ("http", cfg!(feature = "http"), self.http.is_some(), "the setting http"),
+            ("dns", cfg!(feature = "dns"), self.dns.is_some(), "the setting dns"),
+            (
+                "workload",
+                cfg!(feature = "workload"),
+                self.workload_socket.is_some(),
+                "workload_socket",
+            ),
+            (
+                "pkcs12",
+                cfg!(feature = "pkcs12"),
+                self.certs_formats.contains(&CertsFormat::Pkcs12),
+                "pkcs12 in certs_formats",
+            ),
         ];
-        needs.into_iter().try_for_each(|(feature, is_built, is_needed)| {
-            require(is_built || !is_needed, &format!("these settings need the feature `{feature}`, which this meshjoin was built without; use a full build"))
+        needs.into_iter().try_for_each(|(feature, is_built, is_needed, what)| {
+            require(is_built || !is_needed, &format!("{what} needs the feature `{feature}`, which this meshjoin was built without; add it to --features, or use a full build"))
         })
     }
 

@@ -31,7 +31,7 @@ impl Settings {
         for (prefix, feature, _) in features.into_iter().filter(|(.., is_built)| !is_built) {
             if let Some(given) = self.0.values().find(|it| it.setting.key.starts_with(prefix)) {
                 return Err(given.error(format!(
-                    "this meshjoin was built without the feature `{feature}`; use a full build"
+                    "this meshjoin was built without the feature `{feature}`; add it to --features, or use a full build"
                 )));
             }
         }

@@ -214,6 +214,7 @@ impl Inner {
                 .filter(|_| reader == Reader::Person)
                 .flat_map(|it| it.reminders.clone()),
         );
+        problems.extend(self.mailer().ok().and_then(|it| it.problem()));
         problems.extend(self.context.problems.list());
         let sources = self.hub.states();
         problems.extend(sources.iter().filter_map(|it| {

@@ -71,6 +71,11 @@ impl Mailer {
         }
     }
 
+    /// Why this agent cannot use its region's broker, if that is for good.
+    pub fn problem(&self) -> Option<String> {
+        self.current().err().map(|why| format!("this node gets no messages: {why}"))
+    }
+
     pub fn describe(&self) -> Option<(BrokerKind, Option<SocketAddr>)> {
         self.current().ok()?.map(|(kind, broker)| (kind, broker.address()))
     }

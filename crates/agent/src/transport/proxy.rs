@@ -7,7 +7,7 @@ use hyper_util::client::proxy::matcher::Matcher;
 use meshjoin_proto::identity::HostPort;
 use url::Url;
 
-const FORM: &str = "write it as http://host:port or http://user:password@host:port, with special characters percent-encoded";
+const FORM: &str = "write it as http://host:port or http://user:password@host:port, with special characters percent-encoded and an international host name in its xn-- form";
 
 /// An HTTP CONNECT proxy. Neither `Debug` nor `Display` shows its user or password.
 #[derive(Clone)]

@@ -21,7 +21,7 @@ pub struct Tailscale {
 pub fn http_url(text: &str) -> Result<Url, String> {
     let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     let url =
-        url.ok_or("write a URL that starts with http:// or https://, with its host name in ASCII")?;
+        url.ok_or("write a URL that starts with http:// or https://, with an international host name in its xn-- form")?;
     match url.password() {
         Some(_) => Err("a roster is public advice and is fetched without credentials; take them out of the URL".into()),
         None => Ok(url),
@@ -39,5 +39,5 @@ pub fn whole_name_pattern(text: &str) -> Result<regex::Regex, String> {
     let build = |pattern: &str| RegexBuilder::new(pattern).case_insensitive(true).build();
     // Checked alone first, or `a)|(b` would escape the anchors.
     let pattern = build(text).and_then(|_| build(&format!("^(?:{text})$")));
-    pattern.map_err(|error| format!("this is not a regular expression, like `ctl-.*`: {error}"))
+    pattern.map_err(|error| format!("write a regular expression like `ctl-.*`, with `[a-z]` in place of a `\\p` class: {error}"))
 }
