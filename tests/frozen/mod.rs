@@ -180,7 +180,8 @@ fn replicas_on_postgres_open_whole_and_get_what_waited_for_them() {
     check_tokens(&archive, &west, "west");
     check_revoked(&archive, "ca/trudy", &west);
 
-    let hq = archive.controller("ca/hq", None);
+    // West is dialling already and has a new key, so this ledger does not stay as it was.
+    let hq = archive.start("ca/hq", None, |_| {});
     assert_eq!(carol.next_message(), "c1.hq: waited at hq");
     until("the queued order is carried out", || west.members()["dave"] == "revoked");
     let _east = archive.controller("ca/east", Some(&hq));

@@ -2,7 +2,7 @@
 
 use std::{fs, path::PathBuf, process::Command};
 
-use crate::common::{Host, Output, Site};
+use crate::common::{Host, Output, Site, raw, until};
 
 /// A path that nothing has yet.
 fn unused(site: &Site, kind: &str) -> PathBuf {
@@ -42,6 +42,9 @@ impl Backup {
     #[track_caller]
     pub fn replace(&self, site: &Site, mut lost: Host, flags: &[&str]) -> Host {
         lost.kill();
+        // Restores rank by the second, and the lost controller may be one of this second.
+        let second = raw::now().whole_seconds();
+        until("the next second", || raw::now().whole_seconds() > second);
         let new = lost.twin(unused(site, "restored"));
         self.restore(&new, flags).ok();
         new.started()
