@@ -12,8 +12,9 @@ use std::{
 use meshjoin::Tier;
 use meshjoin_agent::transport::Connection;
 use meshjoin_proto::{
-    join::spread_of,
-    wire::{Application, Request, Response, Welcome},
+    Backoff,
+    join::{Progress, spread_of},
+    wire::{Application, MEMBER_FRAME_LIMIT, Request, Response, Welcome},
 };
 use tokio::{sync::mpsc, time::sleep};
 
@@ -29,9 +30,9 @@ pub const WORK: &str = "hold-links";
 const REPLICAS: usize = 7;
 const REVOCATIONS: usize = 3;
 const IDLE: Duration = Duration::from_secs(30);
-const PATIENCE: Duration = Duration::from_secs(600);
+const PATIENCE: Duration = Duration::from_secs(120);
 
-/// Joins `count` agents at the first address. Prints a line each time that all have heard the same, and one for each lost link.
+/// Joins `count` agents at the first address. Prints a line each time that all have heard the same, and one for each lost link or failed dial.
 pub async fn work(count: usize, addresses: &[String]) {
     let seal = raw::seal(&std::env::var("TOKEN").unwrap(), Tier::Agent);
     let ((tell, mut heard), others) =
@@ -69,13 +70,26 @@ pub async fn work(count: usize, addresses: &[String]) {
     std::future::pending().await
 }
 
+/// A replica that is behind drops callers, who then try again as an agent does.
 async fn resume((dialer, application): Joiner, address: &str) -> (Connection, Welcome) {
-    let mut connection = raw::dial_with(&dialer, address).await;
     let request =
         Request::Resume { application: Application { leaf_key: None, ..application }, leaf: None };
-    match connection.ask(&request).await.unwrap() {
-        Response::Verdict(verdict) => (connection, verdict.unwrap()),
-        other => panic!("{other:?}"),
+    let attempt = async || {
+        let mut connection =
+            dialer.dial(&address.parse().unwrap(), &Progress::default()).await.ok()?;
+        connection.set_frame_limit(MEMBER_FRAME_LIMIT);
+        match connection.ask(&request).await.ok()? {
+            Response::Verdict(Ok(welcome)) => Some((connection, welcome)),
+            _ => None,
+        }
+    };
+    let mut pause = Backoff::new(Duration::from_millis(500), Duration::from_secs(8));
+    loop {
+        if let Some(link) = attempt().await {
+            return link;
+        }
+        println!("again");
+        sleep(pause.next_delay()).await;
     }
 }
 
@@ -83,13 +97,22 @@ async fn resume((dialer, application): Joiner, address: &str) -> (Connection, We
 struct Reports {
     lines: lines::Receiver<String>,
     lost: usize,
+    redials: usize,
 }
 
 impl Reports {
     fn wait_for(&mut self, word: &str, mut count: usize) {
+        let deadline = Instant::now() + PATIENCE;
         while count > 0 {
+            assert!(
+                Instant::now() < deadline,
+                "not {word}, with {} links lost and {} dials repeated",
+                self.lost,
+                self.redials
+            );
             match &*self.lines.recv_timeout(PATIENCE).unwrap() {
                 "lost" => self.lost += 1,
+                "again" => self.redials += 1,
                 line => {
                     assert_eq!(line, word);
                     count -= 1;
@@ -140,7 +163,7 @@ pub fn measure() {
     let (empty, links, began) = (memory(&replicas), each * REPLICAS, Instant::now());
 
     let (tell, lines) = lines::sync_channel(links);
-    let (mut reports, mut workers) = (Reports { lines, lost: 0 }, Vec::new());
+    let (mut reports, mut workers) = (Reports { lines, lost: 0, redials: 0 }, Vec::new());
     for home in 0..REPLICAS {
         workers.push(start_worker(&replicas, home, each, tell.clone()));
         reports.wait_for("linked", 1);
@@ -173,8 +196,9 @@ pub fn measure() {
     replicas.remove(0).kill();
     reports.wait_for("linked", 1);
     println!(
-        "after kill -9 of one: its {each} are on the others in {:.1?}, and {} other links were lost",
+        "after kill -9 of one: its {each} are on the others in {:.1?}, with {} dials repeated and {} other links lost",
         began.elapsed(),
+        reports.redials,
         reports.lost - each
     );
     assert_eq!(online(&replicas), links);
