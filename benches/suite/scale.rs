@@ -144,6 +144,10 @@ fn start_worker(
 
 pub fn measure() {
     let (site, each) = (Site::new(), (number("BENCH_LINKS", 100_000) as usize).div_ceil(REPLICAS));
+    // With more than half of the ports to one address taken, each dial takes the kernel milliseconds.
+    let ports = std::fs::read_to_string("/proc/sys/net/ipv4/ip_local_port_range").unwrap();
+    let ports = Vec::from_iter(ports.split_whitespace().map(|it| it.parse::<usize>().unwrap()));
+    assert!(ports[1] - ports[0] > 3 * each, "too few local ports; see docs/performance.md");
     let cluster = Cluster::start(&site);
     let replica = |at| {
         let host = controller(&site, "region", "r0").without("--name");
