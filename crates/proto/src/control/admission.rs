@@ -10,9 +10,7 @@ use super::{
 };
 use crate::{
     identity::{Label, Text, Tier},
-    ledger::{
-        AuditEntry, AuditEvent, Decision, Doubt, LedgerError, MemberRow, Notes, Standing, Txn,
-    },
+    ledger::{AuditEntry, AuditEvent, Decision, LedgerError, MemberRow, Notes, Standing, Txn},
     trust::Statement,
     wire::{Application, Refusal, Relation, Voucher},
 };
@@ -440,10 +438,9 @@ impl Admission<'_, '_> {
             .filter(|it| it.root == own.root() && it.relation != Relation::Parent);
         let Some(introduction) = introduction else { return Ok(Err(Refusal::UnknownMember)) };
         let name = check!(self.claim_name(&own.region, true)?);
-        let mut row = recall::lost_region(&name, *introduction, shown, self.at.now);
-        (row.id, row.address, row.standing) =
-            (request.key.id(), request.address.clone(), Standing::Pending);
-        (row.notes.doubt, row.notes.fresh_start) = (Some(Doubt::Unvouched), request.fresh_start());
+        let mut row = recall::doubted_region(&name, *introduction, shown, self.at.now);
+        (row.id, row.address, row.notes.fresh_start) =
+            (request.key.id(), request.address.clone(), request.fresh_start());
         Ok(Ok((row, Some(AuditEvent::Pending))))
     }
 

@@ -7,7 +7,7 @@ use crate::{
     identity::Time,
     ledger::{AuditEntry, AuditEvent, Doubt, LedgerError, MemberRow, Txn},
     trust::{Shown, Statement, Stop, lineage},
-    wire::{Binding, Facts, Relation, RevokedKey, SecretState, Succession},
+    wire::{Binding, Relation, RevokedKey, SecretState, Succession},
 };
 
 /// How long `status` says that a statement which this controller never made is about.
@@ -241,8 +241,7 @@ fn merge_bindings(txn: &mut Txn, at: &Inputs, shown: &Statement) -> Result<(), L
 
 /// Lets the nodes that hold `shown` go on, though what it says cannot be taken in.
 fn start_afresh(txn: &mut Txn, at: &Inputs, shown: &Statement) -> Result<(), LedgerError> {
-    let rank = |it: &Facts| it.believed_from.map(|it| it.rank);
-    let says_stolen = rank(shown.facts()) > rank(txn.authority()?.facts());
+    let says_stolen = shown.facts().disowns_more_than(txn.authority()?.facts());
     txn.authority_mut(at.now)?.disown_cas_before_restore(&at.config.ca, at.now)?;
     tokens::replace_all(txn, at.now)?;
     let detail =

@@ -266,13 +266,24 @@ pub(super) fn doubted_regions(
             && !txn.is_name_barred(name, shown.facts().position.era)?
             && federation::region_name_is_free(txn, at, name, introduction.root)?
         {
-            let mut row = lost_region(name, *introduction, shown, at.now);
-            (row.standing, row.notes.doubt) = (Standing::Pending, Some(Doubt::Unvouched));
+            let row = doubted_region(name, *introduction, shown, at.now);
             txn.put_member(None, &row)?;
             txn.audit(&AuditEntry::new(at.now, AuditEvent::Pending, Doubt::Unvouched).about(&row))?;
         }
     }
     Ok(())
+}
+
+/// A lost region that waits for `approve`.
+pub(super) fn doubted_region(
+    name: &Label,
+    introduction: Introduction,
+    shown: &Statement,
+    now: Time,
+) -> MemberRow {
+    let mut row = lost_region(name, introduction, shown, now);
+    (row.standing, row.notes.doubt) = (Standing::Pending, Some(Doubt::Unvouched));
+    row
 }
 
 /// Its root stands for its controller's key, until that has dialled in.

@@ -18,11 +18,10 @@ impl Statement {
     /// Whether `other` has lost something that this one says, and has no right to.
     pub fn has_news_for(&self, other: &Self) -> bool {
         let (own, theirs) = (self.facts(), other.facts());
-        let rank = |facts: &Facts| facts.believed_from.map(|it| it.rank);
         // What a CA that may be stolen has signed is no news.
         lineage::is_believed(&self.lineage, theirs.believed_from)
             && (self.has_revocations_for(other)
-                || rank(own) > rank(theirs)
+                || own.disowns_more_than(theirs)
                 || (self.rank().restore == other.rank().restore
                     && own.recovery.keys.len() > theirs.recovery.keys.len())
                 || self.has_bindings_for(other)

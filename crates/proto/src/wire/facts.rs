@@ -121,6 +121,11 @@ pub struct RevokedSerial {
 }
 
 impl Facts {
+    /// Whether belief starts at a later CA here than there.
+    pub(crate) fn disowns_more_than(&self, other: &Self) -> bool {
+        self.believed_from.map(|it| it.rank) > other.believed_from.map(|it| it.rank)
+    }
+
     pub fn binding(&self, name: &Label) -> Option<&Binding> {
         self.bindings.iter().find(|it| it.name == *name)
     }

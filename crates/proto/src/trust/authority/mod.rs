@@ -22,6 +22,7 @@ mod crafted;
 mod delegations;
 mod issuing;
 mod losses;
+mod merging;
 mod naming;
 mod revocations;
 mod rollover;
