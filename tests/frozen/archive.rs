@@ -88,7 +88,7 @@ impl Archive {
     #[track_caller]
     pub fn controller(&self, node: &str, parent: Option<&Opened>) -> Opened {
         let controller = self.start(node, parent, |_| {});
-        self.assert_same_ledger(node, &controller);
+        self.assert_same_ledger(node, &controller, None);
         controller
     }
 
@@ -101,22 +101,28 @@ impl Archive {
         member
     }
 
+    /// `rekeyed` is a region that may have dialled in with its new key already.
     #[track_caller]
-    pub fn assert_same_members(&self, node: &str, controller: &Host) {
+    pub fn assert_same_members(&self, node: &str, controller: &Host, rekeyed: Option<&str>) {
         let (now, then) = (controller.status(), self.said(node, "status"));
         assert_eq!(fields(&now, &IDENTITY[1..]), fields(&then, &IDENTITY[1..]));
         // Version 1 gave that key to other programs.
         assert_ne!(now["id"], then["id"]);
         let members = |list: Value| {
-            let list = list.to_string().replace("online", "offline").parse().unwrap();
+            let mut list: Value = list.to_string().replace("online", "offline").parse().unwrap();
+            for member in list.as_array_mut().unwrap() {
+                if member["name"].as_str() == rekeyed {
+                    member["id"].take();
+                }
+            }
             each(&list, &["name", "region", "tier", "id", "state"])
         };
         assert_eq!(members(controller.json(&["members"])), members(self.said(node, "members")));
     }
 
     #[track_caller]
-    pub fn assert_same_ledger(&self, node: &str, controller: &Host) {
-        self.assert_same_members(node, controller);
+    pub fn assert_same_ledger(&self, node: &str, controller: &Host, rekeyed: Option<&str>) {
+        self.assert_same_members(node, controller, rekeyed);
         let token = ["id", "tier", "kind", "expires_at", "uses_left", "name", "approval"];
         let tokens = controller.json(&["token", "list"]);
         assert_eq!(each(&tokens, &token), each(&self.said(node, "tokens"), &token));

@@ -13,7 +13,7 @@ fn check_regional_ca(archive: &Archive) {
     let peer = archive.start("ca/peer", Some(&hq), |config| {
         config.secrets.global = Some(hq.token("global").parse().unwrap());
     });
-    archive.assert_same_ledger("ca/peer", &peer);
+    archive.assert_same_ledger("ca/peer", &peer, None);
     let east = archive.controller("ca/east", Some(&hq));
     let [alice, bob] = ["ca/alice", "ca/bob"].map(|node| archive.member(node, &east));
     alice.wait_for_regions(&["east", "hq", "peer", "west"]);
@@ -83,7 +83,7 @@ fn check_backups(archive: &Archive) {
         let (backup, key) = (archive.path(&format!("{node}.backup")), archive.path("backup.key"));
         archive.site.host(&restored).cli(&["restore", &backup, "--key-file", &key]).ok();
         let region = archive.start(&restored, None, |_| {});
-        archive.assert_same_members(node, &region);
+        archive.assert_same_members(node, &region, None);
         assert_eq!(archive.member(member, &region).next_message(), message);
     }
 }
@@ -173,15 +173,15 @@ fn replicas_on_postgres_open_whole_and_get_what_waited_for_them() {
     assert!(sql("SELECT version FROM ledger").trim().ends_with('1'));
     sql("DELETE FROM replicas WHERE name = 'c3'");
     west.wait_for("its start", |it| it["healthy"] == true);
-    archive.assert_same_ledger("ca/west", &west);
+    archive.assert_same_ledger("ca/west", &west, None);
     west2.wait_for("both replicas", |it| it["controller"]["replicas"] == json!(["c1", "c2"]));
     let carol = archive.member("ca/carol", &west);
     assert_eq!(carol.next_message(), "c1.west: waited in west");
     check_tokens(&archive, &west, "west");
     check_revoked(&archive, "ca/trudy", &west);
 
-    // West is dialling already and has a new key, so this ledger does not stay as it was.
     let hq = archive.start("ca/hq", None, |_| {});
+    archive.assert_same_ledger("ca/hq", &hq, Some("west"));
     assert_eq!(carol.next_message(), "c1.hq: waited at hq");
     until("the queued order is carried out", || west.members()["dave"] == "revoked");
     let _east = archive.controller("ca/east", Some(&hq));
@@ -195,7 +195,7 @@ fn nats_streams_open_with_their_unread_mail() {
     let with_nats = |config: &mut meshjoin::Config| config.broker = meshjoin::BrokerKind::Nats;
     let hq = archive.start("nats/hq", None, with_nats);
     let east = archive.start("nats/east", Some(&hq), with_nats);
-    archive.assert_same_members("nats/east", &east);
+    archive.assert_same_members("nats/east", &east, None);
     assert_eq!(archive.member("nats/bob", &east).next_message(), "alice.east: in the inbox");
     assert_eq!(hq.next_message(), "alice.east: in the outbox");
 }
