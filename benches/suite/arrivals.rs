@@ -9,7 +9,7 @@ use crate::{
 };
 
 const JOINS: usize = 500;
-const BY_MULTICAST: usize = 31;
+const BY_MULTICAST: usize = 101;
 
 pub fn measure(bare_client: &Path) {
     let site = Site::new();
@@ -38,6 +38,9 @@ pub fn measure(bare_client: &Path) {
         "controller CPU for each: {own:.2} ms; the floor's {least:.2} ms is {:.0}% of that",
         100.0 * least / own
     );
-    let multicast = median((0..BY_MULTICAST).map(|at| join(agent(format!("m{at}")))));
-    println!("by multicast: {:.1} ms more", multicast - directed);
+    let more = |at| {
+        let directed = join(agent(format!("p{at}")).with(&["--parent", &east.address]));
+        join(agent(format!("m{at}"))) - directed
+    };
+    println!("by multicast: {:.1} ms more", median((0..BY_MULTICAST).map(more)));
 }

@@ -19,6 +19,15 @@ pub fn agent() -> PathBuf {
     )
 }
 
+pub fn without_workload() -> PathBuf {
+    build(
+        "BENCH_NO_WORKLOAD",
+        "--release --no-default-features --features cli,controller,dns,http,nats,pkcs12,postgres,rosters",
+        "measured",
+        "release/meshjoin",
+    )
+}
+
 /// It shares the benchmark's own profile and dependencies.
 pub fn bare_client() -> PathBuf {
     build(
@@ -39,6 +48,9 @@ fn build(variable: &str, flags: &str, target: &str, program: &str) -> PathBuf {
             .args(["build", "--locked"])
             .args(flags.split(' '));
         assert!(cargo.arg("--target-dir").arg(&target).status().unwrap().success());
-        target.join(program)
+        // The next build may take its place.
+        let kept = Path::new(env!("CARGO_TARGET_TMPDIR")).join(variable.to_lowercase());
+        std::fs::copy(target.join(program), &kept).unwrap();
+        kept
     })
 }

@@ -1,6 +1,6 @@
 //! What one node costs: memory, the binary, and trust material.
 
-use std::{fs, path::Path, time::Duration};
+use std::{fs, path::PathBuf, time::Duration};
 
 use crate::{
     common::{Host, PROGRAM, Site, until},
@@ -14,14 +14,15 @@ fn trust_bytes(host: &Host) -> usize {
     host.read_cert_file("bundle.pem").len() + host.read_cert_file("crl.pem").len()
 }
 
-pub fn measure(agent_only: &Path) {
+pub fn measure([no_workload, agent_only]: &[PathBuf; 2]) {
     let site = Site::new();
     let east = controller(&site, "region", "east").started();
     let builds = [
-        ("the full build", PROGRAM.get().unwrap().as_path()),
+        ("the full build", PROGRAM.get().unwrap()),
+        ("the same without `workload`", no_workload),
         ("the agent-only build", agent_only),
     ];
-    let agents = [0, 1].map(|at| {
+    let agents = [0, 1, 2].map(|at| {
         let mut agent = site.agent(&east, &format!("idle{at}")).without("--parent");
         agent.program = builds[at].1.into();
         agent.joined()
@@ -31,7 +32,7 @@ pub fn measure(agent_only: &Path) {
         let [resident, own] = ["VmRSS", "RssAnon"].map(|it| memory_kib(agent.pid(), it) / 1024.0);
         let size = fs::metadata(program).unwrap().len() as f64 / 1024.0 / 1024.0;
         println!(
-            "{name}: a binary of {size:.2} MiB, and an idle agent of {resident:.1} MiB resident, {own:.1} of it no file's"
+            "{name}: a binary of {size:.2} MiB, and an idle agent of {resident:.2} MiB resident, {own:.2} of it no file's"
         );
     }
 

@@ -55,7 +55,9 @@ fn main() {
     };
     common::PROGRAM.get_or_init(builds::full);
     let bare_client = is_wanted(&"arrivals").then(builds::bare_client).unwrap_or_default();
-    let agent_only = is_wanted(&"footprint").then(builds::agent).unwrap_or_default();
+    let smaller = is_wanted(&"footprint")
+        .then(|| [builds::without_workload(), builds::agent()])
+        .unwrap_or_default();
     let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
     setrlimit(Resource::RLIMIT_NOFILE, hard, hard).unwrap();
     common::Output::of(
@@ -73,7 +75,7 @@ fn main() {
                 "ledger" => costs = joins::by_ledger_size().await,
                 "links" => memory = links::hold_and_restart().await,
                 "revocation" => revocation::measure().await,
-                "footprint" => footprint::measure(&agent_only),
+                "footprint" => footprint::measure(&smaller),
                 "arrivals" => arrivals::measure(&bare_client),
                 "scale" => scale::measure(),
                 "workload" => workload::measure().await,
