@@ -2,14 +2,15 @@
 
 use meshjoin_proto::{
     control::commands::{Command, MemberFilter},
-    identity::{Labels, Tier},
-    wire::{Member, MemberState},
+    identity::{Blob, Labels, Tier},
+    wire::{self, Member, MemberState},
 };
 
 use super::{
     Environment, Outcome, label,
     output::{self, or_dash},
 };
+use crate::admin::Failure;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -28,7 +29,8 @@ pub fn run(environment: &Environment, Args { all, label, state }: Args) -> Outco
     let mut filter = MemberFilter::default();
     (filter.labels, filter.state) = (label::joined(&label)?, state);
     let is_filtered = state.is_some() || !filter.labels.is_empty();
-    let members: Vec<Member> = environment.ask(Command::Members { all, filter })?;
+    let list: Blob = environment.ask(Command::Members { all, filter })?;
+    let members: Vec<Member> = wire::decode(&list).map_err(|_| Failure::other_version())?;
     environment.report(&members, |members| match &members[..] {
         [] if is_filtered && (all || environment.region.is_some()) => "No member matches.".into(),
         [] if is_filtered => {

@@ -57,11 +57,17 @@ impl Environment {
 pub fn columns<const N: usize>(rows: &[[String; N]]) -> String {
     let widths: [usize; N] =
         std::array::from_fn(|at| rows.iter().map(|row| row[at].chars().count()).max().unwrap_or(0));
-    let line = |row: &[String; N]| {
-        let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}"));
-        cells.collect::<Vec<_>>().join("  ").trim_end().to_owned()
-    };
-    rows.iter().map(line).collect::<Vec<_>>().join("\n")
+    let (spaces, mut text) = (" ".repeat(widths.iter().max().unwrap_or(&0) + 2), String::new());
+    for row in rows {
+        let start = text.len();
+        for (cell, width) in row.iter().zip(widths) {
+            text.extend([cell, &spaces[..width + 2 - cell.chars().count()]]);
+        }
+        text.truncate(start + text[start..].trim_end().len());
+        text.push('\n');
+    }
+    text.pop();
+    text
 }
 
 pub fn table<const N: usize>(

@@ -22,7 +22,7 @@ impl Handler for Inner {
             Request::Recv => self.recv(channel).await,
             Request::Command { command, region } => {
                 match unless_gone(channel, self.command(command, region)).await? {
-                    Report::Members(members) => channel.send(&members).await,
+                    Report::Members(list) => channel.send(&list).await,
                     Report::Other(value) => channel.send(&value).await,
                 }
             }

@@ -57,14 +57,14 @@ impl Commands for Inner {
 }
 
 fn to_answer(report: Report) -> Answer {
-    let answer = match report {
-        Report::Members(members) => Answer::Members(members),
-        Report::Other(value) => Answer::Done(value.to_string().into_bytes().into()),
+    let bytes = match report {
+        Report::Members(list) => list,
+        Report::Other(value) => value.to_string().into_bytes().into(),
     };
-    if wire::encode(&answer).len() > MEMBER_FRAME_LIMIT / 16 * 15 {
+    if bytes.len() > MEMBER_FRAME_LIMIT / 16 * 15 {
         Answer::Refused(Text::new(TOO_LONG))
     } else {
-        answer
+        Answer::Done(bytes)
     }
 }
 
@@ -90,15 +90,18 @@ impl Inner {
     ) -> Result<Report, Error> {
         let region = region.filter(|it| *it != operator.region());
         Ok(match (command, region) {
-            (Command::Members { all, filter }, region) => Report::Members(match region {
-                None if all => operator.all_members(filter).await?,
-                region => operator
-                    .members(region)
-                    .await?
-                    .into_iter()
-                    .filter(|it| filter.passes(it))
-                    .collect(),
-            }),
+            (Command::Members { all, filter }, region) => {
+                let members = match region {
+                    None if all => operator.all_members(filter).await?,
+                    region => operator
+                        .members(region)
+                        .await?
+                        .into_iter()
+                        .filter(|it| filter.passes(it))
+                        .collect(),
+                };
+                Report::Members(blocking(move || wire::encode(&members)).await.into())
+            }
             (Command::Outbox, region) => Report::of(operator.outbox(region).await?),
             (command, Some(region)) => Report::Other(operator.relay(region, id, &command).await?),
             (Command::Status, _) => Report::of(self.status()),

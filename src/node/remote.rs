@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use meshjoin_proto::{
     control::commands::{Command, Needs},
-    identity::{Label, Text},
-    wire::{Answer, MailError, Member, MessageId, Question},
+    identity::{Blob, Label, Text},
+    wire::{Answer, MailError, MessageId, Question},
 };
 use serde::Serialize;
 use serde_json::Value;
@@ -22,8 +22,8 @@ const PAUSE: Duration = Duration::from_millis(100);
 
 /// What a command has to say.
 pub(super) enum Report {
-    /// Apart, since it can be long.
-    Members(Vec<Member>),
+    /// A list of `Member` as on the wire. It can be long, so only the command that asked decodes it.
+    Members(Blob),
     Other(Value),
 }
 
@@ -59,7 +59,9 @@ impl Inner {
             )
             .await?;
         match answer {
-            Answer::Members(members) => Ok(Report::Members(members)),
+            Answer::Done(list) if matches!(command, Command::Members { .. }) => {
+                Ok(Report::Members(list))
+            }
             Answer::Done(json) if let Ok(value) = serde_json::from_slice(&json) => {
                 Ok(Report::Other(value))
             }

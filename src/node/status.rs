@@ -214,7 +214,9 @@ impl Inner {
                 .filter(|_| reader == Reader::Person)
                 .flat_map(|it| it.reminders.clone()),
         );
-        problems.extend(self.mailer().ok().and_then(|it| it.problem()));
+        let broker = self.mailer().map_or(Ok(None), |it| it.describe());
+        problems
+            .extend(broker.as_ref().err().map(|why| format!("this node gets no messages: {why}")));
         problems.extend(self.context.problems.list());
         let sources = self.hub.states();
         problems.extend(sources.iter().filter_map(|it| {
@@ -255,8 +257,10 @@ impl Inner {
             certs_dir: self.delivery.certs.path.clone(),
             sources,
             controller: controller.map(|it| it.status),
-            broker: self.mailer().ok().and_then(|it| it.describe()).map(|(kind, address)| {
-                BrokerStatus { kind, address, has_quota: kind == BrokerKind::Builtin }
+            broker: broker.ok().flatten().map(|(kind, address)| BrokerStatus {
+                kind,
+                address,
+                has_quota: kind == BrokerKind::Builtin,
             }),
             http: self.http.get().copied(),
             dns: self.dns.get().copied(),

@@ -9,6 +9,7 @@ use std::{
     process::{Child, Command, Stdio},
 };
 
+use meshjoin_proto::{identity::Blob, wire};
 use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
@@ -237,11 +238,19 @@ impl Host {
         });
     }
 
+    /// What `members --json` would print, without starting a process. `None` if no node answers.
+    pub fn ask_for_members(&self) -> Option<Value> {
+        let members = json!({ "Members": { "all": false, "filter": { "labels": {} } } });
+        let list: Blob =
+            self.ask(json!({ "Command": { "command": members } }))?.as_str()?.parse().unwrap();
+        Some(json!(wire::decode::<Vec<wire::Member>>(&list).unwrap()))
+    }
+
     /// Each member's state, by name.
     #[track_caller]
     pub fn members(&self) -> BTreeMap<String, String> {
         let text = |value: &Value| value.as_str().unwrap().to_owned();
-        self.ask(json!({ "Command": { "command": { "Members": { "all": false, "filter": { "labels": {} } } } } }))
+        self.ask_for_members()
             .unwrap_or_else(|| self.json(&["members"]))
             .as_array()
             .unwrap()

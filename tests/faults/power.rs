@@ -446,7 +446,7 @@ impl Trial {
         for token in ask(json!("TokenList")).as_array().unwrap() {
             assert!(token["kind"] != "limited" || token["uses_left"] == 0, "unspent: {token}");
         }
-        let rows = ask(json!({ "Members": { "all": false, "filter": { "labels": {} } } }));
+        let rows = self.controller.ask_for_members().unwrap();
         for Member { name, id, is_revoked } in &self.members {
             let row = rows.as_array().unwrap().iter().find(|it| it["id"] == id.to_string());
             let row = row.unwrap_or_else(|| panic!("{name} is lost"));

@@ -58,6 +58,21 @@ fn labels_versions_and_problems_reach_the_global_and_outlast_their_region() {
     assert_eq!(names(&hq.json(&["members", "--all"])), ["east.hq"]);
 }
 
+#[test]
+fn a_global_that_has_lost_a_list_gets_it_from_a_region_where_nothing_has_changed() {
+    let site = Site::new();
+    let mut hq = site.global("hq");
+    let east = site.region_under(&hq, "east");
+    site.agent(&east, "db1").join().ok();
+    listed(&hq, "db1.east", |it| it["state"] == "offline");
+    hq.kill();
+    let ledger = rusqlite::Connection::open(hq.state_dir.join("ledger.sqlite")).unwrap();
+    ledger.execute_batch("DELETE FROM inventory; DELETE FROM inventories").unwrap();
+    drop(ledger);
+    hq.start();
+    listed(&hq, "db1.east", |it| it["state"] == "offline");
+}
+
 fn parts(global: &Host) -> u64 {
     let metrics = Web::of(global).text("/metrics");
     metrics

@@ -58,6 +58,9 @@ pub async fn keep_global_informed(controller: Arc<Controller>) {
             }
             continue;
         };
+        if !is_behind && informer.is_still_known_over(&link).await {
+            continue;
+        }
         changes.mark_unchanged();
         let started = Instant::now();
         let listing = informer.read().await;
@@ -76,6 +79,14 @@ pub async fn keep_global_informed(controller: Arc<Controller>) {
 impl Informer {
     fn has_agreed_on(&self, link: &Link) -> bool {
         self.agreed_on.as_ref().is_some_and(|it| it.same_channel(link))
+    }
+
+    /// So that a global's restart does not have every region read its whole ledger.
+    async fn is_still_known_over(&mut self, link: &Link) -> bool {
+        let Some(sent) = &self.sent else { return false };
+        let is_known = send_parts(link, vec![sent.check()]).await.is_ok();
+        (self.agreed_on, self.differences) = (is_known.then(|| link.clone()), 0);
+        is_known
     }
 
     /// A failure is the ledger's, which reports it.

@@ -71,13 +71,9 @@ impl Mailer {
         }
     }
 
-    /// Why this agent cannot use its region's broker, if that is for good.
-    pub fn problem(&self) -> Option<String> {
-        self.current().err().map(|why| format!("this node gets no messages: {why}"))
-    }
-
-    pub fn describe(&self) -> Option<(BrokerKind, Option<SocketAddr>)> {
-        self.current().ok()?.map(|(kind, broker)| (kind, broker.address()))
+    /// The broker in use and its address, or why this agent can never use its region's.
+    pub fn describe(&self) -> Result<Option<(BrokerKind, Option<SocketAddr>)>, MailError> {
+        Ok(self.current()?.map(|(kind, broker)| (kind, broker.address())))
     }
 
     pub(super) async fn broker(&self) -> Result<Arc<dyn Broker>, MailError> {

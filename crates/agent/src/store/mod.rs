@@ -104,6 +104,7 @@ fn advice(error: &io::Error) -> &'static str {
 
 /// Runs file or database work off the async threads.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    // Boxed, so that the binary has tokio's task code once for each result type, and not for each caller.
     let work: Box<dyn FnOnce() -> T + Send> = Box::new(work);
     match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
         Ok(value) => value,

@@ -23,7 +23,9 @@ use super::{
 };
 
 /// Most links carry only heartbeats, and a controller has thousands of them.
-const IDLE_BUFFER: usize = 64;
+const IDLE_BUFFER: usize = 256;
+/// Room for a revocation, which goes to every link at once.
+const USUAL_FRAME: usize = 2048;
 /// A peer that has read none of this many frames is not reading.
 const MAX_UNSENT_FRAMES: usize = 4096;
 /// Keeps the kernel from queueing so much mail that a heartbeat waits behind it.
@@ -123,8 +125,9 @@ impl Connection {
         if self.unsent_frames > MAX_UNSENT_FRAMES {
             return Err(ConnectionError::NotReading);
         }
-        let buffer = self.framed.write_buffer_mut();
-        FrameCodec { limit: MEMBER_FRAME_LIMIT }.encode(&wire::encode(message), buffer)?;
+        let (buffer, mut frame) = (self.framed.write_buffer_mut(), Vec::with_capacity(USUAL_FRAME));
+        message.write(&mut frame);
+        FrameCodec { limit: MEMBER_FRAME_LIMIT }.encode(&frame, buffer)?;
         self.has_grown |= buffer.len() > IDLE_BUFFER;
         Ok(())
     }

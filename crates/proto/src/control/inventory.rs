@@ -85,6 +85,16 @@ pub struct Listing {
 #[derive(Default)]
 pub struct Sent(HashMap<Label, u64>);
 
+impl Sent {
+    /// A part that only asks whether the global still has that list.
+    pub fn check(&self) -> InventoryPart {
+        InventoryPart {
+            digest: self.0.values().fold(0, |sum, hash| sum ^ hash),
+            ..Default::default()
+        }
+    }
+}
+
 impl Listing {
     /// `members` are in name order.
     pub fn of(members: &[Member]) -> Self {
@@ -295,6 +305,7 @@ mod tests {
             let stored = global.decide(|txn, _| txn.inventory_after(ROOT, "", 2000));
             assert!(stored.into_iter().map(|(_, it)| it).eq(members.iter().map(entry)));
             sent = listing.into_sent();
+            assert_eq!(send(&mut global, &[sent.check()]), Some(Answer::Yes));
         }
     }
 

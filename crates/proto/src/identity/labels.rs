@@ -27,10 +27,13 @@ pub enum LabelError {
     Twice(String),
 }
 
-fn part(text: &str) -> Result<String, LabelError> {
-    let is_allowed = |it: u8| it.is_ascii_alphanumeric() || b"._/-".contains(&it);
-    let is_valid = text.len() <= MAX_PART && text.bytes().all(is_allowed);
-    is_valid.then(|| text.into()).ok_or(LabelError::Form)
+/// Whether this is a label's key, or with a value a whole label.
+fn is_valid(key: &str, value: Option<&str>) -> bool {
+    let is_allowed = |it: u8| it.is_ascii_alphanumeric() || matches!(it, b'.' | b'_' | b'/' | b'-');
+    let is_part = |text: &str| text.len() <= MAX_PART && text.bytes().all(is_allowed);
+    key.ends_with(|it: char| it.is_ascii_alphanumeric())
+        && is_part(key)
+        && value.is_none_or(is_part)
 }
 
 /// `KEY=VALUE`, or `KEY-` to remove one.
@@ -45,13 +48,12 @@ impl FromStr for LabelChange {
 
     fn from_str(text: &str) -> Result<Self, LabelError> {
         let (key, value) = match text.split_once('=') {
-            Some((key, value)) => (key, Some(part(value)?)),
+            Some((key, value)) => (key, Some(value)),
             None => (text.strip_suffix('-').ok_or(LabelError::Form)?, None),
         };
-        if !key.ends_with(|it: char| it.is_ascii_alphanumeric()) {
-            return Err(LabelError::Form);
-        }
-        Ok(Self { key: part(key)?, value })
+        is_valid(key, value)
+            .then(|| Self { key: key.into(), value: value.map(String::from) })
+            .ok_or(LabelError::Form)
     }
 }
 
@@ -97,10 +99,23 @@ impl Labels {
                 None => all.remove(key.as_str()),
             };
         }
-        let pairs: Vec<_> = all.iter().map(|(key, value)| format!("{key}={value}")).collect();
-        Some(Self(pairs.join(",").into()))
-            .filter(|it| it.0.len() <= MAX_LEN)
-            .ok_or(LabelError::TooLong)
+        Self::of(all.into_iter().collect())
+    }
+
+    fn of(mut pairs: Vec<(&str, &str)>) -> Result<Self, LabelError> {
+        pairs.sort_unstable();
+        pairs.dedup();
+        let (mut text, mut before) = (String::new(), None);
+        for (key, value) in pairs {
+            if !is_valid(key, Some(value)) {
+                return Err(LabelError::Form);
+            } else if before.replace(key) == Some(key) {
+                return Err(LabelError::Twice(key.into()));
+            }
+            text.extend([key, "=", value, ","]);
+        }
+        text.pop();
+        (text.len() <= MAX_LEN).then(|| Self(text.into())).ok_or(LabelError::TooLong)
     }
 }
 
@@ -111,16 +126,8 @@ impl FromStr for Labels {
         if text.len() > MAX_LEN {
             return Err(LabelError::TooLong);
         }
-        let pairs = text.split_terminator(',').map(str::parse);
-        let pairs = pairs.collect::<Result<Vec<LabelChange>, _>>()?;
-        for (at, pair) in pairs.iter().enumerate() {
-            if pair.value.is_none() {
-                return Err(LabelError::Form);
-            } else if pairs[..at].iter().any(|it| it.key == pair.key && it != pair) {
-                return Err(LabelError::Twice(pair.key.clone()));
-            }
-        }
-        Self::default().with(&pairs)
+        let pairs = text.split_terminator(',').map(|it| it.split_once('='));
+        Self::of(pairs.collect::<Option<_>>().ok_or(LabelError::Form)?)
     }
 }
 
@@ -134,8 +141,7 @@ impl TryFrom<BTreeMap<String, String>> for Labels {
     type Error = LabelError;
 
     fn try_from(all: BTreeMap<String, String>) -> Result<Self, LabelError> {
-        let pairs = all.iter().map(|(key, value)| format!("{key}={value}").parse());
-        Self::default().with(&pairs.collect::<Result<Vec<_>, _>>()?)
+        Self::of(all.iter().map(|(key, value)| (&**key, &**value)).collect())
     }
 }
 
@@ -154,6 +160,7 @@ mod tests {
         let changes = ["site=oslo", "tier=", "role-", "a.b/c=D_1"].map(|it| it.parse().unwrap());
         let labels = "role=web,site=bergen".parse::<Labels>().unwrap().with(&changes).unwrap();
         assert_eq!(labels.to_string(), "a.b/c=D_1,site=oslo,tier=");
+        assert_eq!("tier=,site=oslo,a.b/c=D_1,tier=,".parse().as_ref(), Ok(&labels));
         let has = |wanted: &str| labels.include(&wanted.parse().unwrap());
         assert!(has("") && has("site=oslo") && has("tier=,site=oslo"));
         assert!(!has("site=osl") && !has("site=oslo,role=web") && !has("c=D_1"));

@@ -14,6 +14,9 @@ pub fn is_unprintable(c: char) -> bool {
 
 /// Writes each unprintable character as an escape such as `\n` or `\u{202e}`.
 pub fn escape_unprintable(text: &str) -> String {
+    if is_plain(text) {
+        return text.into();
+    }
     let mut escaped = String::with_capacity(text.len());
     for c in text.chars() {
         if is_unprintable(c) { escaped.extend(c.escape_default()) } else { escaped.push(c) }
@@ -45,7 +48,8 @@ impl FromStr for Text {
     type Err = Infallible;
 
     fn from_str(text: &str) -> Result<Self, Infallible> {
-        Ok(Self::new(text))
+        let is_as_it_must_be = text.len() <= Self::MAX_CHARS && is_plain(text);
+        Ok(if is_as_it_must_be { Self(text.into()) } else { Self::new(text) })
     }
 }
 
@@ -98,6 +102,11 @@ pub(crate) use serde_as_text;
 
 serde_as_text!(Text);
 
+/// Printable ASCII, as nearly all text is.
+fn is_plain(text: &str) -> bool {
+    text.as_bytes().iter().all(|it| matches!(it, b' '..=b'~'))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -107,5 +116,8 @@ mod tests {
         assert_eq!(Text::new("a\nb\u{1b}[2J").as_str(), "a b [2J");
         assert_eq!(Text::new("a\u{202e}b\u{2028}é").as_str(), "a\\u{202e}b\\u{2028}é");
         assert_eq!(Text::new("x".repeat(5000)).as_str().len(), 1024);
+        for sent in ["a b~", "a\u{7f}", "a\u{1f}", "a\u{202e}", &"x".repeat(1025)] {
+            assert_eq!(sent.parse(), Ok(Text::new(sent)));
+        }
     }
 }

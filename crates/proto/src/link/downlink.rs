@@ -225,9 +225,11 @@ impl Link for Downlink {
     fn poll(&mut self, view: &LinkView) -> Result<Instant, LinkEnd> {
         self.check_standing(view.state)?;
         self.session.keep_in_step(view);
-        if self.replicas != *view.state.replicas() {
-            self.replicas = view.state.replicas().clone();
-            self.session.send(Frame::Replicas(self.replicas.to_vec()));
+        let replicas = view.state.replicas();
+        if !Arc::ptr_eq(&self.replicas, replicas)
+            && std::mem::replace(&mut self.replicas, replicas.clone()) != *replicas
+        {
+            self.session.send(Frame::Replicas(replicas.to_vec()));
         }
         // Its pings wait behind something long, so it gets no pongs to go by.
         if self.session.beat(view)? == Some(1) {

@@ -63,8 +63,9 @@ pub fn decode<T: Wire>(mut bytes: &[u8]) -> Result<T, WireError> {
 pub fn write_record(out: &mut Vec<u8>, fields: impl FnOnce(&mut Vec<u8>)) {
     let start = out.len();
     fields(out);
-    let len = encode(&((out.len() - start) as u64));
-    out.splice(start..start, len);
+    let len = out.len() - start;
+    (len as u64).write(out);
+    out[start..].rotate_left(len);
 }
 
 /// Takes a record's fields, known or not.

@@ -113,7 +113,7 @@ pub enum Answer {
     NoSuchName,
     Yes,
     Token(String),
-    /// What a command has to report, in JSON.
+    /// What a command has to report: for `members` a list of [`Member`], and otherwise JSON.
     Done(Blob),
     Unread(Vec<Unread>),
     /// The global's inventory has another digest.
