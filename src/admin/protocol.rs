@@ -99,11 +99,6 @@ impl Failure {
     pub fn new(code: u8, message: impl ToString) -> Self {
         Self { code, message: message.to_string() }
     }
-
-    /// For an answer that cannot be read.
-    pub fn other_version() -> Self {
-        Self::new(1, "the running node is another version of meshjoin; restart it")
-    }
 }
 
 /// One end of a control connection. Each line holds a value or a [`Failure`].
@@ -134,7 +129,9 @@ impl Channel {
     /// `None` if the other end has gone.
     pub async fn try_recv<T: DeserializeOwned>(&mut self) -> Option<Result<T, Failure>> {
         let line = self.0.next().await?.ok()?;
-        Some(serde_json::from_str(&line).map_err(|_| Failure::other_version()).flatten())
+        let other_version =
+            |_| Failure::new(1, "the running node is another version of meshjoin; restart it");
+        Some(serde_json::from_str(&line).map_err(other_version).flatten())
     }
 }
 

@@ -30,7 +30,7 @@ pub fn run(environment: &Environment, Args { all, label, state }: Args) -> Outco
     (filter.labels, filter.state) = (label::joined(&label)?, state);
     let is_filtered = state.is_some() || !filter.labels.is_empty();
     let list: Blob = environment.ask(Command::Members { all, filter })?;
-    let members: Vec<Member> = wire::decode(&list).map_err(|_| Failure::other_version())?;
+    let members: Vec<Member> = wire::decode(&list).map_err(|_| Failure::new(1, "the controller's list of members cannot be read; run the same version of meshjoin there and here"))?;
     environment.report(&members, |members| match &members[..] {
         [] if is_filtered && (all || environment.region.is_some()) => "No member matches.".into(),
         [] if is_filtered => {

@@ -1,6 +1,11 @@
 //! What commands say when there is nothing to do, or something else than the user thinks.
 
-use std::{fs, os::unix::fs::PermissionsExt, process::Command};
+use std::{
+    fs,
+    io::{BufRead, BufReader, Write},
+    os::unix::{fs::PermissionsExt, net::UnixListener},
+    process::Command,
+};
 
 use meshjoin_agent::store::StateDir;
 use meshjoin_controller::ledger::{Sqlite, transact};
@@ -131,4 +136,18 @@ fn a_user_who_forgot_sudo_is_told_so() {
         let said = as_user(words);
         assert!(said.contains("use sudo") && !said.contains("start it with"), "{said}");
     }
+}
+
+#[test]
+fn a_list_of_members_that_cannot_be_read_is_blamed_on_the_controller() {
+    let site = Site::new();
+    let host = site.host("laptop");
+    fs::create_dir_all(&host.state_dir).unwrap();
+    let node = UnixListener::bind(StateDir::socket_in(&host.state_dir)).unwrap();
+    std::thread::spawn(move || {
+        let (mut socket, _) = node.accept().unwrap();
+        BufReader::new(&socket).lines().next();
+        writeln!(socket, "{}", json!({ "Ok": "/w==" })).unwrap();
+    });
+    host.cli(&["members"]).fails(1, &["the controller's list", "same version"]);
 }

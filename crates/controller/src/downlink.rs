@@ -297,6 +297,7 @@ impl Driver {
         let (id, address, now) = (entry.member, Text::new(entry.address), controller.ledger.now());
         if now.since(link.grant().member().last_seen) >= SEEN_RESOLUTION {
             drop(controller.ledger.submit(move |txn| txn.touch_member(id, &address, now)).await);
+            controller.ledger.member_changes().send_replace(());
         }
         // The other replicas of its region speak for that now.
         if entry.tier == Tier::Region
