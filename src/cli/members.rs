@@ -29,8 +29,17 @@ pub fn run(environment: &Environment, Args { all, label, state }: Args) -> Outco
     let mut filter = MemberFilter::default();
     (filter.labels, filter.state) = (label::joined(&label)?, state);
     let is_filtered = state.is_some() || !filter.labels.is_empty();
-    let list: Blob = environment.ask(Command::Members { all, filter })?;
-    let members: Vec<Member> = wire::decode(&list).map_err(|_| Failure::new(1, "the controller's list of members cannot be read; run the same version of meshjoin there and here"))?;
+    let members = list(environment, all, filter.clone())?;
+    if all && state.is_some_and(|it| it != MemberState::Unknown) {
+        filter.state = Some(MemberState::Unknown);
+        let unknown = list(environment, all, filter)?;
+        if let Some(Member { region, .. }) = unknown.first() {
+            output::note(format_args!(
+                "{} more may match, in {region} or another region that is silent. `--state unknown` lists them.",
+                unknown.len()
+            ));
+        }
+    }
     environment.report(&members, |members| match &members[..] {
         [] if is_filtered && (all || environment.region.is_some()) => "No member matches.".into(),
         [] if is_filtered => {
@@ -38,6 +47,15 @@ pub fn run(environment: &Environment, Args { all, label, state }: Args) -> Outco
         }
         members => table(members, all),
     })
+}
+
+fn list(
+    environment: &Environment,
+    all: bool,
+    filter: MemberFilter,
+) -> Result<Vec<Member>, Failure> {
+    let list: Blob = environment.ask(Command::Members { all, filter })?;
+    wire::decode(&list).map_err(|_| Failure::new(1, "the controller's list of members cannot be read; run the same version of meshjoin there and here"))
 }
 
 pub fn describe(members: &[Member]) -> String {

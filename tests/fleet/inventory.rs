@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::{invited, listed, names};
 use crate::{
-    common::{Host, Site, until},
+    common::{Host, Site, eventually, until},
     http::{HTTP, Web},
 };
 
@@ -45,6 +45,8 @@ fn labels_versions_and_problems_reach_the_global_and_outlast_their_region() {
         ["db1.east", "web1.east"]
     );
     assert_eq!(listed(&hq, "lost.east", |_| true)["state"], "revoked");
+    let offline = hq.cli(&["members", "--all", "--label", "role=web", "--state", "offline"]);
+    assert!(offline.stderr.starts_with("1 more may match, in east"), "{offline:?}");
 
     // What happens while the global is away reaches it too.
     hq.kill();
@@ -96,4 +98,18 @@ fn heartbeats_and_renewals_send_no_inventory() {
     east.cli(&["label", "web1", "role=web"]).ok();
     listed(&hq, "web1.east", |it| it["labels"] != json!({}));
     assert_eq!(parts(&hq), before + 1);
+}
+
+#[test]
+fn a_renewal_is_audited_with_the_address_of_its_link() {
+    let site = Site::with(&["--certificate-lifetime", "20s"]);
+    let east = site.region("east");
+    let web1 = site.agent(&east, "web1");
+    web1.join().ok();
+    let _web1 = web1.joined();
+    let renewal = eventually("a renewal", || {
+        let log = east.json(&["audit", "web1"]);
+        log.as_array().unwrap().iter().find(|it| it["event"] == "renewed").cloned()
+    });
+    assert_eq!(renewal["address"], east.json(&["members"])[0]["address"]);
 }

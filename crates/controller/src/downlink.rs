@@ -211,6 +211,7 @@ impl Driver {
                 self.renewal = Some(Box::pin(renew(
                     self.controller.clone(),
                     self.link.grant().clone(),
+                    Text::new(self.entry.address),
                     request,
                 )))
             }
@@ -331,11 +332,19 @@ impl Driver {
 async fn renew(
     controller: Arc<Controller>,
     grant: Grant,
+    address: Text,
     request: Box<CheckedLeafRequest>,
 ) -> Result<Issued, Refusal> {
     let is_pinned = request.is_pin();
-    let leaf =
-        controller.ledger.decide(move |txn, at| grant.renew(txn, at, &request)).await??.sign()?;
+    let renewal = controller.ledger.decide(move |txn, at| {
+        // A return writes nothing, and the audit log must say where this came from.
+        let id = grant.member().id;
+        if txn.member(id)?.is_some_and(|it| it.address != address) {
+            txn.touch_member(id, &address, at.now)?;
+        }
+        grant.renew(txn, at, &request)
+    });
+    let leaf = renewal.await??.sign()?;
     if is_pinned {
         // The member starts to use the leaf on this answer, and programs here must know it by then.
         let _ = timeout(PIN_DELIVERY, controller.context.state.saved()).await;

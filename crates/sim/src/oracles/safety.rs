@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use meshjoin_proto::{
     control::OperatorError,
-    identity::{Holder, KeyId, Label, Role, SecretId},
+    identity::{Blob, Holder, KeyId, Label, Role, SecretId},
     state::NodeState,
     trust::{Leaf, ParentChain},
-    wire::{self, Anchor, Frame, SignedStatement},
+    wire::{self, Frame, SignedStatement},
 };
 
 use super::{Oracle, verifies};
@@ -122,10 +122,9 @@ impl World {
 
     pub fn check_leaf(&mut self, id: MachineId, leaf: &Leaf) {
         let (machine, is_new) = (&self.machines[id], self.expected.leaf_keys.insert(leaf.key.id()));
-        let as_parent =
-            |ca: &Anchor| ParentChain::read(&[leaf.der.clone(), ca.certificate.clone()]).is_ok();
+        let as_parent = |ca: &Blob| ParentChain::read(&[leaf.der.clone(), ca.clone()]).is_ok();
         let may_pose = leaf.identity.holder == Holder::Controller
-            && machine.stored().home().is_some_and(|it| it.anchors.iter().any(as_parent));
+            && machine.stored().home().is_some_and(|it| it.facts().strict.iter().any(as_parent));
         // In direct trust a controller's leaves are in its ledger, and a copy has the same.
         let is_reused = !is_new && leaf.identity.holder == Holder::Agent;
         if is_reused || may_pose || Some(leaf.key.id()) == machine.stored().id {
