@@ -4,11 +4,13 @@ use std::{fs, path::PathBuf, time::Duration};
 
 use crate::{
     common::{Host, PROGRAM, Site, until},
-    load::{controller, memory_kib},
+    load::{controller, median, memory_kib},
 };
 
 /// Two heartbeats.
 const IDLE: Duration = Duration::from_secs(11);
+/// For each build. Where the kernel places the code changes what is resident.
+const AGENTS: usize = 15;
 
 fn trust_bytes(host: &Host) -> usize {
     host.read_cert_file("bundle.pem").len() + host.read_cert_file("crl.pem").len()
@@ -23,13 +25,16 @@ pub fn measure([no_workload, agent_only]: &[PathBuf; 2]) {
         ("the agent-only build", agent_only),
     ];
     let agents = [0, 1, 2].map(|at| {
-        let mut agent = site.agent(&east, &format!("idle{at}")).without("--parent");
-        agent.program = builds[at].1.into();
-        agent.joined()
+        std::array::from_fn::<_, AGENTS, _>(|nth| {
+            let mut agent = site.agent(&east, &format!("idle{at}-{nth}")).without("--parent");
+            agent.program = builds[at].1.into();
+            agent.joined()
+        })
     });
     std::thread::sleep(IDLE);
-    for ((name, program), agent) in builds.into_iter().zip(agents) {
-        let [resident, own] = ["VmRSS", "RssAnon"].map(|it| memory_kib(agent.pid(), it) / 1024.0);
+    for ((name, program), agents) in builds.into_iter().zip(agents) {
+        let [resident, own] = ["VmRSS", "RssAnon"]
+            .map(|field| median(agents.iter().map(|it| memory_kib(it.pid(), field))) / 1024.0);
         let size = fs::metadata(program).unwrap().len() as f64 / 1024.0 / 1024.0;
         println!(
             "{name}: a binary of {size:.2} MiB, and an idle agent of {resident:.2} MiB resident, {own:.2} of it no file's"

@@ -55,9 +55,10 @@ fn main() {
     };
     common::PROGRAM.get_or_init(builds::full);
     let bare_client = is_wanted(&"arrivals").then(builds::bare_client).unwrap_or_default();
-    let smaller = is_wanted(&"footprint")
-        .then(|| [builds::without_workload(), builds::agent()])
-        .unwrap_or_default();
+    let smaller = match is_wanted(&"footprint") {
+        true => [builds::without_workload(), builds::agent()],
+        false => Default::default(),
+    };
     let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
     setrlimit(Resource::RLIMIT_NOFILE, hard, hard).unwrap();
     common::Output::of(
