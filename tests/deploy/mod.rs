@@ -3,4 +3,5 @@
 mod cargo_install;
 mod compose;
 mod deb;
+mod linkers;
 mod tools;
