@@ -50,8 +50,8 @@ impl Openssl<'_> {
             lines => format!("-extfile {}", self.0.file("extensions", lines)),
         };
         self.sh(&format!(
-            "openssl req -new -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -keyout {name}.key -subj '/CN={common_name}' |
-             openssl x509 -req -text -days {days} {signer} {extensions} -out {name}.crt"
+            "openssl req -new -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -keyout {name}.key -subj '/CN={common_name}' -out {name}.csr
+             openssl x509 -req -in {name}.csr -text -days {days} {signer} {extensions} -out {name}.crt"
         ));
     }
 
