@@ -391,3 +391,21 @@ fn a_ca_that_comes_back_with_an_old_ledger_does_not_revive_a_leaf_that_was_revok
     ];
     breaks_nothing(86747, &acts);
 }
+
+#[test]
+fn a_superseded_controller_that_leads_again_does_not_take_on_a_leaf_of_a_member_that_it_had_ended()
+{
+    let acts = [
+        EAST,
+        join("m1", "web2"),
+        BACKUP,
+        Forget { machine: "m1" },
+        SNAPSHOT,
+        CopyDisk { machine: "m1" },
+        RESTORE,
+        join("m2", "web2"),
+        RESTORE,
+        REVERT,
+    ];
+    breaks_nothing(159536, &acts);
+}
