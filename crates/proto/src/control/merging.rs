@@ -29,6 +29,7 @@ pub(super) fn heed_own_record(txn: &mut Txn, at: &Inputs) -> Result<(), LedgerEr
     let Some(held) = at.state.home() else { return Ok(()) };
     if let Some(lost) = lost {
         catching_up::mend(txn, at, lost, false)?;
+        at.state.pins().iter().try_for_each(|(key, _)| txn.unpin_if_lost(key))?;
         merge(txn, at, held)?;
     } else if *held != own
         && (held.order() >= own.order() || !txn.has_reached(held.facts().position)?)
