@@ -305,7 +305,7 @@ impl World {
                     self.expected
                         .members
                         .iter_mut()
-                        .filter(|((_, other), _)| *other == key)
+                        .filter(|((_, other), _)| *other == key && !is_thiefs)
                         .for_each(|(_, it)| it.renewed_at = now);
                     self.expected.leaves.push((key, *leaf));
                 }

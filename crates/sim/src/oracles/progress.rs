@@ -251,10 +251,13 @@ impl World {
                 .thefts
                 .iter()
                 .any(|it| it.victim == controller && it.answer.is_none() && it.machine.is_some());
-        // A copy of the agent has come first, with a voucher from before `ca rotate --now`.
-        let was_copied = row.notes.doubt == Some(Doubt::Unvouched)
-            && expected.rotated_at.contains_key(&controller)
-            && self.machines.iter().any(|it| it.is_thiefs && it.disk.key.id() == row.id);
+        // A copy of the agent has come first, with a voucher from before `ca rotate --now` or one that is too old.
+        let was_copied =
+            match row.notes.doubt {
+                Some(Doubt::Unvouched) => expected.rotated_at.contains_key(&controller),
+                Some(Doubt::LongAway) => self.age() > MONTH,
+                _ => false,
+            } && self.machines.iter().any(|it| it.is_thiefs && it.disk.key.id() == row.id);
         // It never got this region's voucher, or has roamed since. So it has come with a secret, like a newcomer.
         let is_newcomer = row.notes.doubt.is_none()
             && expected.has_suspended

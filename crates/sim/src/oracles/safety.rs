@@ -181,8 +181,13 @@ impl World {
                 && !self.parents_of(id).contains(&issuer)
                 && (self.parents_of(issuer).iter().any(|it| self.expected.is_withdrawn(*it))
                     || (self.expected.is_withdrawn(issuer) && !self.has_link(issuer)));
+            let is_alone = only.is_none()
+                && id != issuer
+                && self.expected.is_withdrawn(id)
+                && !self.has_link(id);
             !is_copied
                 && !is_cut_off
+                && !is_alone
                 && !is_misdated
                 && revoked.is_some_and(|(memory, _)| {
                     verifies(leaf, &state, now)

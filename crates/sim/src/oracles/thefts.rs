@@ -113,7 +113,13 @@ impl World {
         before: &NodeState,
         state: &NodeState,
     ) {
-        for held in state.bundle.iter().flat_map(|it| it.regions()) {
+        // A parent that has dismissed it is out of its bundle, and can still be outranked.
+        let former = state
+            .parents
+            .iter()
+            .filter(|it| state.held(&it.region).is_none())
+            .filter_map(|it| state.last_known(&it.region));
+        for held in state.bundle.iter().flat_map(|it| it.regions()).chain(former) {
             let (region, is_own) = (&held.statement.region, |key: PublicKey| {
                 self.expected.recovery_keys.contains(&key.id())
             });
@@ -124,7 +130,7 @@ impl World {
                 .or(lineage::last_restore(&held.statement.lineage))
                 .and_then(|it| it.recovery);
             let is_guarded = self.expected.guarded.contains(&(id, region.clone()))
-                && before.held(region).is_some();
+                && before.last_known(region).is_some();
             let is_taken = held.recovery_key.key.is_some_and(|it| !is_own(it));
             if is_taken || restore.is_some_and(|it| !is_own(it.by)) {
                 if is_guarded && !self.expected.has_wrong_clock && self.age() < MONTH {

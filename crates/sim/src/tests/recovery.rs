@@ -409,3 +409,75 @@ fn a_superseded_controller_that_leads_again_does_not_take_on_a_leaf_of_a_member_
     ];
     breaks_nothing(159536, &acts);
 }
+
+#[test]
+fn in_direct_trust_a_failover_unpins_the_members_that_it_loses() {
+    let acts = [
+        EAST,
+        Weather { longest_delay_ms: 5, loss: 200 },
+        SNAPSHOT,
+        join("m2", "web2"),
+        join("m3", "web1"),
+        Restart { machine: "m2" },
+        FailOver { region: "east" },
+        revoke("m3"),
+    ];
+    let world = World::run(&Story { seed: 195464, trust: TrustMode::Direct, acts: acts.into() });
+    assert_eq!((world.violation, world.limit), (None, None), "{}", world.trace.join("\n"));
+}
+
+#[test]
+fn an_agent_that_only_its_copy_has_renewed_or_that_comes_after_a_stale_copy_may_wait() {
+    let start = [EAST, BACKUP, join("m1", "db1"), CopyDisk { machine: "m1" }];
+    let (crash, snapshot, month) =
+        (Crash { machine: "east" }, Snapshot { machine: "m1" }, Wait { hours: 800 });
+    let rest =
+        [crash, snapshot, SNAPSHOT, Start { machine: "east" }, month, FailOver { region: "east" }];
+    breaks_nothing(148786, &[&start[..], &rest].concat());
+    let acts = [
+        EAST,
+        BACKUP,
+        join("m2", "web1"),
+        CopyDisk { machine: "m2" },
+        Join { machine: "m3", name: "cam1", region: "hq2", with: Ticket::Standing, roams: false },
+        month,
+        RESTORE,
+        Forget { machine: "m4" },
+    ];
+    breaks_nothing(180959, &acts);
+}
+
+#[test]
+fn a_withdrawn_global_with_no_link_hears_of_no_revocation() {
+    let acts = [
+        HQ,
+        FoundGlobal { region: "hq2" },
+        FoundGlobal { region: "hq3" },
+        region("east", Some("hq3"), false),
+        Withdraw { global: "hq", region: "hq3" },
+        join("m2", "db1"),
+        Move { region: "east", global: "hq2" },
+        revoke("m2"),
+    ];
+    breaks_nothing(153448, &acts);
+}
+
+#[test]
+fn a_region_that_a_thief_has_withdrawn_can_follow_its_restore_only_without_a_recovery_key() {
+    let by_thief = |deed| Misuse { region: "hq", deed };
+    let theft = [
+        CopyDisk { machine: "hq" },
+        by_thief(Deed::Revoke),
+        Impersonate { region: "hq" },
+        Reconnect { machine: "east" },
+        by_thief(Deed::Restore),
+    ];
+    let limit = |backup: &[Act]| {
+        let acts = [&[HQ, region("east", Some("hq"), false)], backup, &theft].concat();
+        let world = World::run(&Story { seed: 187943, trust: TrustMode::RegionalCa, acts });
+        assert_eq!(world.violation, None, "{}", world.trace.join("\n"));
+        world.limit
+    };
+    assert_eq!(limit(&[]), Some("a node without the recovery key has followed a thief"));
+    assert_eq!(limit(&[Backup { region: "hq", new_key: false }]), None);
+}
