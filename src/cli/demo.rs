@@ -103,20 +103,15 @@ impl Demo<'_> {
         }
 
         say("\n5. Agents of different regions do mutual TLS.")?;
-        let seen = greet(web1, db1, "db1.west").await?.map_err(failed)?;
+        let seen = greet_until(web1, db1, "db1.west", Result::ok).await?;
         indented(&format!("db1.west sees {}", seen.spiffe_id()))?;
 
         say("\n6. The global revokes web2.east, and the other region refuses it.")?;
-        let mut events = db1.events();
         self.nodes[hq]
             .operator()?
             .revoke("web2.east".parse::<Target>().map_err(failed)?, false)
             .await?;
-        while events.recv().await.map_err(failed)? != Event::TrustChanged {}
-        let refusal = greet(db1, web2, "web2.east")
-            .await?
-            .err()
-            .ok_or_else(|| failed("the revoked agent was accepted"))?;
+        let refusal = greet_until(db1, web2, "web2.east", |it| it.err().flatten()).await?;
         indented(&format!("db1.west answers web2.east: {refusal}"))?;
         indented(&members::describe(
             &self.nodes[hq].operator()?.members(Some(label("east")?)).await?,
@@ -183,21 +178,35 @@ fn indented(text: &str) -> Outcome {
     text.lines().try_for_each(|line| say(format_args!("   {line}")))
 }
 
-/// One handshake, and whom the server saw or why it refused.
-async fn greet(
+/// Whom the server saw. Or else the client's objection to the server's certificate, if it had one.
+type Greeting = Result<Identity, Option<rustls::Error>>;
+
+/// Greets again whenever the client's trust changes, since news takes a moment to cross regions.
+async fn greet_until<T>(
     client: &Node,
     server: &Node,
     name: &str,
-) -> Result<Result<Identity, String>, Failure> {
+    wanted: fn(Greeting) -> Option<T>,
+) -> Result<T, Failure> {
+    let mut events = client.events();
+    loop {
+        if let Some(it) = wanted(greet(client, server, name).await?) {
+            return Ok(it);
+        }
+        while events.recv().await.map_err(failed)? != Event::TrustChanged {}
+    }
+}
+
+async fn greet(client: &Node, server: &Node, name: &str) -> Result<Greeting, Failure> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(failed)?;
     let outgoing =
         TcpStream::connect(listener.local_addr().map_err(failed)?).await.map_err(failed)?;
     let incoming = listener.accept().await.map_err(failed)?.0;
     let name = ServerName::try_from(format!("{name}.mesh.internal")).map_err(failed)?;
     let connect = TlsConnector::from(Arc::new(client.client_config())).connect(name, outgoing);
-    let (_client_side, accepted) =
+    let (dialled, accepted) =
         tokio::join!(connect, TlsAcceptor::from(Arc::new(server.server_config())).accept(incoming));
-    Ok(accepted
-        .map_err(|it| it.to_string())
-        .and_then(|stream| server.peer(stream.get_ref().1).map_err(|it| it.to_string())))
+    let objection = dialled.err().and_then(|it| it.downcast().ok());
+    let seen = accepted.ok().and_then(|stream| server.peer(stream.get_ref().1).ok());
+    Ok(seen.ok_or(objection.filter(|it| matches!(it, rustls::Error::InvalidCertificate(_)))))
 }
