@@ -5,9 +5,13 @@ use std::{env, process::Command};
 
 const SCRIPT: &str = "deploy/hot-code.ld";
 
+fn variable(name: &str) -> String {
+    env::var(name).unwrap_or_default()
+}
+
 /// GNU ld and lld do. Others, such as mold and gold, would fail the build.
 fn linker_reads_scripts() -> bool {
-    let flags = env::var("CARGO_ENCODED_RUSTFLAGS").unwrap_or_default();
+    let flags = variable("CARGO_ENCODED_RUSTFLAGS");
     let driver = env::var("RUSTC_LINKER").unwrap_or("cc".into());
     !["fuse-ld", "ld-path", "linker"].iter().any(|it| flags.contains(it))
         && Command::new(driver).arg("-Wl,--version").output().is_ok_and(|it| {
@@ -17,7 +21,6 @@ fn linker_reads_scripts() -> bool {
 }
 
 fn main() {
-    let variable = |name| env::var(name).unwrap_or_default();
     println!("cargo::rerun-if-changed={SCRIPT}");
     // `mold -run` takes the linker's place with this.
     println!("cargo::rerun-if-env-changed=LD_PRELOAD");
