@@ -198,14 +198,22 @@ pub fn restore(
             .and_then(|()| Ok(backups::restore(&config, &file, &key, *stolen, clock)?))?,
         None => backups::check(&environment.remembered(), &file, &key, clock)?,
     };
-    environment.report(&restored, |Restored { name, region, taken_at, members, has_recovery_key, counts_from }| {
+    environment.report(&restored, |Restored { name, region, taken_at, members, has_recovery_key, counts_from, has_dropped_cas, has_new_root }| {
         let mut text = match (check, stolen) {
             (true, _) => format!("The backup of {name}.{region} opens and restores. It is of {taken_at}, with {members} members. Nothing has changed."),
             (_, false) => format!("Restored {name}.{region} as of {taken_at}. Start it with `meshjoin run`.\nMembers return by themselves, with what has happened since. Limited tokens are void."),
             (_, true) => format!("Restored {name}.{region} as of {taken_at}, with new keys and secrets. Start it with `meshjoin run`.\nMembers that the backup lists return by themselves. Others wait for `meshjoin approve`, also those that you have revoked since: check that first, and compare each id with the machine's own."),
         };
-        if let Some(time) = counts_from { text += &waiting_key(*time); }
-if !has_recovery_key {
+        if *has_dropped_cas && !stolen {
+            text += "\nThe other controller may have renewed a member that is revoked here, so each member's certificate verifies again only once it has returned.";
+        }
+        if *has_new_root {
+            text += super::ca::NEW_ROOT;
+        }
+        if let Some(time) = counts_from {
+            text += &waiting_key(*time);
+        }
+        if !has_recovery_key {
             text += "\nIt is of version 1, which had no recovery key, so it carries the region on only if there has been no rollover since. Take a new backup.";
         }
         text

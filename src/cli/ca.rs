@@ -7,6 +7,8 @@ use meshjoin_proto::{
 
 use super::{Environment, Outcome, output};
 
+pub(super) const NEW_ROOT: &str = "\nThe root was on the controller's disk too, and is new. Give outside software `meshjoin root show` again, or have `meshjoin root request` signed again. Take a backup, so that a restore keeps it.";
+
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Publish a new CA, which signs after one certificate lifetime
@@ -28,8 +30,10 @@ pub fn run(environment: &Environment, &Command::Rotate { now }: &Command) -> Out
             false => format!("Published CA {ca}, which signs from now. The older ones leave the bundles once the online members have renewed."),
         };
         text += "\nThis controller has new keys and secrets, and its limited tokens are void; `meshjoin token show` prints the new secret.";
-        if *has_new_root { text += "\nThe root was on this disk too, and is new. Give outside software `meshjoin root show` again, or have `meshjoin root request` signed again. Take a backup, so that a restore keeps it."; }
-for tier in suspended {
+        if *has_new_root {
+            text += NEW_ROOT;
+        }
+        for tier in suspended {
             text += &format!("\nThe {tier} secret comes from the settings, and is suspended until you change it there.");
         }
         text

@@ -52,7 +52,7 @@ pub fn run(environment: &Environment, args: Args, ending: Ending) -> Outcome {
         let (name, freed) = (&revoked.name, if ending.free_name { " Its name is free." } else { "" });
         let mut text = match revoked.id {
             Some(id) => format!("Revoked {name} ({id}).{freed}"),
-            None if !revoked.queued => format!("This ledger has lost history, and has no {name}. Whoever had that name then is revoked, and is refused if it returns: check the spelling.\nCertificates that it cannot list in a CRL have lost their CA. Linked members renew now, and the others when they return."),
+            None if !revoked.queued => format!("This ledger has lost history, and has no {name}. Whoever had that name then is revoked, and is refused if it returns: check the spelling.\nNo certificate that the ledger lacks verifies any more. Members that need a new one renew now, or when they return."),
             None => format!("The region of {name} is away. The revocation is stored, and is carried out as soon as it returns."),
         };
         if revoked.is_unlisted {

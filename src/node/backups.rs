@@ -85,6 +85,10 @@ pub struct Restored {
     pub has_recovery_key: bool,
     /// Its key file replaces a lost one, and nodes take it only from then on.
     pub counts_from: Option<Time>,
+    /// Another controller may have renewed a revoked member, so the older CAs have left.
+    pub has_dropped_cas: bool,
+    /// It has the root, which was stolen with the rest.
+    pub has_new_root: bool,
 }
 
 fn fill(
@@ -101,8 +105,17 @@ fn fill(
         .clone()
         .zip(record.home().map(|it| it.region.clone()))
         .ok_or(BackupError::Unreadable)?;
-    let (taken_at, has_recovery_key) = (restore.backup.taken_at, restore.backup.key.is_none());
-    Ok((record, key, Restored { name, region, taken_at, members, has_recovery_key, counts_from }))
+    let restored = Restored {
+        name,
+        region,
+        taken_at: restore.backup.taken_at,
+        members,
+        has_recovery_key: restore.backup.key.is_none(),
+        counts_from,
+        has_dropped_cas: authority.has_dropped_cas(),
+        has_new_root: restore.is_stolen && authority.statement().root_key().is_some(),
+    };
+    Ok((record, key, restored))
 }
 
 /// The thief could read the new CA from a shared ledger that is under the key on the stolen disk.

@@ -128,6 +128,7 @@ fn a_device_that_the_ledger_lost_is_revoked_while_it_is_off(setback: Setback) {
     wait_until_current(&db1, &east);
     assert!(accepts(&db1, &leaf(&stolen)), "the loss alone costs no certificate its validity");
     assert!(east.cli(&["revoke", "web1"]).ok().contains("refused if it returns"));
+    assert!(east.log().contains("a CA has left the bundles early"), "{}", east.log());
     assert!(!accepts(&east, &leaf(&stolen)));
     wait_until_refused(&db1, &leaf(&stolen));
     stolen.join().fails(4, &["revoked"]);

@@ -1,10 +1,10 @@
 //! Two controllers that each take the region for their own.
 
 use crate::{
-    common::Host,
+    common::{Host, until},
     recovery::{
-        agent, brisk_site, linked,
-        program::{leaf, wait_until_accepted, wait_until_refused},
+        agent, brisk_site, enrolled, linked,
+        program::{accepts, issuer, leaf, wait_until_accepted, wait_until_refused},
         safe::{Backup, Snapshot},
         wait_until_current,
     },
@@ -17,7 +17,7 @@ fn a_superseded_controller_stops_and_says_why_and_a_restore_there_wins() {
     let web1 = linked(agent(&site, &first, "web1").with(&["--parent", &second.address]));
     let backup = Backup::of(&site, &first);
     let takes_over = |winner: &mut Host, loser: &Host| {
-        backup.restore(winner, &[]).ok();
+        assert!(!backup.restore(winner, &[]).ok().contains("only once it has returned"));
         winner.start();
         assert_eq!(loser.wait_for_problem("another controller was restored")["healthy"], false);
         wait_until_current(&web1, winner);
@@ -34,6 +34,38 @@ fn a_superseded_controller_stops_and_says_why_and_a_restore_there_wins() {
 }
 
 #[test]
+fn a_controller_that_leads_again_refuses_what_its_rival_gave_a_revoked_member() {
+    let site = brisk_site("regional-ca");
+    let (mut first, mut second) = (site.region("east"), site.controller("region", "east"));
+    let web1 = enrolled(agent(&site, &first, "web1"));
+    let stolen = enrolled(agent(&site, &first, "stolen").with(&["--parent", &second.address]));
+    let old = Backup::of(&site, &first);
+    first.cli(&["revoke", "stolen"]).ok();
+    let new = Backup { file: format!("{}.new", old.file), key: old.key.clone() };
+    new.write(&first, &[]).ok();
+    first.stop();
+
+    old.restore(&second, &[]).ok();
+    second.start();
+    let before = leaf(&stolen);
+    let mut stolen = stolen.joined();
+    until("it has renewed", || leaf(&stolen) != before);
+    assert_eq!(issuer(&stolen), 0);
+    second.kill();
+    first.start();
+    first.wait_for_problem("another controller was restored");
+    stolen.kill();
+
+    first.stop();
+    let report = new.restore(&first, &[]).ok();
+    first.start();
+    web1.join().ok();
+    assert!(accepts(&web1, &leaf(&first)) && accepts(&first, &leaf(&web1)));
+    assert!(!accepts(&web1, &leaf(&stolen)) && !accepts(&first, &leaf(&stolen)));
+    assert!(report.contains("only once it has returned"), "{report}");
+}
+
+#[test]
 fn a_restore_takes_members_from_a_thief_who_is_still_running() {
     let site = brisk_site("regional-ca");
     let (thief, mut own) = (site.region("east"), site.controller("region", "east"));
@@ -43,8 +75,9 @@ fn a_restore_takes_members_from_a_thief_who_is_still_running() {
     let accomplice = linked(agent(&site, &thief, "accomplice"));
     wait_until_accepted(&web1, &accomplice);
 
-    backup.restore(&own, &["--stolen"]).ok();
+    assert!(backup.restore(&own, &["--stolen"]).ok().contains("`meshjoin root show` again"));
     own.start();
+    assert_ne!(own.cli(&["root", "show"]).ok(), thief.cli(&["root", "show"]).ok());
     wait_until_current(&web1, &own);
     for stolen in [&thief, &accomplice] {
         wait_until_refused(&web1, &leaf(stolen));

@@ -185,6 +185,8 @@ impl World {
                 .id?;
                 self.expected.revoked_replicas.insert(replica);
             }
+            // Direct trust runs only on SQLite.
+            Act::FailOver { .. } if self.trust == TrustMode::Direct => return None,
             Act::FailOver { region } => {
                 let (id, machine) = self.find(region).map(|id| (id, &self.machines[id]))?;
                 let (snapshot, taken) = machine.snapshot.as_ref()?;

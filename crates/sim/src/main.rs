@@ -150,4 +150,5 @@ fn report_churn(count: u32) -> bool {
     );
     println!("One more revocation sent an agent of another region {bytes} bytes");
     world.violation.inspect(|it| println!("It breaks {:?}: {}", it.oracle, it.detail)).is_none()
+        && (1..=oracles::MAX_UPDATE).contains(&bytes)
 }

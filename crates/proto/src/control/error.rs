@@ -13,7 +13,7 @@ use crate::{
 pub enum OperatorError {
     /// The ledger has no such member.
     #[error(
-        "no member is called {0}; `meshjoin members --all` lists them, and one of another region is {0}.REGION"
+        "no member is called {0}; `meshjoin members --all` lists them, and one of another region is NAME.REGION"
     )]
     NoMember(Label),
     /// Neither a member nor an audit entry has the name.

@@ -29,7 +29,6 @@ pub(super) fn heed_own_record(txn: &mut Txn, at: &Inputs) -> Result<(), LedgerEr
     let Some(held) = at.state.home() else { return Ok(()) };
     if let Some(lost) = lost {
         catching_up::mend(txn, at, lost, false)?;
-        at.state.pins().iter().try_for_each(|(key, _)| txn.unpin_if_lost(key))?;
         merge(txn, at, held)?;
     } else if *held != own
         && (held.order() >= own.order() || !txn.has_reached(held.facts().position)?)
@@ -53,7 +52,7 @@ pub fn absorb(
     let is_known = txn.has_reached(position)? && shown.order() < own.order();
     let verdict = txn.authority()?.judge(shown, at.now);
     match verdict {
-        Shown::Stop(why) => stop(txn, at, why)?,
+        Shown::Stop(why) => stop(txn, at, why, Some(shown))?,
         Shown::Believed if is_known && !shown.has_news_for(&own) => {}
         Shown::Believed => {
             catching_up::mend(txn, at, position, witness != Witness::Own)?;
@@ -89,13 +88,18 @@ pub fn heed_restore(txn: &mut Txn, at: &Inputs, restore: &Succession) -> Result<
         .recovery
         .filter(|_| authority.is_outranked_by(restore, &authority.facts().recovery, at.now))
     {
-        Some(it) => stop(txn, at, Stop::Superseded(it.number)),
+        Some(it) => stop(txn, at, Stop::Superseded(it.number), None),
         None => Ok(()),
     }
 }
 
-fn stop(txn: &mut Txn, at: &Inputs, why: Stop) -> Result<(), LedgerError> {
-    txn.authority_mut(at.now)?.set_stop(why);
+fn stop(
+    txn: &mut Txn,
+    at: &Inputs,
+    why: Stop,
+    rival: Option<&Statement>,
+) -> Result<(), LedgerError> {
+    txn.authority_mut(at.now)?.set_stop(why, rival);
     tracing::error!("{why}");
     txn.audit(&AuditEntry::new(at.now, AuditEvent::HistoryLost, why))
 }

@@ -6,7 +6,7 @@ use crate::{
     ledger::{AuditEntry, AuditEvent, Awaited, Backup, Decision, LedgerError, Txn},
     state::{NodeState, Parent, StoredState},
     trust::{
-        Authority, Statement, Stop, TrustError,
+        Authority, Statement, TrustError,
         recovery_key::{self, KnownKey},
     },
     wire::{RecoveryKey, RecoveryKeys},
@@ -207,13 +207,9 @@ impl Restore<'_> {
         let ca = &txn.authority()?.last_config(backup.record.name.clone().ok_or_else(no_region)?);
         let key = PrivateKey::generate().map_err(TrustError::from)?;
         startup::upgrade(txn, ca, backup.key.as_ref().map_or(&key, |it| &it.0), now)?;
-        let was_superseded =
-            present.as_ref().is_some_and(|it| matches!(it.stop(), Some(Stop::Superseded(_))));
+        let has_unlisted_leaves = present.as_ref().is_some_and(|it| it.rival_lacks_revocations());
         catching_up::note_loss(txn, present.map_or(0, |it| it.era()), true, now)?;
         let authority = txn.authority_mut(now)?;
-        // The other restore may have lacked these, and renewed their members with the same CAs.
-        let has_own_revocations =
-            was_superseded && authority.statement().has_revocations_for(saved);
         authority.believe_from(
             saved.cas().map(|(number, _)| number).min().unwrap_or(saved.rank().number),
         );
@@ -235,7 +231,7 @@ impl Restore<'_> {
             authority.rotate(ca, true, now)?;
             authority.drop_disowned_cas();
         }
-        if has_own_revocations {
+        if has_unlisted_leaves {
             authority.drop_cas_with_unlisted_leaves(ca, now)?;
         }
         if is_stolen {

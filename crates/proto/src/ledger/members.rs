@@ -352,14 +352,6 @@ impl Txn<'_> {
         Ok(())
     }
 
-    /// With no row, no revocation could take its leaves out of the bundle. It is pinned again when it returns.
-    pub(crate) fn unpin_if_lost(&mut self, id: KeyId) -> Result<(), LedgerError> {
-        if self.member(id)?.is_none() {
-            self.effects.pins.push((id, Vec::new()));
-        }
-        Ok(())
-    }
-
     pub fn touch_member(
         &mut self,
         id: KeyId,

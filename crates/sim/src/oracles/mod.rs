@@ -15,6 +15,7 @@ use meshjoin_proto::{
 };
 use x509_parser::prelude::{CertificateRevocationList, FromDer, X509Certificate};
 
+pub use self::safety::MAX_UPDATE;
 use crate::{expectations::Memory, machine::label, network::MachineId, world::World};
 
 /// `docs/simulator.md` says which promise or rule each stands for.

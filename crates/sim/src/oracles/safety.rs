@@ -1,6 +1,6 @@
 //! What must hold at every moment.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use meshjoin_proto::{
     control::OperatorError,
@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// What a linked agent is sent at most for one change of a statement that it holds.
-const MAX_UPDATE: usize = 4096;
+pub const MAX_UPDATE: usize = 4096;
 
 impl World {
     pub fn check_frame(&mut self, packet: &Packet) {
@@ -181,13 +181,9 @@ impl World {
                 && !self.parents_of(id).contains(&issuer)
                 && (self.parents_of(issuer).iter().any(|it| self.expected.is_withdrawn(*it))
                     || (self.expected.is_withdrawn(issuer) && !self.has_link(issuer)));
-            let is_alone = only.is_none()
-                && id != issuer
-                && self.expected.is_withdrawn(id)
-                && !self.has_link(id);
             !is_copied
                 && !is_cut_off
-                && !is_alone
+                && !(only.is_none() && self.is_withdrawn_from(id, issuer))
                 && !is_misdated
                 && revoked.is_some_and(|(memory, _)| {
                     verifies(leaf, &state, now)
@@ -203,6 +199,17 @@ impl World {
                 ),
             );
         }
+    }
+
+    /// Whether a node is at or behind a withdrawn controller, with no chain of links to the other.
+    fn is_withdrawn_from(&self, id: MachineId, other: MachineId) -> bool {
+        let (mut reached, mut open) = (BTreeSet::from([id]), vec![id]);
+        while let Some(next) = open.pop() {
+            let neighbours = self.machines[next].process.iter().flat_map(|it| it.neighbours());
+            let controllers = neighbours.filter_map(|(region, _)| self.controller_of(&region));
+            open.extend(controllers.filter(|it| reached.insert(*it)));
+        }
+        !reached.contains(&other) && reached.iter().any(|it| self.expected.is_withdrawn(*it))
     }
 
     /// A node's state has changed.

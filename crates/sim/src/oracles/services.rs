@@ -186,6 +186,18 @@ impl World {
         Some(jwt::validate(self.state(id)?.bundle.as_ref()?, &token, "a", now).is_ok())
     }
 
+    /// Whether no node that the global can hear from knows the CA of this delegation.
+    fn have_both_lost(&self, global: MachineId, region: MachineId, delegation: &[u8]) -> bool {
+        let key = X509Certificate::from_der(delegation)
+            .ok()
+            .and_then(|(_, it)| PublicKey::from_spki(it.public_key().raw).ok());
+        let has_it = |it: &Statement| {
+            it.facts().root.iter().flat_map(|it| &it.delegations).any(|it| Some(it.ca.key) == key)
+        };
+        [global, region].iter().all(|it| self.expected.losses.contains_key(it))
+            && !self.heard_of(global).iter().any(has_it)
+    }
+
     pub(super) fn check_root_crls(&mut self) {
         for (global, region, delegation) in std::mem::take(&mut self.expected.naming.withdrawn) {
             let Some(own) = self.authority(global).map(|it| it.statement()) else { continue };
@@ -195,14 +207,13 @@ impl World {
             let is_live = X509Certificate::from_der(&delegation).is_ok_and(|(_, it)| {
                 it.validity().not_after.timestamp() > self.time().seconds() as i64
             });
-            if is_out
-                && is_live
-                && own
-                    .facts()
-                    .root
-                    .as_ref()
-                    .is_some_and(|root| is_listed(&delegation, root) == Some(false))
-            {
+            let Some(root) = own.facts().root.as_ref().filter(|_| is_out && is_live) else {
+                continue;
+            };
+            if is_listed(&delegation, root) == Some(false) {
+                if self.have_both_lost(global, region, &delegation) {
+                    return self.give_up("a region and its global have both lost a CA");
+                }
                 self.fail(
                     Oracle::WithdrawalHolds,
                     format!("the root still leads to {}", self.machines[region].name),

@@ -411,36 +411,24 @@ fn a_superseded_controller_that_leads_again_does_not_take_on_a_leaf_of_a_member_
 }
 
 #[test]
-fn in_direct_trust_a_failover_unpins_the_members_that_it_loses() {
-    let acts = [
-        EAST,
-        Weather { longest_delay_ms: 5, loss: 200 },
-        SNAPSHOT,
-        join("m2", "web2"),
-        join("m3", "web1"),
-        Restart { machine: "m2" },
-        FailOver { region: "east" },
-        revoke("m3"),
-    ];
-    let world = World::run(&Story { seed: 195464, trust: TrustMode::Direct, acts: acts.into() });
-    assert_eq!((world.violation, world.limit), (None, None), "{}", world.trace.join("\n"));
-}
-
-#[test]
-fn an_agent_that_only_its_copy_has_renewed_or_that_comes_after_a_stale_copy_may_wait() {
+fn an_agent_that_only_its_copy_has_renewed_may_wait() {
     let start = [EAST, BACKUP, join("m1", "db1"), CopyDisk { machine: "m1" }];
     let (crash, snapshot, month) =
         (Crash { machine: "east" }, Snapshot { machine: "m1" }, Wait { hours: 800 });
     let rest =
         [crash, snapshot, SNAPSHOT, Start { machine: "east" }, month, FailOver { region: "east" }];
     breaks_nothing(148786, &[&start[..], &rest].concat());
+}
+
+#[test]
+fn an_agent_that_comes_after_its_stale_copy_may_wait() {
     let acts = [
         EAST,
         BACKUP,
         join("m2", "web1"),
         CopyDisk { machine: "m2" },
         Join { machine: "m3", name: "cam1", region: "hq2", with: Ticket::Standing, roams: false },
-        month,
+        Wait { hours: 800 },
         RESTORE,
         Forget { machine: "m4" },
     ];
@@ -480,4 +468,39 @@ fn a_region_that_a_thief_has_withdrawn_can_follow_its_restore_only_without_a_rec
     };
     assert_eq!(limit(&[]), Some("a node without the recovery key has followed a thief"));
     assert_eq!(limit(&[Backup { region: "hq", new_key: false }]), None);
+}
+
+#[test]
+fn an_agent_of_a_global_that_has_lost_its_own_withdrawal_hears_of_no_revocation() {
+    let acts = [
+        HQ,
+        FoundGlobal { region: "hq2" },
+        FoundGlobal { region: "hq3" },
+        region("east", Some("hq3"), false),
+        Backup { region: "hq", new_key: false },
+        join("m1", "cam1"),
+        revoke("m1"),
+        Withdraw { global: "hq2", region: "hq" },
+        Restore { region: "hq", stolen: false },
+        Withdraw { global: "hq", region: "hq2" },
+        Join { machine: "m5", name: "db1", region: "hq", with: Ticket::Standing, roams: false },
+    ];
+    breaks_nothing(177896, &acts);
+}
+
+#[test]
+fn a_withdrawal_misses_only_a_ca_that_the_region_and_its_global_have_both_lost() {
+    let withdraw = Withdraw { global: "hq", region: "east" };
+    let limit = |second_loss: &[Act]| {
+        let start =
+            [HQ, region("east", Some("hq"), false), Backup { region: "hq", new_key: false }];
+        let losses = [BACKUP, join("m2", "web2"), RESTORE, revoke("m2"), withdraw];
+        let end = [Restore { region: "hq", stolen: false }, withdraw];
+        let acts = [&start[..], &losses, second_loss, &end].concat();
+        let world = World::run(&Story { seed: 190688, trust: TrustMode::RegionalCa, acts });
+        assert_eq!(world.violation, None, "{}", world.trace.join("\n"));
+        world.limit
+    };
+    assert_eq!(limit(&[RESTORE]), Some("a region and its global have both lost a CA"));
+    assert_eq!(limit(&[]), None);
 }

@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Authority, ca::Ca};
 use crate::{
-    identity::{KeyId, PrivateKey, Time},
+    identity::{KeyId, PrivateKey, Time, TrustMode},
     trust::{CaConfig, Statement, TrustError, lineage, recovery_key::KnownKey},
-    wire::{Rank, RankedKey, RecoveryKeys, Succession},
+    wire::{Facts, Rank, RankedKey, RecoveryKeys, Succession},
 };
 
 /// The last time that the ledger was restored, or found that it had stepped back.
@@ -91,9 +91,25 @@ impl Authority {
         self.stop
     }
 
-    pub(crate) fn set_stop(&mut self, stop: Stop) {
+    /// `rival` is the other controller's statement, if that was shown.
+    pub(crate) fn set_stop(&mut self, stop: Stop, rival: Option<&Statement>) {
+        let Facts { keys, names, serials, .. } = self.facts();
+        self.rival_lacks_revocations |= match rival {
+            Some(rival) => self.statement.has_revocations_for(rival),
+            None => !(keys.is_empty() && names.is_empty() && serials.is_empty()),
+        };
         self.stop = Some(stop);
         self.recheck_members();
+    }
+
+    pub(crate) fn rival_lacks_revocations(&self) -> bool {
+        self.rival_lacks_revocations
+    }
+
+    /// Whether the CAs from before the last loss have left for a revocation's sake.
+    pub fn has_dropped_cas(&self) -> bool {
+        self.statement.trust == TrustMode::RegionalCa
+            && self.loss.as_ref().is_some_and(|it| it.has_revoked)
     }
 
     pub(crate) fn note_rival(&mut self, now: Time) {
@@ -165,7 +181,7 @@ impl Authority {
         // That takes back whatever only a CA has claimed since.
         self.edit().facts.recovery.keys.truncate(at + 1);
         let number = now.seconds().max(highest.max(self.highest_number()).saturating_add(1));
-        (self.stop, self.rival_seen_at) = (None, None);
+        (self.stop, self.rival_seen_at, self.rival_lacks_revocations) = (None, None, false);
         let ca = Ca::new(
             config,
             PrivateKey::generate()?,

@@ -62,6 +62,9 @@ pub struct Authority {
     catch_up: Option<CatchUp>,
     #[serde(default)]
     stop: Option<Stop>,
+    /// The controller that it has stopped for may have renewed a member that is revoked here.
+    #[serde(default)]
+    rival_lacks_revocations: bool,
     /// When it was last shown a statement that it never made, and does not believe.
     #[serde(default)]
     rival_seen_at: Option<Time>,
@@ -165,6 +168,7 @@ impl Authority {
             loss,
             catch_up,
             stop,
+            rival_lacks_revocations: false,
             rival_seen_at: None,
             is_global: false,
             root: None,

@@ -165,6 +165,9 @@ impl Authority {
         if config.trust == TrustMode::Direct || (going.is_empty() && self.missed_cas.is_empty()) {
             return Ok(());
         }
+        tracing::warn!(
+            "a CA has left the bundles early; its certificates no longer verify, and members renew as they return"
+        );
         if going.contains(&self.newest_ca()) {
             self.add_ca(config, now)?;
         }
