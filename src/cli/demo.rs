@@ -21,7 +21,7 @@ use tokio::{
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use super::{Environment, Outcome, discover, log::LogSettings, members, output::say, process};
-use crate::{Config, Error, Event, Node, Role, Secret, Tier, admin::Failure};
+use crate::{Config, Error, Node, Role, Secret, Tier, admin::Failure};
 
 const PATIENCE: Duration = Duration::from_secs(20);
 
@@ -181,19 +181,22 @@ fn indented(text: &str) -> Outcome {
 /// Whom the server saw. Or else the client's objection to the server's certificate, if it had one.
 type Greeting = Result<Identity, Option<rustls::Error>>;
 
-/// Greets again whenever the client's trust changes, since news takes a moment to cross regions.
+/// Greets again whenever either has news, which takes a moment to cross regions.
 async fn greet_until<T>(
     client: &Node,
     server: &Node,
     name: &str,
     wanted: fn(Greeting) -> Option<T>,
 ) -> Result<T, Failure> {
-    let mut events = client.events();
+    let (mut at_client, mut at_server) = (client.events(), server.events());
     loop {
         if let Some(it) = wanted(greet(client, server, name).await?) {
             return Ok(it);
         }
-        while events.recv().await.map_err(failed)? != Event::TrustChanged {}
+        tokio::select! {
+            _ = at_client.recv() => {}
+            _ = at_server.recv() => {}
+        }
     }
 }
 

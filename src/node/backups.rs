@@ -85,7 +85,7 @@ pub struct Restored {
     pub has_recovery_key: bool,
     /// Its key file replaces a lost one, and nodes take it only from then on.
     pub counts_from: Option<Time>,
-    /// Another controller may have renewed a revoked member, so the older CAs have left.
+    /// After a theft, or since another controller may have renewed a revoked member.
     pub has_dropped_cas: bool,
     /// It has the root, which was stolen with the rest.
     pub has_new_root: bool,
@@ -112,7 +112,7 @@ fn fill(
         members,
         has_recovery_key: restore.backup.key.is_none(),
         counts_from,
-        has_dropped_cas: authority.has_dropped_cas(),
+        has_dropped_cas: restore.is_stolen || authority.has_dropped_cas(),
         has_new_root: restore.is_stolen && authority.statement().root_key().is_some(),
     };
     Ok((record, key, restored))

@@ -7,13 +7,14 @@ use meshjoin_proto::{
     identity::{Blob, Holder, KeyId, Label, Role, SecretId},
     state::NodeState,
     trust::{Leaf, ParentChain},
-    wire::{self, Frame, SignedStatement},
+    wire::{self, Frame, Relation, SignedStatement},
 };
 
 use super::{Oracle, verifies};
 use crate::{
     CERTIFICATE_LIFETIME,
     expectations::Memory,
+    machine::label,
     network::{Body, MachineId, Packet},
     world::World,
 };
@@ -209,7 +210,17 @@ impl World {
             let controllers = neighbours.filter_map(|(region, _)| self.controller_of(&region));
             open.extend(controllers.filter(|it| reached.insert(*it)));
         }
-        !reached.contains(&other) && reached.iter().any(|it| self.expected.is_withdrawn(*it))
+        // One that has heard of it keeps only its own regions, which may have moved away.
+        let has_region = |id: MachineId| {
+            let home = self.machines[id].stored().home();
+            home.and_then(|it| it.introductions.get(&label(self.machines[other].name)))
+                .is_some_and(|it| it.relation == Relation::Child)
+        };
+        let keeps_it = |id: &MachineId| {
+            self.expected.is_withdrawn(*id)
+                && (self.expected.withdrawn_while_away.contains(id) || has_region(*id))
+        };
+        !reached.contains(&other) && reached.iter().any(keeps_it)
     }
 
     /// A node's state has changed.

@@ -194,7 +194,9 @@ impl World {
         let has_it = |it: &Statement| {
             it.facts().root.iter().flat_map(|it| &it.delegations).any(|it| Some(it.ca.key) == key)
         };
+        let own = self.machines[region].stored().home();
         [global, region].iter().all(|it| self.expected.losses.contains_key(it))
+            && own.is_some_and(|it| it.cas().all(|(_, ca)| Some(ca) != key))
             && !self.heard_of(global).iter().any(has_it)
     }
 

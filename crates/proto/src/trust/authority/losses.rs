@@ -94,9 +94,12 @@ impl Authority {
     /// `rival` is the other controller's statement, if that was shown.
     pub(crate) fn set_stop(&mut self, stop: Stop, rival: Option<&Statement>) {
         let Facts { keys, names, serials, .. } = self.facts();
-        self.rival_lacks_revocations |= match rival {
-            Some(rival) => self.statement.has_revocations_for(rival),
-            None => !(keys.is_empty() && names.is_empty() && serials.is_empty()),
+        self.rival_lacks_revocations |= match stop {
+            // Its backup may have been of any age, whatever it has learnt since.
+            Stop::Superseded(_) => {
+                keys.len() + names.len() + serials.len() + self.body().revoked.len() > 0
+            }
+            _ => rival.is_some_and(|it| self.statement.has_revocations_for(it)),
         };
         self.stop = Some(stop);
         self.recheck_members();
@@ -338,6 +341,33 @@ impl Authority {
             Shown::Stop(Stop::LacksCa(shown.rank().number))
         } else {
             Shown::Believed
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{East, start};
+
+    #[test]
+    fn a_restore_may_have_lacked_any_revocation_and_a_branch_only_what_it_does_not_show() {
+        let (east, now, key) = (East::new(), start().time, KeyId([1; 20]));
+        let before = Authority::clone(&east.ledger().authority);
+        let (mut agent_out, mut region_out) = (before.clone(), before.clone());
+        agent_out.revoke_key(key, false, now);
+        region_out.revoke_for_good(key);
+        let lacks = |own: &Authority, stop, rival: &Authority| {
+            let mut own = own.clone();
+            own.set_stop(stop, Some(rival.statement()));
+            own.rival_lacks_revocations()
+        };
+        assert!(!lacks(&before, Stop::Superseded(1), &before));
+        for mut own in [agent_out, region_out] {
+            own.publish(0, 1, now).unwrap();
+            assert!(lacks(&own, Stop::Superseded(1), &own));
+            assert!(lacks(&own, Stop::LacksCa(1), &before));
+            assert!(!lacks(&own, Stop::LacksCa(1), &own));
         }
     }
 }
