@@ -142,10 +142,10 @@ fn read_plain<T: DeserializeOwned>(input: &mut &[u8]) -> Result<T, WireError> {
     Ok(value)
 }
 
-/// Values that never grow. None of them allocates for a length that is only claimed.
+/// Values that never grow. None of them may allocate for a length that is only claimed.
 macro_rules! plain {
-    ($($name:ty),+) => {$(
-        impl Wire for $name {
+    ($($name:ty),+) => {
+        $(impl Wire for $name {
             fn write(&self, out: &mut Vec<u8>) {
                 write_plain(self, out);
             }
@@ -153,13 +153,29 @@ macro_rules! plain {
             fn read(input: &mut &[u8]) -> Result<Self, WireError> {
                 read_plain(input)
             }
-        }
-    )+};
+        })+
+
+        #[cfg(test)]
+        const PLAIN_READERS: &[fn(&[u8])] = &[$(|bytes| drop(decode::<$name>(bytes))),+];
+    };
 }
 
-plain!((), bool, u8, u16, u32, u64, f32, [u8; 16], IpAddr, Blob, String, Text, Time);
-plain!(Label, Domain, FullName, HostName, Pattern, LocalUser, HostPort, Role, Tier, TrustMode);
-plain!(Sender, PublicKey, KeyId, SecretId, SecretTag, Serial, MessageId, Fingerprint);
+plain! {
+    (), bool, u8, u16, u32, u64, f32, [u8; 16], IpAddr, Blob, Text, Time,
+    Label, Domain, FullName, HostName, Pattern, LocalUser, HostPort, Role, Tier, TrustMode,
+    Sender, PublicKey, KeyId, SecretId, SecretTag, Serial, MessageId, Fingerprint
+}
+
+/// Not plain, since serde's would reserve the length that is claimed.
+impl Wire for String {
+    fn write(&self, out: &mut Vec<u8>) {
+        write_plain(self, out);
+    }
+
+    fn read(input: &mut &[u8]) -> Result<Self, WireError> {
+        Self::from_utf8(read_record(input)?.into()).map_err(|_| WireError::Malformed)
+    }
+}
 
 impl Wire for Labels {
     fn write(&self, out: &mut Vec<u8>) {
@@ -239,5 +255,20 @@ impl<T: Wire> Wire for Arc<T> {
 
     fn read(input: &mut &[u8]) -> Result<Self, WireError> {
         T::read(input).map(Self::new)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_length_that_is_only_claimed_reserves_nothing() {
+        // Reserving this much would end the process.
+        let claim = encode(&(u64::MAX / 4));
+        assert!(decode::<String>(&claim).is_err() && decode::<Labels>(&claim).is_err());
+        for before in [&b""[..], b"\x00", b"\x01", b"\x01a"] {
+            PLAIN_READERS.iter().for_each(|read| read(&[before, &claim].concat()));
+        }
     }
 }
