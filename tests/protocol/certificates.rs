@@ -112,6 +112,21 @@ fn a_leaf_must_agree_with_its_one_dns_name_in_everything() {
 }
 
 #[test]
+fn a_services_further_name_has_one_spelling() {
+    let read = |alias: &str| {
+        let service = identity(Holder::Service, "db", "west");
+        let mut params =
+            profile::leaf_params(&service, &[], &Terms::new(0, start(), HOUR)).unwrap();
+        params.subject_alt_names.push(SanType::DnsName(alias.try_into().unwrap()));
+        Leaf::read(forge(&params, &new_key(), "west")).map(|it| it.aliases)
+    };
+    assert_eq!(read("db.example.com"), Ok(vec!["db.example.com".parse().unwrap()]));
+    for alias in ["db.Example.com", "db.example.com."] {
+        assert_eq!(read(alias), Err(TrustError::Profile("it has a further name")), "{alias}");
+    }
+}
+
+#[test]
 fn dates_revocation_and_retired_cas_count_between_members() {
     let ([_, _, mut west], mut bundle) = federation();
     let (bob, pins) = (west.issue("bob", start()), Pins::default());

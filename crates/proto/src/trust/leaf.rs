@@ -199,8 +199,10 @@ impl Leaf {
     }
 }
 
+/// Only as a CA writes it, so that no other reader of the leaf sees another text.
 fn host_name(name: &GeneralName) -> Option<HostName> {
-    if let GeneralName::DNSName(name) = name { name.parse().ok() } else { None }
+    let GeneralName::DNSName(name) = name else { return None };
+    name.parse().ok().filter(|it: &HostName| it.as_str() == *name)
 }
 
 fn ip_address(name: &GeneralName) -> Option<IpAddr> {
