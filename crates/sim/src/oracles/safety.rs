@@ -184,7 +184,7 @@ impl World {
                     || (self.expected.is_withdrawn(issuer) && !self.has_link(issuer)));
             !is_copied
                 && !is_cut_off
-                && !(only.is_none() && self.is_withdrawn_from(id, issuer))
+                && (only.is_some() || !self.is_withdrawn_from(id, issuer))
                 && !is_misdated
                 && revoked.is_some_and(|(memory, _)| {
                     verifies(leaf, &state, now)
