@@ -138,6 +138,8 @@ pub struct ControllerStatus {
     pub members: u32,
     /// Links to this controller.
     pub online: usize,
+    /// A global that has lost history lists the region under this, until the region dials in.
+    pub region_id: Option<KeyId>,
     /// The newest CA. There is none in direct trust.
     pub ca: Option<CaStatus>,
     /// With a shared ledger, the region's live controllers.

@@ -55,6 +55,9 @@ fn describe(status: &Status) -> String {
         };
         row("node", format!("{}{region} ({})", or_dash(status.name.as_ref()), status.role));
         row("id", id.to_string());
+        if let Some(id) = status.controller.as_ref().and_then(|it| it.region_id) {
+            row("region id", id.to_string());
+        }
         row("state", format!("{}, {health}", status.state));
     }
     if let Some(role) = status.operator {

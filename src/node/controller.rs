@@ -324,6 +324,7 @@ impl Inner {
                 listen: ledger.config().listener,
                 members: view.cache.members,
                 online: links.count(),
+                region_id: Some(authority.statement().root()),
                 needs_backup: authority.facts().needs_backup,
                 regions_without_backup: regions_without_backup(&state).cloned().collect(),
                 replicas: state.replicas().iter().map(|it| it.name.clone()).collect(),

@@ -133,17 +133,22 @@ impl History {
     /// Nothing but the stolen CAs speaks for any member, so each waits for the operator.
     fn all_wait_for_approval(&mut self) {
         let Self { controller, witness, live, ended, .. } = self;
-        let approve = |name: &str, host: &Host| {
+        let approve = |name: &str| {
             controller.wait_for_member(name, "pending");
             let approved = controller.cli(&["approve", name]).ok();
-            assert!(approved.contains(&host.key().id().to_string()), "{approved}");
-            host.join().ok();
+            approved.split([' ', ';']).find(|it| it.len() == 40).unwrap().to_owned()
         };
-        approve("witness", witness);
-        for member in live {
-            member.host.start();
-            approve(&member.name, &member.host);
-            member.host.stop();
+        assert_eq!(approve("witness"), witness.key().id().to_string());
+        witness.join().ok();
+        for Member { host, name, is_region } in live {
+            // The witness has told of a region, so that one waits before it has dialled in.
+            let early = is_region.then(|| approve(name));
+            host.start();
+            let id = early.unwrap_or_else(|| approve(name));
+            host.join().ok();
+            let status = host.cli(&["status"]).stdout;
+            assert!(status.contains(&id), "`approve` has shown {id}, but:\n{status}");
+            host.stop();
         }
         for Member { host, name, .. } in ended {
             host.start();
