@@ -24,10 +24,14 @@ pub fn measure([no_workload, agent_only]: &[PathBuf; 2]) {
         ("the same without `workload`", no_workload),
         ("the agent-only build", agent_only),
     ];
+    let copies = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let agents = [0, 1, 2].map(|at| {
+        // Less is mapped of a file that has left the page cache, so all three start alike.
+        let copy = copies.path().join(format!("meshjoin{at}"));
+        fs::copy(builds[at].1, &copy).unwrap();
         std::array::from_fn::<_, AGENTS, _>(|nth| {
             let mut agent = site.agent(&east, &format!("idle{at}-{nth}")).without("--parent");
-            agent.program = builds[at].1.into();
+            agent.program = copy.clone();
             agent.joined()
         })
     });
