@@ -8,6 +8,7 @@ use meshjoin::{
 use crate::common::{
     Site,
     embedded::{handshake, joined, soon, status_when},
+    in_time,
 };
 
 #[tokio::test]
@@ -38,9 +39,12 @@ async fn the_tls_configurations_check_names_and_follow_revocations() {
 
     let (mut at_db, mut at_web) = (db.events(), web.events());
     east.operator().unwrap().revoke("web".parse().unwrap(), false).await.unwrap();
-    while at_db.recv().await.unwrap() != Event::TrustChanged {}
     while at_web.recv().await.unwrap() != Event::Revoked {}
-    assert!(handshake(&db, &web, "web.east.mesh.internal").await.unwrap_err().contains("Revoked"));
+    // Earlier news may still be on its way to `db`.
+    while in_time(at_db.recv()).await.unwrap() != Event::TrustChanged
+        || !handshake(&db, &web, "web.east.mesh.internal").await.unwrap_err().contains("Revoked")
+    {
+    }
     // It would hear of no further revocation, so it trusts nobody.
     assert!(
         handshake(&web, &db, "db.east.mesh.internal")
