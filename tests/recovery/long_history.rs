@@ -145,6 +145,7 @@ impl History {
             let early = is_region.then(|| approve(name));
             host.start();
             let id = early.unwrap_or_else(|| approve(name));
+            assert!(*is_region || id == host.key().id().to_string(), "{name} is not {id}");
             host.join().ok();
             let status = host.cli(&["status"]).stdout;
             assert!(status.contains(&id), "`approve` has shown {id}, but:\n{status}");
