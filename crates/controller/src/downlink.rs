@@ -113,7 +113,7 @@ async fn admit(
         tier: member.tier,
         address,
         instance: request.application().instance,
-        meter: connection.meter(),
+        meter: connection.meter().clone(),
         latency_us: 0.into(),
         closing: controller.context.stopping.child_token(),
         signal: Default::default(),

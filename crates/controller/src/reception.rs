@@ -193,7 +193,9 @@ async fn read_statement<T: Send + 'static>(
         if claim == Claim::Unproved { Some(permit.unproved_statement().await?) } else { None };
     connection.set_frame_limit(MEMBER_FRAME_LIMIT);
     let received = match claim {
-        Claim::Proved => permit.while_arriving(&connection.meter(), connection.recv()).await?,
+        Claim::Proved => {
+            permit.while_arriving(&connection.meter().clone(), connection.recv()).await?
+        }
         Claim::Doubtful | Claim::Unproved => permit.during(connection.recv()).await?,
     };
     permit

@@ -40,7 +40,7 @@ pub(super) async fn verdict(
     transfers: &TaskTracker,
 ) -> Result<Response, ConnectionError> {
     let (meter, upload) =
-        (connection.meter(), Duration::from_secs((uploaded / SLOWEST_UPLOAD) as u64));
+        (connection.meter().clone(), Duration::from_secs((uploaded / SLOWEST_UPLOAD) as u64));
     let (mut heard, mut _transfer) = (meter.read(), (!upload.is_zero()).then(|| transfers.token()));
     let mut receive = std::pin::pin!(async {
         loop {

@@ -83,11 +83,19 @@ impl Session {
         if !tasks.is_empty() {
             return Ok(tasks);
         }
+        // A link holds trust back while frames are unsent. Writing here spares it a second poll.
+        self.connection.try_flush().await?;
+        let was_drained = self.connection.is_drained();
         let deadline = self.with_view(|view| link.poll(view))?.into();
         if self.timer.deadline() != deadline {
             self.timer.as_mut().reset(deadline);
         }
-        Ok(self.carry_out(link).await?)
+        let tasks = self.carry_out(link).await?;
+        // Otherwise `wait` must see the last frame go, and have the link polled again.
+        if was_drained && tasks.is_empty() {
+            self.connection.try_flush().await?;
+        }
+        Ok(tasks)
     }
 
     async fn carry_out<L: Link>(&mut self, link: &mut L) -> Result<Vec<L::Task>, ConnectionError> {

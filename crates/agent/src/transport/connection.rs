@@ -1,6 +1,12 @@
 //! Frames over one TLS connection whose peer has proved a key.
 
-use std::{future::poll_fn, io, net::SocketAddr, task::Poll, time::Duration};
+use std::{
+    future::poll_fn,
+    io,
+    net::SocketAddr,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
 
 use bytes::{Bytes, BytesMut};
 use futures_util::{SinkExt, StreamExt};
@@ -105,8 +111,8 @@ impl Connection {
         self.framed.get_ref().get_ref().0
     }
 
-    pub fn meter(&self) -> Meter {
-        self.socket().meter.clone()
+    pub fn meter(&self) -> &Meter {
+        &self.socket().meter
     }
 
     /// A connection starts with the limit for strangers.
@@ -141,18 +147,34 @@ impl Connection {
         self.unsent_frames == 0
     }
 
+    /// Writes as much of what is queued as the socket takes without waiting.
+    pub(crate) async fn try_flush(&mut self) -> Result<(), ConnectionError> {
+        poll_fn(|cx| match self.poll_drain(cx) {
+            Poll::Pending => Poll::Ready(Ok(())),
+            drained => drained,
+        })
+        .await
+    }
+
+    /// Ready when the last queued frame has just gone.
+    fn poll_drain(&mut self, cx: &mut Context) -> Poll<Result<(), ConnectionError>> {
+        if self.is_drained() {
+            return Poll::Pending;
+        }
+        let flushed = ready!(self.framed.poll_flush_unpin(cx));
+        self.unsent_frames = 0;
+        Poll::Ready(Ok(flushed?))
+    }
+
     /// Writes and reads at once, so that two ends that both have much to say cannot block each
     /// other. Returns a frame, or `None` when the last queued one has gone. Cancelling loses nothing.
     pub async fn pump(&mut self) -> Result<Option<Bytes>, ConnectionError> {
         poll_fn(|cx| {
-            if !self.is_drained()
-                && let Poll::Ready(flushed) = self.framed.poll_flush_unpin(cx)
-            {
-                self.unsent_frames = 0;
-                return Poll::Ready(flushed.map(|()| None).map_err(Into::into));
+            if self.poll_drain(cx)?.is_ready() {
+                return Poll::Ready(Ok(None));
             }
-            let frame = std::task::ready!(self.framed.poll_next_unpin(cx))
-                .ok_or(ConnectionError::Closed)??;
+            let frame =
+                ready!(self.framed.poll_next_unpin(cx)).ok_or(ConnectionError::Closed)??;
             self.has_grown |= frame.len() > IDLE_BUFFER / 2;
             Poll::Ready(Ok(Some(frame)))
         })
