@@ -223,6 +223,11 @@ fn a_global_comes_back_in_direct_trust() {
 }
 
 #[test]
+fn a_region_comes_back_from_a_thief_who_acted_first() {
+    after_a_theft("region", "regional-ca", 20);
+}
+
+#[test]
 fn a_global_comes_back_from_a_thief_who_acted_first() {
     after_a_theft("global", "regional-ca", 20);
 }
