@@ -14,10 +14,10 @@ use meshjoin_proto::{
         recovery_key,
     },
     wire::{
-        Anchor, Binding, Entry, FACTS_KIND, Facts, Introduction, Naming, Permit, Position, Rank,
-        RankedKey, RecoveryKeys, RegionIdentity, Relation, RevokedKey, RevokedName, RevokedSerial,
-        SecretState, SecretTag, Service, ServiceHolder, ServiceTerms, SignedStatement,
-        StatementBody, Succession, Voucher, VoucherBody, encode,
+        Anchor, Binding, DoubtedKey, Entry, FACTS_KIND, Facts, Introduction, Naming, Permit,
+        Position, Rank, RankedKey, RecoveryKeys, RegionIdentity, Relation, RevokedKey, RevokedName,
+        RevokedSerial, SecretState, SecretTag, Service, ServiceHolder, ServiceTerms,
+        SignedStatement, StatementBody, Succession, Voucher, VoucherBody, encode,
     },
 };
 
@@ -182,6 +182,7 @@ fn facts(of: RegionIdentity) -> Facts {
         names: vec![RevokedName { name, at, era: 1 }],
         keys: vec![RevokedKey { key, at, is_name_free: true, operator: None }],
         serials: vec![RevokedSerial { serial: terms().serial, ca: 0, at, not_after: at + YEAR }],
+        doubted: vec![DoubtedKey { key, at, is_approved: false }],
         ..Facts::default()
     }
 }

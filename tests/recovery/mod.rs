@@ -8,6 +8,7 @@ mod long_history;
 mod lost_history;
 pub mod program;
 mod reminders;
+mod repeated_restores;
 mod rivals;
 pub mod safe;
 mod suspension;

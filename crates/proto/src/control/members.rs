@@ -5,8 +5,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Inputs, OperatorError, catching_up, federation::introduce, inventory, operators, rotation,
-    services, tokens,
+    Inputs, OperatorError, catching_up, doubts, federation::introduce, inventory, operators,
+    rotation, services, tokens,
 };
 use crate::{
     identity::{KeyId, Label, OperatorRole, Role, Text, Tier},
@@ -357,6 +357,7 @@ pub fn approve(txn: &mut Txn, at: &Inputs, name: &Label) -> Decision<(KeyId, boo
     );
     if was_pending {
         txn.put_member(Some(&before), &row)?;
+        doubts::note_approval(txn, at, &row)?;
         displace_lapsed(txn, at, &row)?;
         introduce(txn, &row, None, at.now)?;
         if txn.authority()?.catch_up().is_none() || before.notes.doubt.is_none() {

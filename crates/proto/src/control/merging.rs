@@ -2,12 +2,12 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use super::{Inputs, catching_up, federation, members, recall, services, tokens};
+use super::{Inputs, catching_up, doubts, federation, members, recall, services, tokens};
 use crate::{
     identity::Time,
     ledger::{AuditEntry, AuditEvent, Doubt, LedgerError, MemberRow, Txn},
     trust::{Shown, Statement, Stop, lineage},
-    wire::{Binding, Relation, RevokedKey, SecretState, Succession},
+    wire::{Binding, Relation, RevokedKey, Succession},
 };
 
 /// How long `status` says that a statement which this controller never made is about.
@@ -63,7 +63,7 @@ pub fn absorb(
             if txn.authority()?.is_held_up_by(shown) {
                 start_afresh(txn, at, shown)?;
             }
-            doubt_what_was_ended(txn, at, shown)?;
+            doubts::doubt_what_was_ended(txn, at, shown)?;
             recall::doubted_regions(txn, at, shown)?;
         }
         Shown::Doubted => {}
@@ -110,16 +110,17 @@ pub(super) fn merge(txn: &mut Txn, at: &Inputs, shown: &Statement) -> Result<(),
     if txn.authority()?.judge(shown, now) != Shown::Believed {
         return Ok(());
     }
-    let before = txn.authority()?.facts().believed_from;
+    let before = txn.authority()?;
     let authority = txn.authority_mut(now)?;
     authority.merge_lineage(ca, shown, now)?;
     authority.merge_anchors(ca, shown, now)?;
     authority.list_serials(ca, shown.facts().serials.iter().copied(), now)?;
-    if authority.facts().believed_from != before {
-        doubt_the_recalled(txn, at)?;
+    if authority.facts().believed_from != before.facts().believed_from {
+        doubts::doubt_the_recalled(txn, at, &before)?;
     }
     merge_keys(txn, at, shown)?;
     merge_bindings(txn, at, shown)?;
+    doubts::merge(txn, at, shown)?;
     services::merge(txn, at, shown)?;
     txn.authority_mut(now)?.merge_root(shown);
     for (tier, closed_at, is_ended) in txn.authority_mut(now)?.merge_secrets(shown.facts()) {
@@ -246,65 +247,13 @@ fn merge_bindings(txn: &mut Txn, at: &Inputs, shown: &Statement) -> Result<(), L
 
 /// Lets the nodes that hold `shown` go on, though what it says cannot be taken in.
 fn start_afresh(txn: &mut Txn, at: &Inputs, shown: &Statement) -> Result<(), LedgerError> {
-    let says_stolen = shown.facts().disowns_more_than(txn.authority()?.facts());
+    let before = txn.authority()?;
+    let says_stolen = shown.facts().disowns_more_than(before.facts());
     txn.authority_mut(at.now)?.disown_cas_before_restore(&at.config.ca, at.now)?;
     tokens::replace_all(txn, at.now)?;
     let detail =
         "a restore under a former key file was lost; the older CAs and the secrets are ended";
     tracing::warn!("{detail}");
     txn.audit(&AuditEntry::new(at.now, AuditEvent::HistoryLost, detail))?;
-    if says_stolen { doubt_the_recalled(txn, at) } else { Ok(()) }
-}
-
-/// A thief may have ended them, or the operator before the theft.
-fn doubt_what_was_ended(txn: &mut Txn, at: &Inputs, shown: &Statement) -> Result<(), LedgerError> {
-    let authority = txn.authority()?;
-    let is_ended = |row: &MemberRow| {
-        shown.has_revoked(row.root.unwrap_or(row.id))
-            || shown.facts().names.iter().any(|it| it.name == row.name && it.era > row.notes.era)
-    };
-    for row in txn
-        .approved_members()?
-        .into_iter()
-        .filter(|it| is_ended(it) && members::is_from_before_loss(&authority, it))
-    {
-        members::doubt(txn, at, &row, Doubt::Ended)?;
-    }
-    // The settings may still hold a secret that went onto the stolen disk after the backup. Its
-    // tag is no secret, so any that comes after it is left alone.
-    let lost_at = authority.loss().map(|it| it.at).unwrap_or_default();
-    let may_be_old = |own: &SecretState| {
-        let mut others =
-            authority.facts().secrets.iter().filter(|it| it.tier == own.tier && it.is_ended);
-        own.since < lost_at
-            || (at.config.secrets.iter().any(|it| it.tier() == own.tier)
-                && !others.any(|it| it.since > lost_at))
-    };
-    for own in authority
-        .facts()
-        .secrets
-        .iter()
-        .filter(|_| !lineage::is_believed(&shown.lineage, authority.facts().believed_from))
-    {
-        if !own.is_ended
-            && may_be_old(own)
-            && shown.facts().secrets.iter().any(|it| it.tag == own.tag)
-            && txn.authority_mut(at.now)?.suspend_secret(own.tier, at.now)
-        {
-            tokens::close_revived(txn, at, own.tier, at.now, false)?;
-        }
-    }
-    Ok(())
-}
-
-/// Lost history has disowned a CA, on whose word members may have been taken back.
-fn doubt_the_recalled(txn: &mut Txn, at: &Inputs) -> Result<(), LedgerError> {
-    let authority = txn.authority()?;
-    let is_doubtful = |row: &MemberRow| {
-        !row.notes.was_approved && row.notes.recalled_by.is_some_and(|ca| !authority.believes(ca))
-    };
-    txn.approved_members()?
-        .into_iter()
-        .filter(is_doubtful)
-        .try_for_each(|row| members::doubt(txn, at, &row, Doubt::Unvouched))
+    if says_stolen { doubts::doubt_the_recalled(txn, at, &before) } else { Ok(()) }
 }

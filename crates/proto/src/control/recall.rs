@@ -52,6 +52,8 @@ impl Vouched {
             Some(Doubt::Dismissed)
         } else if !self.is_believed {
             Some(Doubt::Unvouched)
+        } else if authority.facts().doubted_since(body.member) >= Some(body.issued_at) {
+            Some(Doubt::Ended)
         } else if authority.facts().secrets.iter().any(was_closed) {
             Some(Doubt::ClosedSecret)
         } else if authority.loss().is_some_and(|loss| body.issued_at < loss.doubts_before) {
@@ -59,6 +61,12 @@ impl Vouched {
         } else {
             txn.was_revoked_since(&body.name, body.issued_at)?.then_some(Doubt::NameRevoked)
         })
+    }
+
+    /// Whether it shows that a member which waits here was approved in lost history.
+    fn clears(&self, txn: &mut Txn) -> Result<bool, LedgerError> {
+        Ok(self.doubt(txn, false)?.is_none()
+            && !txn.is_name_barred(&self.body.name, self.body.position.era)?)
     }
 
     /// The row of an agent that the ledger lacks. It holds its name if it has the better claim.
@@ -143,6 +151,9 @@ pub(super) fn review(
     row: MemberRow,
 ) -> Result<MemberRow, LedgerError> {
     let authority = txn.authority()?;
+    if row.notes.doubt == Some(Doubt::Unvouched) {
+        return vouch_again(txn, at, request, row);
+    }
     let Some(loss) = authority.loss().filter(|_| row.notes.doubt.is_none()) else { return Ok(row) };
     let is_old = members::is_from_before_loss(&authority, &row);
     let last_issued = row.leaves.last().map_or(row.joined_at, |it| it.terms.issued_at);
@@ -157,35 +168,57 @@ pub(super) fn review(
         (is_absent && vouched.as_ref().is_none_or(|it| it.body.issued_at < loss.doubts_before))
             .then_some(Doubt::LongAway)
     };
-    let is_cleared = |txn: &mut Txn, it: &Vouched| {
-        Ok::<_, LedgerError>(
-            it.doubt(txn, false)?.is_none()
-                && !txn.is_name_barred(&it.body.name, it.body.position.era)?,
-        )
-    };
-    let changed = match (doubt, vouched) {
+    match (doubt, vouched) {
         (Some(doubt), _) if row.standing == Standing::Approved => {
-            members::hold(txn, at, &row, doubt)?
+            members::hold(txn, at, &row, doubt)
         }
-        (None, Some(vouched))
-            if row.standing == Standing::Pending && is_cleared(txn, &vouched)? =>
-        {
+        (None, Some(vouched)) if row.standing == Standing::Pending && vouched.clears(txn)? => {
             let notes = Notes { admitted_by: vouched.body.admitted_by, ..row.notes.clone() };
-            let approved = MemberRow { standing: Standing::Approved, notes, ..row.clone() };
-            txn.put_member(Some(&row), &approved)?;
-            txn.audit(
-                &AuditEntry::new(
-                    at.now,
-                    AuditEvent::Approved,
-                    "in history that the ledger had lost",
-                )
-                .about(&row),
-            )?;
-            approved
+            approve_again(txn, at, &row, notes)
         }
-        _ => row,
-    };
-    Ok(changed)
+        _ => Ok(row),
+    }
+}
+
+/// A member that was taken back on the word of a CA which lost history has disowned may have that
+/// history's own word. A voucher of this ledger's will not do, since it rests on the former.
+fn vouch_again(
+    txn: &mut Txn,
+    at: &Inputs,
+    request: &JoinRequest,
+    row: MemberRow,
+) -> Result<MemberRow, LedgerError> {
+    let authority = txn.authority()?;
+    let is_missed = |it: &Vouched| authority.facts().missed.iter().any(|ca| ca.key == it.signer);
+    match Vouched::check(request, &authority).filter(is_missed) {
+        Some(vouched) if !request.application.was_dismissed && vouched.clears(txn)? => {
+            let VoucherBody { admitted_by, operator, labels, labelled_at, .. } = vouched.body;
+            let notes = Notes {
+                admitted_by,
+                operator,
+                labels,
+                labelled_at,
+                recalled_by: Some(vouched.signer),
+                doubt: None,
+                ..row.notes.clone()
+            };
+            approve_again(txn, at, &row, notes)
+        }
+        _ => Ok(row),
+    }
+}
+
+fn approve_again(
+    txn: &mut Txn,
+    at: &Inputs,
+    before: &MemberRow,
+    notes: Notes,
+) -> Result<MemberRow, LedgerError> {
+    let row = MemberRow { standing: Standing::Approved, notes, ..before.clone() };
+    txn.put_member(Some(before), &row)?;
+    let entry =
+        AuditEntry::new(at.now, AuditEvent::Approved, "in history that the ledger had lost");
+    txn.audit(&entry.about(&row)).map(|()| row)
 }
 
 /// Takes the labels from a member's voucher, if they are later than those of a ledger that has lost history.

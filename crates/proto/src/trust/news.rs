@@ -5,12 +5,12 @@
 
 use std::collections::BTreeMap;
 
-use super::{Statement, lineage};
+use super::{Statement, authority::MAX_DOUBTED, lineage};
 use crate::{
     identity::{KeyId, Label, Time},
     wire::{
-        Delegation, Facts, Introduction, Permit, Relation, RevokedName, RevokedSerial, SecretState,
-        Service, StatementBody,
+        Delegation, DoubtedKey, Facts, Introduction, Permit, Relation, RevokedName, RevokedSerial,
+        SecretState, Service, StatementBody,
     },
 };
 
@@ -24,6 +24,7 @@ impl Statement {
                 || own.disowns_more_than(theirs)
                 || (self.rank().restore == other.rank().restore
                     && own.recovery.keys.len() > theirs.recovery.keys.len())
+                || !self.doubts_for(theirs).is_empty()
                 || self.has_bindings_for(other)
                 || !self.services_for(other.facts()).is_empty()
                 || !self.permits_for(other, theirs).is_empty()
@@ -62,6 +63,16 @@ impl Statement {
             || self.revoked.iter().any(is_lost_for_good)
             || own.serials.iter().any(is_serial_lost)
             || own.names.iter().any(is_name_lost)
+    }
+
+    /// The doubts and approvals that `other` has lost, and has room for.
+    pub(crate) fn doubts_for(&self, other: &Facts) -> Vec<DoubtedKey> {
+        let theirs: BTreeMap<_, _> = other.doubted.iter().map(|it| (it.key, it.at)).collect();
+        let is_lost = |it: &&DoubtedKey| {
+            it.at > other.keys_until
+                && theirs.get(&it.key).map_or(theirs.len() < MAX_DOUBTED, |at| it.at > *at)
+        };
+        self.facts().doubted.iter().filter(is_lost).copied().collect()
     }
 
     /// The versions of services that `other` has lost.

@@ -63,6 +63,7 @@ pub struct Facts {
     pub root: Option<Root>,
     /// One for each anchor.
     pub jwt_keys: Vec<JwtKey>,
+    pub doubted: Vec<DoubtedKey>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -103,6 +104,16 @@ impl RevokedKey {
     }
 }
 
+/// A member's key, or a region's root, that a CA which may be stolen has revoked. Nodes drop that
+/// CA's statement, so this is all that a later loss can learn it from. It ages as a revoked key does.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct DoubtedKey {
+    pub key: KeyId,
+    /// Of two entries for a key, the later counts.
+    pub at: Time,
+    pub is_approved: bool,
+}
+
 /// A name that was revoked while its holder was not in the ledger.
 #[derive(Clone, Debug, PartialEq)]
 pub struct RevokedName {
@@ -128,6 +139,11 @@ impl Facts {
 
     pub fn binding(&self, name: &Label) -> Option<&Binding> {
         self.bindings.iter().find(|it| it.name == *name)
+    }
+
+    /// Since when this key waits for `approve`.
+    pub fn doubted_since(&self, key: KeyId) -> Option<Time> {
+        self.doubted.iter().find(|it| it.key == key && !it.is_approved).map(|it| it.at)
     }
 
     pub fn standing_secret(&self, tier: Tier) -> Option<&SecretState> {

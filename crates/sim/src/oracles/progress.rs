@@ -129,6 +129,15 @@ impl World {
                 Oracle::RevocationIsTrue
             };
             self.fail(oracle, format!("{} is revoked, and linked", machine.name));
+        } else if member.revoked.is_some()
+            && !self.expected.approved.contains(&key)
+            && !self.expected.is_unaware(home)
+            && self.heard_of(home).iter().any(|it| it.facts().doubted_since(key).is_some())
+        {
+            self.fail(
+                Oracle::EndedStaysEnded,
+                format!("{} was revoked before a theft, and is linked unapproved", machine.name),
+            );
         } else if member.suspect.and_then(|it| self.expected.secrets.get(&it)).is_some_and(is_ended)
         {
             self.fail(

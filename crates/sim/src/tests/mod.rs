@@ -1,4 +1,5 @@
 mod recovery;
+mod repeated_restores;
 
 use meshjoin_proto::identity::TrustMode;
 

@@ -10,24 +10,24 @@ use crate::{
     world::World,
 };
 
-const HQ: Act = FoundGlobal { region: "hq" };
-const EAST: Act = region("east", None, false);
-const BACKUP: Act = Backup { region: "east", new_key: false };
-const RESTORE: Act = Restore { region: "east", stolen: false };
-const RESTORE_STOLEN: Act = Restore { region: "east", stolen: true };
-const SNAPSHOT: Act = Snapshot { machine: "east" };
-const REVERT: Act = Revert { machine: "east" };
+pub(super) const HQ: Act = FoundGlobal { region: "hq" };
+pub(super) const EAST: Act = region("east", None, false);
+pub(super) const BACKUP: Act = Backup { region: "east", new_key: false };
+pub(super) const RESTORE: Act = Restore { region: "east", stolen: false };
+pub(super) const RESTORE_STOLEN: Act = Restore { region: "east", stolen: true };
+pub(super) const SNAPSHOT: Act = Snapshot { machine: "east" };
+pub(super) const REVERT: Act = Revert { machine: "east" };
 const COPY: Act = CopyDisk { machine: "east" };
-const ROTATE_NOW: Act = RotateCa { region: "east", at_once: true };
+pub(super) const ROTATE_NOW: Act = RotateCa { region: "east", at_once: true };
 const A_DAY: Act = Wait { hours: 18 };
-const AN_HOUR: Act = Wait { hours: 1 };
+pub(super) const AN_HOUR: Act = Wait { hours: 1 };
 const BAD_WEATHER: Act = Weather { longest_delay_ms: 900, loss: 200 };
 
-const fn region(region: Name, parent: Option<Name>, forgets: bool) -> Act {
+pub(super) const fn region(region: Name, parent: Option<Name>, forgets: bool) -> Act {
     FoundRegion { region, parent, forgets, shares_secret: forgets && parent.is_some() }
 }
 
-const fn join(machine: Name, name: Name) -> Act {
+pub(super) const fn join(machine: Name, name: Name) -> Act {
     join_with(machine, name, Ticket::Standing)
 }
 
@@ -35,7 +35,7 @@ const fn join_with(machine: Name, name: Name, with: Ticket) -> Act {
     Join { machine, name, region: "east", with, roams: false }
 }
 
-const fn revoke(machine: Name) -> Act {
+pub(super) const fn revoke(machine: Name) -> Act {
     Revoke { machine, from_global: false }
 }
 
@@ -45,14 +45,14 @@ const fn misuse(deed: Deed) -> Act {
 
 /// In both trust modes, exactly these machines end with a link that they have dialled.
 #[track_caller]
-fn ends_with(acts: &[Act], linked: &[Name]) {
+pub(super) fn ends_with(acts: &[Act], linked: &[Name]) {
     for trust in [TrustMode::RegionalCa, TrustMode::Direct] {
         ends_in(trust, acts, linked);
     }
 }
 
 #[track_caller]
-fn ends_in(trust: TrustMode, acts: &[Act], linked: &[Name]) -> World {
+pub(super) fn ends_in(trust: TrustMode, acts: &[Act], linked: &[Name]) -> World {
     let world = World::run(&Story { seed: 0, trust, acts: acts.into() });
     let has_link = |id: &usize| {
         world.machines[*id].process.as_ref().is_some_and(|it| it.parents().next().is_some())

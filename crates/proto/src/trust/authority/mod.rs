@@ -20,6 +20,7 @@ mod ca;
 #[cfg(test)]
 mod crafted;
 mod delegations;
+mod doubts;
 mod issuing;
 mod losses;
 mod merging;
@@ -29,6 +30,7 @@ mod rollover;
 mod root;
 mod secrets;
 
+pub(super) use doubts::MAX_DOUBTED;
 pub use issuing::{Signing, Terms};
 pub use losses::{CatchUp, Loss, Shown, Stop};
 

@@ -26,7 +26,7 @@ impl Authority {
     }
 
     /// A clock that has stepped back must not make a new entry pass for aged.
-    fn not_aged(&self, at: Time) -> Time {
+    pub(super) fn not_aged(&self, at: Time) -> Time {
         at.max(self.facts().keys_until + Duration::from_millis(1))
     }
 
@@ -174,6 +174,7 @@ impl Authority {
         self.horizon = horizon;
         let (facts, keys_until) = (self.facts(), clock.cutoff(now, self.keys_kept()));
         let dates = facts.keys.iter().map(|it| it.at).chain(facts.names.iter().map(|it| it.at));
+        let dates = dates.chain(facts.doubted.iter().map(|it| it.at));
         if dates.min().is_some_and(|at| at <= keys_until)
             || facts.serials.iter().any(|it| it.not_after < horizon)
         {
@@ -212,6 +213,7 @@ impl Authority {
         facts.keys_until = early.unwrap_or(facts.keys_until);
         facts.keys.retain(|it| it.at > facts.keys_until);
         facts.names.retain(|it| it.at > facts.keys_until);
+        facts.doubted.retain(|it| it.at > facts.keys_until);
         // A link goes by the statement, which may never have listed the newest of those.
         if early.is_some_and(|at| at >= self.statement.issued_at) {
             self.recheck_members();
