@@ -18,6 +18,7 @@ use crate::{
 
 /// A long list may come over a slow link.
 const LINK_PATIENCE: Duration = Duration::from_secs(120);
+const RENEWAL_PATIENCE: Duration = Duration::from_secs(2);
 
 /// Boxed, or each command would have its own copy of the code that starts a node.
 type Work<'a> = Box<dyn FnOnce(Client) -> LocalBoxFuture<'a, Outcome> + 'a>;
@@ -107,6 +108,10 @@ impl Environment {
             let _turn = Some(turn).filter(|_| node.is_some() && !is_lasting);
             let outcome = work(self.client().patient_for(LINK_PATIENCE)).await;
             if let Some(node) = node {
+                // This may be the only time that the machine is linked.
+                if node.status().parent.is_some() {
+                    let _ = tokio::time::timeout(RENEWAL_PATIENCE, node.joined()).await;
+                }
                 node.shutdown().await;
             }
             outcome

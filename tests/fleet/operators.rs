@@ -8,10 +8,13 @@ use std::sync::{
 use serde_json::json;
 
 use super::{MANAGE, actors, invited, listed, managed_region, names, operator};
-use crate::common::{
-    Host, Output, Site,
-    relay::{Fate, Relay},
-    until,
+use crate::{
+    common::{
+        Host, Output, Site,
+        relay::{Fate, Relay},
+        until,
+    },
+    recovery::program::issuer,
 };
 
 #[test]
@@ -230,4 +233,15 @@ fn commands_at_once_take_turns_where_no_node_runs_and_notices_can_be_read_there(
     laptop.cli(&["send", "nobody.east", "hello"]).ok();
     until("the notice", || laptop.cli(&["outbox"]).ok().contains("own inbox has 1"));
     assert!(laptop.cli(&["recv", "--count", "1"]).ok().contains("nobody.east is not a member"));
+}
+
+#[test]
+fn a_command_where_no_node_runs_renews_a_certificate_that_is_due() {
+    let site = Site::new();
+    let hq = site.global("hq");
+    let laptop = invited(&site, &hq, "laptop", &hq, &["--operator", "viewer"]);
+    laptop.join().ok();
+    hq.cli(&["ca", "rotate", "--now"]).ok();
+    laptop.cli(&["token", "list"]).ok();
+    assert_eq!(issuer(&laptop), 1);
 }
