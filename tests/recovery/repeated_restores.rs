@@ -43,3 +43,26 @@ fn a_member_that_once_came_back_by_its_voucher_returns_after_a_theft_and_a_loss(
         wait_until_accepted(&east, &web1);
     }
 }
+
+#[test]
+fn a_voucher_that_it_got_before_the_witness_came_does_not_let_it_in_either() {
+    let site = brisk_site("regional-ca");
+    let east = site.region("east");
+    let empty = Backup::of(&site, &east);
+    let (mut witness, stolen) =
+        (linked(agent(&site, &east, "witness")), enrolled(agent(&site, &east, "stolen")));
+    let backup = Backup { file: format!("{}.later", empty.file), key: empty.key.clone() };
+    backup.write(&east, &[]).ok();
+    east.cli(&["revoke", "stolen"]).ok();
+    wait_until_current(&witness, &east);
+    witness.stop();
+
+    let east = backup.replace(&site, east, &["--stolen"]);
+    stolen.join().ok();
+    witness.start();
+    witness.join().ok();
+    east.wait_for_member("stolen", "pending");
+    let east = empty.replace(&site, east, &[]);
+    wait_until_current(&witness, &east);
+    stolen.started().wait_for_problem("waiting for approval");
+}

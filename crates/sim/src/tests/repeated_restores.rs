@@ -91,3 +91,11 @@ fn nor_if_it_was_off_and_the_backup_is_from_after_the_disowning() {
     let lost = [ROTATE_NOW, AN_HOUR, BACKUP, OFF, ROTATE_NOW, AN_HOUR, RESTORE];
     return_by_themselves(&[&recalled[..], &lost].concat(), &["m1", "m2"]);
 }
+
+#[test]
+fn but_it_waits_if_only_the_ledger_that_took_it_back_vouches_for_it() {
+    let theft = [EAST, join("m2", "db1"), BACKUP, join("m1", "web1"), OFF, RESTORE_STOLEN, AN_HOUR];
+    let loss = [CutOff { machine: "m2" }, RESTORE, ON, Wait { hours: 60 }];
+    let world = ends_in(TrustMode::RegionalCa, &[&theft[..], &loss].concat(), &["m2", "m1"]);
+    assert!(world.trace.iter().any(|it| it.ends_with("east approves web1")));
+}

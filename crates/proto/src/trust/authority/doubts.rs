@@ -33,3 +33,59 @@ impl Authority {
         *listed = latest.into_values().collect();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        identity::ClockHistory,
+        testing::{East, start},
+    };
+
+    fn keys(numbers: std::ops::Range<usize>) -> Vec<KeyId> {
+        let key = |number: usize| format!("{number:040x}").parse().unwrap();
+        numbers.map(key).collect()
+    }
+
+    fn marked(before: &Authority, keys: &[KeyId], is_approved: bool) -> Authority {
+        let mut authority = before.clone();
+        authority.mark_doubted(keys, is_approved, start().time);
+        authority.publish(1, 1, start().time).unwrap();
+        authority
+    }
+
+    fn has_news(one: &Authority, other: &Authority) -> bool {
+        one.statement().has_news_for(other.statement())
+    }
+
+    #[test]
+    fn a_doubt_and_then_its_approval_are_news_until_they_are_merged() {
+        let before = Authority::clone(&East::new().ledger().authority);
+        let doubted = marked(&before, &keys(0..1), false);
+        let approved = marked(&doubted, &keys(0..1), true);
+        assert!(has_news(&doubted, &before) && has_news(&approved, &doubted));
+        assert!(!has_news(&doubted, &approved));
+    }
+
+    #[test]
+    fn a_full_list_takes_no_further_key_and_holds_up_no_node() {
+        let before = Authority::clone(&East::new().ledger().authority);
+        let full = marked(&before, &keys(0..MAX_DOUBTED + 1), false);
+        assert_eq!(full.facts().doubted.len(), MAX_DOUBTED);
+        let other = marked(&before, &keys(MAX_DOUBTED..MAX_DOUBTED + 1), false);
+        assert!(!has_news(&other, &full));
+    }
+
+    #[test]
+    fn a_doubt_ages_out_as_a_revoked_key_does() {
+        let (east, began, day) = (East::new(), start().time, Duration::from_secs(24 * 3600));
+        let doubted = marked(&east.ledger().authority, &keys(0..1), false);
+        for (days, left) in [(29, 1), (31, 0)] {
+            let (mut later, now) = (doubted.clone(), began + days * day);
+            later.maintain(&east.config.ca, now, &ClockHistory::steady_since(began)).unwrap();
+            later.publish(1, 2, now).unwrap();
+            assert_eq!(later.facts().doubted.len(), left);
+            assert!(!has_news(&doubted, &later));
+        }
+    }
+}
