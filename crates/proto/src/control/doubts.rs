@@ -1,13 +1,13 @@
 //! What follows from history that is not believed: who waits for `approve`, and which secrets.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::{Inputs, members, tokens};
 use crate::{
     identity::KeyId,
     ledger::{Doubt, LedgerError, MemberRow, Txn},
     trust::{Authority, Statement, lineage},
-    wire::SecretState,
+    wire::{MAX_DOUBTED, SecretState},
 };
 
 /// What a statement lists when it ends this member.
@@ -22,8 +22,14 @@ pub(super) fn doubt_what_was_ended(
     shown: &Statement,
 ) -> Result<(), LedgerError> {
     let authority = txn.authority()?;
+    let listed: HashMap<_, _> = authority.facts().doubted.iter().map(|it| (it.key, *it)).collect();
     // An approval in it may be the thief's too.
-    let carried: HashSet<_> = shown.doubts_for(authority.facts()).iter().map(|it| it.key).collect();
+    let later = shown
+        .facts()
+        .doubted
+        .iter()
+        .filter(|it| listed.get(&it.key).is_none_or(|own| own.at < it.at));
+    let carried: BTreeSet<_> = later.map(|it| it.key).collect();
     let is_ended = |row: &MemberRow| {
         shown.has_revoked(listed_key(row))
             || carried.contains(&listed_key(row))
@@ -36,11 +42,14 @@ pub(super) fn doubt_what_was_ended(
         ended.push(listed_key(row));
     }
     // Another backup may have members that this one lacks.
-    let listed = authority.facts().doubted.iter().map(|it| it.key);
-    let known: HashSet<_> = rows.iter().map(listed_key).chain(listed).collect();
+    let members: HashSet<_> = rows.iter().map(listed_key).collect();
+    let is_new = |key: &KeyId| {
+        !members.contains(key)
+            && !authority.statement().has_revoked(*key)
+            && listed.get(key).map_or(listed.len() < MAX_DOUBTED, |it| it.is_approved)
+    };
     let keys = shown.facts().keys.iter().map(|it| it.key).chain(shown.revoked.iter().copied());
-    let is_new = |key: &KeyId| !known.contains(key) && !authority.statement().has_revoked(*key);
-    ended.extend(keys.chain(shown.facts().doubted.iter().map(|it| it.key)).filter(is_new));
+    ended.extend(keys.chain(carried).filter(is_new));
     if !ended.is_empty() {
         txn.authority_mut(at.now)?.mark_doubted(&ended, false, at.now);
     }
@@ -80,20 +89,27 @@ fn suspend_shown_secrets(
     Ok(())
 }
 
-/// Takes in the doubts of a believed statement, and its approvals.
-pub(super) fn merge(txn: &mut Txn, at: &Inputs, shown: &Statement) -> Result<(), LedgerError> {
-    let authority = txn.authority()?;
-    let lost = shown.doubts_for(authority.facts());
-    if lost.is_empty() {
+/// Takes in the doubts of a believed statement, and its approvals. `before` has merged nothing of it.
+pub(super) fn merge(
+    txn: &mut Txn,
+    at: &Inputs,
+    before: &Authority,
+    shown: &Statement,
+) -> Result<(), LedgerError> {
+    let is_disowning = shown.facts().disowns_more_than(before.facts());
+    let lost =
+        if is_disowning { shown.facts().doubted.clone() } else { shown.doubts_for(before.facts()) };
+    if is_disowning {
+        txn.authority_mut(at.now)?.replace_doubted(&lost, at.now);
+    } else if lost.is_empty() {
         return Ok(());
+    } else {
+        txn.authority_mut(at.now)?.list_doubted(&lost);
     }
-    txn.authority_mut(at.now)?.list_doubted(&lost);
     let waiting: HashSet<_> = lost.iter().filter(|it| !it.is_approved).map(|it| it.key).collect();
     txn.approved_members()?
         .into_iter()
-        .filter(|it| {
-            waiting.contains(&listed_key(it)) && members::is_from_before_loss(&authority, it)
-        })
+        .filter(|it| waiting.contains(&listed_key(it)) && members::is_from_before_loss(before, it))
         .try_for_each(|row| members::doubt(txn, at, &row, Doubt::Ended))
 }
 
@@ -109,7 +125,12 @@ pub(super) fn note_approval(
     Ok(())
 }
 
-/// Lost history has disowned CAs that were believed `before`. Members may have been taken back on their word.
+/// Whether the operator has let this member in again, in history that the ledger had lost.
+pub(super) fn was_approved(authority: &Authority, row: &MemberRow) -> bool {
+    authority.facts().doubted.iter().any(|it| it.key == listed_key(row) && it.is_approved)
+}
+
+/// Lost history has ended belief in CAs that were believed `before`. Members may have been taken back on their word.
 pub(super) fn doubt_the_recalled(
     txn: &mut Txn,
     at: &Inputs,

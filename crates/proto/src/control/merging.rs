@@ -115,12 +115,13 @@ pub(super) fn merge(txn: &mut Txn, at: &Inputs, shown: &Statement) -> Result<(),
     authority.merge_lineage(ca, shown, now)?;
     authority.merge_anchors(ca, shown, now)?;
     authority.list_serials(ca, shown.facts().serials.iter().copied(), now)?;
-    if authority.facts().believed_from != before.facts().believed_from {
+    let (own, former) = (authority.facts(), before.facts());
+    if own.believed_from != former.believed_from || own.missed != former.missed {
         doubts::doubt_the_recalled(txn, at, &before)?;
     }
     merge_keys(txn, at, shown)?;
     merge_bindings(txn, at, shown)?;
-    doubts::merge(txn, at, shown)?;
+    doubts::merge(txn, at, &before, shown)?;
     services::merge(txn, at, shown)?;
     txn.authority_mut(now)?.merge_root(shown);
     for (tier, closed_at, is_ended) in txn.authority_mut(now)?.merge_secrets(shown.facts()) {

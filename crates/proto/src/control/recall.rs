@@ -1,6 +1,6 @@
 //! Members that the ledger has lost, or of which it may have lost something.
 
-use super::{Inputs, JoinRequest, federation, members, services};
+use super::{Inputs, JoinRequest, doubts, federation, members, services};
 use crate::{
     identity::{KeyId, Label, Role, Text, Tier, Time},
     ledger::{
@@ -148,11 +148,15 @@ pub(super) fn review(
     txn: &mut Txn,
     at: &Inputs,
     request: &JoinRequest,
-    row: MemberRow,
+    mut row: MemberRow,
 ) -> Result<MemberRow, LedgerError> {
     let authority = txn.authority()?;
     if row.notes.doubt == Some(Doubt::Unvouched) {
         return vouch_again(txn, at, request, row);
+    }
+    if row.notes.doubt == Some(Doubt::Ended) && doubts::was_approved(&authority, &row) {
+        let notes = Notes { doubt: None, ..row.notes.clone() };
+        row = approve_again(txn, at, &row, MemberRow { notes, ..row.clone() })?;
     }
     let Some(loss) = authority.loss().filter(|_| row.notes.doubt.is_none()) else { return Ok(row) };
     let is_old = members::is_from_before_loss(&authority, &row);
@@ -174,7 +178,7 @@ pub(super) fn review(
         }
         (None, Some(vouched)) if row.standing == Standing::Pending && vouched.clears(txn)? => {
             let notes = Notes { admitted_by: vouched.body.admitted_by, ..row.notes.clone() };
-            approve_again(txn, at, &row, notes)
+            approve_again(txn, at, &row, MemberRow { notes, ..row.clone() })
         }
         _ => Ok(row),
     }
@@ -190,10 +194,21 @@ fn vouch_again(
 ) -> Result<MemberRow, LedgerError> {
     let authority = txn.authority()?;
     let is_missed = |it: &Vouched| authority.facts().missed.iter().any(|ca| ca.key == it.signer);
-    match Vouched::check(request, &authority).filter(is_missed) {
+    match Vouched::check(request, &authority).filter(|it| is_missed(it) && it.body.name == row.name)
+    {
         Some(vouched) if !request.application.was_dismissed && vouched.clears(txn)? => {
-            let VoucherBody { admitted_by, operator, labels, labelled_at, .. } = vouched.body;
+            let VoucherBody {
+                secret,
+                joined_at,
+                named_at,
+                admitted_by,
+                operator,
+                labels,
+                labelled_at,
+                ..
+            } = vouched.body;
             let notes = Notes {
+                named_at: Some(named_at),
                 admitted_by,
                 operator,
                 labels,
@@ -202,7 +217,7 @@ fn vouch_again(
                 doubt: None,
                 ..row.notes.clone()
             };
-            approve_again(txn, at, &row, notes)
+            approve_again(txn, at, &row, MemberRow { secret, joined_at, notes, ..row.clone() })
         }
         _ => Ok(row),
     }
@@ -212,9 +227,9 @@ fn approve_again(
     txn: &mut Txn,
     at: &Inputs,
     before: &MemberRow,
-    notes: Notes,
+    after: MemberRow,
 ) -> Result<MemberRow, LedgerError> {
-    let row = MemberRow { standing: Standing::Approved, notes, ..before.clone() };
+    let row = MemberRow { standing: Standing::Approved, ..after };
     txn.put_member(Some(before), &row)?;
     let entry =
         AuditEntry::new(at.now, AuditEvent::Approved, "in history that the ledger had lost");

@@ -5,12 +5,12 @@
 
 use std::collections::BTreeMap;
 
-use super::{Statement, authority::MAX_DOUBTED, lineage};
+use super::{Statement, lineage};
 use crate::{
     identity::{KeyId, Label, Time},
     wire::{
-        Delegation, DoubtedKey, Facts, Introduction, Permit, Relation, RevokedName, RevokedSerial,
-        SecretState, Service, StatementBody,
+        Delegation, DoubtedKey, Facts, Introduction, MAX_DOUBTED, Permit, Relation, RevokedName,
+        RevokedSerial, SecretState, Service, StatementBody,
     },
 };
 
@@ -67,6 +67,10 @@ impl Statement {
 
     /// The doubts and approvals that `other` has lost, and has room for.
     pub(crate) fn doubts_for(&self, other: &Facts) -> Vec<DoubtedKey> {
+        // This list may be a thief's work, which `other` has replaced.
+        if other.disowns_more_than(self.facts()) {
+            return Vec::new();
+        }
         let theirs: BTreeMap<_, _> = other.doubted.iter().map(|it| (it.key, it.at)).collect();
         let is_lost = |it: &&DoubtedKey| {
             it.at > other.keys_until

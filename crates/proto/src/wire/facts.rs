@@ -104,6 +104,9 @@ impl RevokedKey {
     }
 }
 
+/// A thief can revoke any number of keys, and the statement must still fit a frame.
+pub const MAX_DOUBTED: usize = 10_000;
+
 /// A member's key, or a region's root, that a CA which may be stolen has revoked. Nodes drop that
 /// CA's statement, so this is all that a later loss can learn it from. It ages as a revoked key does.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -67,6 +67,15 @@ fn an_approval_outlasts_the_next_loss_but_not_the_next_theft() {
 }
 
 #[test]
+fn it_also_counts_if_a_node_that_knows_only_the_doubt_comes_first() {
+    let start = [EAST, join("m1", "web1"), join("m2", "db1"), join("m3", "cam1"), BACKUP];
+    let theft = [OFF, revoke("m1"), RESTORE_STOLEN, ON, AN_HOUR, CutOff { machine: "m3" }];
+    let approval = [Approve { machine: "m1" }, AN_HOUR, OFF, CutOff { machine: "m2" }];
+    let loss = [RESTORE, Reconnect { machine: "m3" }, AN_HOUR];
+    ends_with(&[&start[..], &theft, &approval, &loss].concat(), &["m1", "m2", "m3"]);
+}
+
+#[test]
 fn it_stays_out_also_if_only_the_second_backup_lists_it() {
     let start = [EAST, join("m2", "db1"), BACKUP, join("m1", "web1"), SNAPSHOT];
     let theft = [OFF, revoke("m1"), RESTORE_STOLEN, AN_HOUR, REVERT];

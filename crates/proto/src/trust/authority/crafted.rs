@@ -17,6 +17,8 @@ use crate::{
     wire::{self, Entry, FACTS_KIND, Naming, Permit, Rank, RankedKey},
 };
 
+mod doubts;
+
 fn new_key() -> PrivateKey {
     PrivateKey::generate().unwrap()
 }

@@ -1,15 +1,15 @@
 //! The keys that a CA which may be stolen has revoked, as the statement carries them on.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, HashSet},
+    time::Duration,
+};
 
 use super::Authority;
 use crate::{
     identity::{KeyId, Time},
-    wire::DoubtedKey,
+    wire::{DoubtedKey, MAX_DOUBTED},
 };
-
-/// A thief can revoke any number of keys, and the statement must still fit a frame.
-pub(crate) const MAX_DOUBTED: usize = 10_000;
 
 impl Authority {
     /// Says that these wait for `approve`, or have had it.
@@ -22,11 +22,20 @@ impl Authority {
         self.list_doubted(&Vec::from_iter(keys.iter().map(entry)));
     }
 
+    /// For the list of history that has disowned CAs. A thief may have dated, approved or crowded out the own entries.
+    pub(crate) fn replace_doubted(&mut self, entries: &[DoubtedKey], now: Time) {
+        let own = std::mem::take(&mut self.edit().facts.doubted);
+        self.list_doubted(entries);
+        let listed: HashSet<_> = entries.iter().map(|it| it.key).collect();
+        let others = own.iter().filter(|it| !it.is_approved && !listed.contains(&it.key));
+        self.mark_doubted(&Vec::from_iter(others.map(|it| it.key)), false, now);
+    }
+
     pub(crate) fn list_doubted(&mut self, entries: &[DoubtedKey]) {
         let listed = &mut self.edit().facts.doubted;
         let mut latest: BTreeMap<_, _> = listed.iter().map(|it| (it.key, *it)).collect();
         for entry in entries {
-            if latest.get(&entry.key).map_or(latest.len() < MAX_DOUBTED, |it| it.at < entry.at) {
+            if latest.get(&entry.key).map_or(latest.len() < MAX_DOUBTED, |it| it.at <= entry.at) {
                 latest.insert(entry.key, *entry);
             }
         }

@@ -48,7 +48,8 @@ impl Authority {
             theirs
                 .missed
                 .iter()
-                .filter(|it| theirs.believed_from == first && it.rank.number <= highest),
+                .filter(|it| theirs.believed_from == first && it.rank.number <= highest)
+                .filter(|it| it.rank.restore <= shown.rank().restore),
         );
         facts.missed = missed.into_iter().rev().take(lineage::MAX_LEN).rev().collect();
         merge_recovery_keys(&mut facts.recovery, &theirs.recovery, is_same_restore, now);

@@ -30,7 +30,6 @@ mod rollover;
 mod root;
 mod secrets;
 
-pub(super) use doubts::MAX_DOUBTED;
 pub use issuing::{Signing, Terms};
 pub use losses::{CatchUp, Loss, Shown, Stop};
 

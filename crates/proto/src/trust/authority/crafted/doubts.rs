@@ -1,0 +1,140 @@
+//! A plain restore believes the thief, until a node shows the lost restore that came after the theft.
+
+use super::*;
+use crate::{
+    control::members,
+    ledger::{Doubt, MemberRow},
+    state::{NodeState, StoredState},
+    wire::{DoubtedKey, MAX_DOUBTED, Refusal, Voucher, VoucherBody},
+};
+
+struct Day {
+    east: East,
+    web1: KeyId,
+    thief: Authority,
+    /// The restore with `--stolen`, which has `web1` wait.
+    lost: Authority,
+}
+
+impl Day {
+    fn new() -> Self {
+        let ((mut east, web1, ..), key, now) = (linked(), new_key(), start().time);
+        change(&mut east, |it, _, now| register(it, &key, None, now));
+        let (web1, thief, mut lost) = (web1.state.key().id(), copy(&east), copy(&east));
+        lost.begin_era(0, true, now);
+        lost.recover(&east.config.ca, &key, true, 0, now).unwrap();
+        lost.mark_doubted(&[web1], false, now);
+        east.now = after(10 * SECOND);
+        restore(&mut east, &key, false);
+        Self { east, web1, thief, lost }
+    }
+}
+
+/// At a position that showing the lost restore has not made known.
+fn show_later(east: &mut East, mut thief: Authority) {
+    thief.publish(8, 8, start().time).unwrap();
+    show(east, thief);
+}
+
+fn row(east: &mut East, id: KeyId) -> MemberRow {
+    east.decide(|txn, _| txn.member(id)).unwrap()
+}
+
+fn junk() -> impl Iterator<Item = KeyId> {
+    (0..=MAX_DOUBTED).map(|number| format!("{number:040x}").parse().unwrap())
+}
+
+#[test]
+fn a_thief_neither_approves_nor_crowds_out_what_the_lost_restore_has_doubted() {
+    for is_crowded in [false, true] {
+        let Day { mut east, web1, mut thief, lost } = Day::new();
+        let keys = if is_crowded { junk().collect() } else { vec![web1] };
+        thief.mark_doubted(&keys, true, start().time + CLAIM_DELAY);
+        show(&mut east, thief);
+        let between = copy(&east).statement;
+        assert!(!between.facts().doubted.is_empty());
+        show(&mut east, lost);
+        assert_eq!(row(&mut east, web1).notes.doubt, Some(Doubt::Ended));
+        assert!(copy(&east).facts().doubted_since(web1).is_some());
+        assert!(!between.has_news_for(copy(&east).statement()));
+    }
+}
+
+#[test]
+fn a_made_up_ca_does_not_outlast_the_disowning_by_its_rank() {
+    let Day { mut east, mut thief, lost, .. } = Day::new();
+    let (rank, key) = (Rank { restore: u64::MAX, number: 0 }, KeyId([1; 20]));
+    thief.edit().facts.missed.push(RankedKey { rank, key });
+    show(&mut east, thief);
+    show(&mut east, lost);
+    assert!(!copy(&east).believes(key));
+}
+
+#[test]
+fn a_member_waits_once_the_ca_that_vouched_for_it_is_crowded_out() {
+    let Day { mut east, web1, thief, .. } = Day::new();
+    let with_missed = |keys: Vec<KeyId>, number| {
+        let (mut thief, rank) = (thief.clone(), Rank { restore: 0, number });
+        thief.edit().facts.missed.extend(keys.into_iter().map(|key| RankedKey { rank, key }));
+        thief.revoke_key(KeyId([number as u8; 20]), false, start().time);
+        thief
+    };
+    show(&mut east, with_missed(vec![KeyId([1; 20])], 1));
+    let before = row(&mut east, web1);
+    let mut recalled = before.clone();
+    recalled.notes.recalled_by = Some(KeyId([1; 20]));
+    east.decide(|txn, _| txn.put_member(Some(&before), &recalled));
+    let crowd = (0..lineage::MAX_LEN).map(|number| format!("{number:040x}").parse().unwrap());
+    show(&mut east, with_missed(crowd.collect(), 2));
+    assert_eq!(row(&mut east, web1).notes.doubt, Some(Doubt::Unvouched));
+}
+
+#[test]
+fn a_doubted_statement_lists_no_member_that_was_approved_since_and_is_taken_in_once() {
+    let Day { mut east, web1, mut thief, lost } = Day::new();
+    show(&mut east, lost);
+    east.decide(|txn, at| members::approve(txn, at, &label("web1"))).unwrap();
+    thief.edit().facts.doubted.push(DoubtedKey {
+        key: web1,
+        at: Time::default() + SECOND,
+        is_approved: false,
+    });
+    junk().for_each(|key| thief.revoke_key(key, false, start().time));
+    show_later(&mut east, thief.clone());
+    let once = copy(&east).statement;
+    assert_eq!((once.facts().doubted.len(), once.facts().doubted_since(web1)), (MAX_DOUBTED, None));
+    show_later(&mut east, thief);
+    assert_eq!(copy(&east).statement.generation, once.generation);
+}
+
+#[test]
+fn a_revocation_counts_over_an_earlier_approval_while_the_member_waits_for_another_reason() {
+    let Day { mut east, web1, mut thief, lost } = Day::new();
+    show(&mut east, lost);
+    change(&mut east, |it, _, now| it.mark_doubted(&[web1], true, now));
+    thief.revoke_key(web1, false, start().time);
+    show_later(&mut east, thief);
+    assert!(copy(&east).facts().doubted_since(web1).is_some());
+}
+
+#[test]
+fn a_voucher_of_lost_history_clears_a_member_only_under_its_own_name() {
+    let (mut east, mut web1, ..) = linked();
+    let (missed, id) = (new_key(), web1.state.key().id());
+    east.decide(|txn, at| catching_up::note_loss(txn, 0, false, at.now));
+    let ranked = RankedKey { rank: Rank::default(), key: missed.id() };
+    change(&mut east, |it, _, _| it.edit().facts.missed.push(ranked));
+    let before = row(&mut east, id);
+    let mut held = MemberRow { standing: Standing::Pending, ..before.clone() };
+    held.notes.doubt = Some(Doubt::Unvouched);
+    east.decide(|txn, _| txn.put_member(Some(&before), &held));
+
+    for (name, refusal) in [("web9", Some(Refusal::Pending(label("web1")))), ("web1", None)] {
+        let mut stored = StoredState::clone(&web1.state);
+        let voucher = stored.parents[0].voucher.as_mut().unwrap();
+        let body = VoucherBody { name: label(name), ..voucher.read().unwrap() };
+        *voucher = Voucher::sign(copy(&east).statement.identity(), &body, &missed).unwrap();
+        web1.state = NodeState::new(stored, web1.state.key().clone());
+        assert_eq!(web1.refusal(&mut east), refusal);
+    }
+}
