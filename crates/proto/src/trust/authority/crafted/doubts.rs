@@ -5,7 +5,7 @@ use crate::{
     control::members,
     ledger::{Doubt, MemberRow},
     state::{NodeState, StoredState},
-    wire::{DoubtedKey, MAX_DOUBTED, Refusal, Voucher, VoucherBody},
+    wire::{MAX_DOUBTED, Refusal, Voucher, VoucherBody},
 };
 
 struct Day {
@@ -94,12 +94,7 @@ fn a_doubted_statement_lists_no_member_that_was_approved_since_and_is_taken_in_o
     let Day { mut east, web1, mut thief, lost } = Day::new();
     show(&mut east, lost);
     east.decide(|txn, at| members::approve(txn, at, &label("web1"))).unwrap();
-    thief.edit().facts.doubted.push(DoubtedKey {
-        key: web1,
-        at: Time::default() + SECOND,
-        is_approved: false,
-    });
-    junk().for_each(|key| thief.revoke_key(key, false, start().time));
+    junk().chain([web1]).for_each(|key| thief.revoke_key(key, false, start().time));
     show_later(&mut east, thief.clone());
     let once = copy(&east).statement;
     assert_eq!((once.facts().doubted.len(), once.facts().doubted_since(web1)), (MAX_DOUBTED, None));
