@@ -107,10 +107,16 @@ pub(super) fn merge(
         txn.authority_mut(at.now)?.list_doubted(&lost);
     }
     let waiting: HashSet<_> = lost.iter().filter(|it| !it.is_approved).map(|it| it.key).collect();
-    txn.approved_members()?
-        .into_iter()
-        .filter(|it| waiting.contains(&listed_key(it)) && members::is_from_before_loss(before, it))
-        .try_for_each(|row| members::doubt(txn, at, &row, Doubt::Ended))
+    let mut approved = Vec::new();
+    for row in txn.approved_members()?.iter().filter(|it| waiting.contains(&listed_key(it))) {
+        if members::is_from_before_loss(before, row) {
+            members::doubt(txn, at, row, Doubt::Ended)?;
+        } else if row.notes.was_approved {
+            approved.push(listed_key(row));
+        }
+    }
+    txn.authority_mut(at.now)?.mark_doubted(&approved, true, at.now);
+    Ok(())
 }
 
 /// So that the member does not wait again after the next loss.

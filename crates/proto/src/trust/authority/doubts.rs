@@ -1,9 +1,6 @@
 //! The keys that a CA which may be stolen has revoked, as the statement carries them on.
 
-use std::{
-    collections::{BTreeMap, HashSet},
-    time::Duration,
-};
+use std::{collections::BTreeMap, time::Duration};
 
 use super::Authority;
 use crate::{
@@ -26,8 +23,11 @@ impl Authority {
     pub(crate) fn replace_doubted(&mut self, entries: &[DoubtedKey], now: Time) {
         let own = std::mem::take(&mut self.edit().facts.doubted);
         self.list_doubted(entries);
-        let listed: HashSet<_> = entries.iter().map(|it| it.key).collect();
-        let others = own.iter().filter(|it| !it.is_approved && !listed.contains(&it.key));
+        let listed: BTreeMap<_, _> = entries.iter().map(|it| (it.key, *it)).collect();
+        let is_uncovered = |own: &DoubtedKey| {
+            listed.get(&own.key).is_none_or(|it| it.is_approved && it.at < own.at)
+        };
+        let others = own.iter().filter(|it| !it.is_approved && is_uncovered(it));
         self.mark_doubted(&Vec::from_iter(others.map(|it| it.key)), false, now);
     }
 

@@ -133,3 +133,23 @@ fn a_voucher_of_lost_history_clears_a_member_only_under_its_own_name() {
         assert_eq!(web1.refusal(&mut east), refusal);
     }
 }
+
+#[test]
+fn an_approval_in_lost_history_does_not_undo_a_later_doubt() {
+    let Day { mut east, web1, mut lost, .. } = Day::new();
+    lost.mark_doubted(&[web1], true, start().time);
+    change(&mut east, |it, _, now| it.mark_doubted(&[web1], false, now));
+    show(&mut east, lost);
+    assert!(copy(&east).facts().doubted_since(web1).is_some());
+}
+
+#[test]
+fn a_doubt_in_lost_history_does_not_undo_an_approval_since_the_loss() {
+    let Day { mut east, web1, lost, .. } = Day::new();
+    let before = row(&mut east, web1);
+    let held = MemberRow { standing: Standing::Pending, ..before.clone() };
+    east.decide(|txn, _| txn.put_member(Some(&before), &held));
+    east.decide(|txn, at| members::approve(txn, at, &label("web1"))).unwrap();
+    show(&mut east, lost);
+    assert_eq!(copy(&east).facts().doubted_since(web1), None);
+}
