@@ -16,6 +16,7 @@ use meshjoin_proto::{
     identity::{PrivateKey, Role},
     join::JoinSettings,
     state::StoredState,
+    trust::Leaf,
 };
 use tokio::{net::TcpListener, sync::watch};
 
@@ -75,7 +76,7 @@ impl Builder {
     /// See [`Node::start`].
     pub async fn start(self) -> Result<Node, Error> {
         let Self { config, mut sources, clock, is_one_shot, guard } = self;
-        let (config, dir, key, record, certs) =
+        let (config, dir, key, record, certs, leaf) =
             blocking(move || open_state(config, is_one_shot)).await?;
         let (probing, searching) = watch::channel(false);
         sources.extend(sources::from_settings(
@@ -124,6 +125,7 @@ impl Builder {
             hook.clone(),
             config.certs_formats.clone(),
             &config.service,
+            leaf,
         ));
         let _stop = context.stopping.clone().drop_guard();
         let (http, dns, running) = Default::default();
@@ -159,7 +161,7 @@ impl Builder {
 fn open_state(
     config: Config,
     is_one_shot: bool,
-) -> Result<(Config, StateDir, PrivateKey, StoredState, CertsDir), Error> {
+) -> Result<(Config, StateDir, PrivateKey, StoredState, CertsDir, Option<Leaf>), Error> {
     if !config.state_dir.exists() {
         check(config.clone(), &Default::default(), is_one_shot)?;
     }
@@ -201,7 +203,8 @@ fn open_state(
         state.save(&record)?;
     }
     state.let_through(group.filter(|_| is_inside))?;
-    Ok((config, state, key, record, certs))
+    let leaf = record.leaf.as_ref().and_then(|_| certs.leaf());
+    Ok((config, state, key, record, certs, leaf))
 }
 
 fn check(config: Config, record: &StoredState, is_one_shot: bool) -> Result<Config, ConfigError> {

@@ -54,3 +54,23 @@ fn another_programs_key_is_never_overwritten() {
     agent.with(&["--certs-dir", &east.cert_file("")]).join().fails(1, &["another program or node"]);
     assert_eq!(east.read_cert_file("key.pem"), neighbours);
 }
+
+#[test]
+fn a_member_that_starts_without_its_files_is_not_healthy_until_they_are_written() {
+    let site = Site::new();
+    let (east, certs) = (site.region("east"), site.path("certs"));
+    let agent = site.agent(&east, "web1").with(&["--certs-dir", certs.to_str().unwrap()]);
+    agent.join().ok();
+    fs::remove_dir_all(&certs).unwrap();
+    fs::write(&certs, "in the way").unwrap();
+
+    let agent = agent.started();
+    agent.wait_for_problem("cannot write");
+    assert_eq!(
+        agent.wait_for("its link", |it| it["parent"]["latency_ms"].is_number())["healthy"],
+        false
+    );
+    fs::remove_file(&certs).unwrap();
+    agent.wait_for("health", |it| it["healthy"] == true);
+    assert!(certs.join("cert.pem").exists());
+}

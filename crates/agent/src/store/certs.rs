@@ -10,7 +10,7 @@ use std::{
 use meshjoin_proto::{
     identity::{KeyId, PrivateKey},
     state::StoredState,
-    trust::presented_key,
+    trust::{Leaf, presented_key},
 };
 use tempfile::TempDir;
 use zeroize::Zeroizing;
@@ -111,6 +111,12 @@ impl CertsDir {
             .try_for_each(|name| files::remove_if_present(&self.path.join(name)))?;
         files::sync_folder(&self.path).map_err(StoreError::io("sync", &self.path))?;
         Ok(has_changed)
+    }
+
+    /// A crash can leave this behind the record's.
+    pub fn leaf(&self) -> Option<Leaf> {
+        let block = pem::parse(&*read_regular(&self.path.join(CERT), files::MAX_PEM)?).ok()?;
+        Leaf::read(block.contents().into()).ok()
     }
 
     /// Wakes whoever watches this folder, for a change in a service's.

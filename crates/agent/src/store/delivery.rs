@@ -48,18 +48,19 @@ pub struct Delivery {
 }
 
 impl Delivery {
+    /// `leaf` is the one that is in the files.
     pub fn new(
         context: Arc<Context>,
         dir: Arc<StateDir>,
         hook: Arc<Hook>,
         formats: Vec<CertsFormat>,
         services: &BTreeMap<Label, ServiceConfig>,
+        leaf: Option<Leaf>,
     ) -> Self {
         let (certs, services) =
             (hook.certs.clone(), Services::new(hook.clone(), services, context.problems.clone()));
         let record = context.state.get().stored().clone();
-        let delivered =
-            watch::Sender::new(Delivered { leaf: record.leaf.clone(), ..Delivered::default() });
+        let delivered = watch::Sender::new(Delivered { leaf, ..Delivered::default() });
         let stored =
             Mutex::new(Written { record, coverage: Coverage::default(), owes_service: false })
                 .into();
