@@ -13,7 +13,7 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use super::{Channel, Failure, Request, socket::SocketPath};
+use super::{Channel, Failure, Line, Request, socket::SocketPath};
 
 /// A script may run a command right after it has started the node.
 const START_GRACE: Duration = Duration::from_secs(2);
@@ -80,21 +80,22 @@ impl Client {
     }
 
     pub async fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<T, Failure> {
+        self.ask_for_line(request).await?.read()
+    }
+
+    pub async fn ask_for_line(&self, request: &Request) -> Result<Line, Failure> {
         Self::answer_within(self.patience, &mut self.open(request).await?).await
     }
 
     pub async fn answer<T: DeserializeOwned>(channel: &mut Channel) -> Result<T, Failure> {
-        Self::answer_within(ANSWER_TIMEOUT, channel).await
+        Self::answer_within(ANSWER_TIMEOUT, channel).await?.read()
     }
 
-    async fn answer_within<T: DeserializeOwned>(
-        patience: Duration,
-        channel: &mut Channel,
-    ) -> Result<T, Failure> {
+    async fn answer_within(patience: Duration, channel: &mut Channel) -> Result<Line, Failure> {
         let silent = |_| {
             Failure::new(1, format!("the node has not answered for {patience:?}; check its log"))
         };
-        timeout(patience, channel.recv()).await.map_err(silent)?
+        timeout(patience, channel.recv_line()).await.map_err(silent)?
     }
 
     pub fn not_running(&self) -> String {

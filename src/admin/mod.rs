@@ -7,7 +7,7 @@ mod socket;
 mod status;
 
 pub use client::Client;
-pub use protocol::{Channel, Failure, Offer, Reading, Received, Regions, Request};
+pub use protocol::{Channel, Failure, Line, Offer, Reading, Received, Regions, Request};
 pub use socket::{ControlSocket, Handler};
 pub use status::{
     BrokerStatus, CaStatus, CertificateStatus, ControllerStatus, FailedCopy, FailedRegion,

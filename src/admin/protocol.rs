@@ -123,15 +123,31 @@ impl Channel {
 
     /// Cancelling loses nothing.
     pub async fn recv<T: DeserializeOwned>(&mut self) -> Result<T, Failure> {
-        self.try_recv().await.unwrap_or_else(|| Err(broken("the connection closed")))
+        self.recv_line().await?.read()
+    }
+
+    pub(super) async fn recv_line(&mut self) -> Result<Line, Failure> {
+        self.next_line().await.ok_or_else(|| broken("the connection closed"))
     }
 
     /// `None` if the other end has gone.
     pub async fn try_recv<T: DeserializeOwned>(&mut self) -> Option<Result<T, Failure>> {
-        let line = self.0.next().await?.ok()?;
+        Some(self.next_line().await?.read())
+    }
+
+    async fn next_line(&mut self) -> Option<Line> {
+        self.0.next().await?.ok().map(Line)
+    }
+}
+
+/// An answer that is yet to be decoded, so that the code which waits for it exists once for all types.
+pub struct Line(String);
+
+impl Line {
+    pub fn read<T: DeserializeOwned>(self) -> Result<T, Failure> {
         let other_version =
             |_| Failure::new(1, "the running node is another version of meshjoin; restart it");
-        Some(serde_json::from_str(&line).map_err(other_version).flatten())
+        serde_json::from_str(&self.0).map_err(other_version).flatten()
     }
 }
 

@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use super::{Environment, Outcome, guard, process};
 use crate::{
     Error,
-    admin::{Client, Failure, Request},
+    admin::{Client, Failure, Line, Request},
 };
 
 /// A long list may come over a slow link.
@@ -54,7 +54,11 @@ impl Environment {
         region: Option<Label>,
         command: Command,
     ) -> Result<T, Failure> {
-        self.with_node(async |client| client.ask(&Request::Command { command, region }).await)
+        self.ask_for_line(&Request::Command { command, region })?.read()
+    }
+
+    fn ask_for_line(&self, request: &Request) -> Result<Line, Failure> {
+        self.with_node(async |client| client.ask_for_line(request).await)
     }
 
     /// Does `work` with the running node. An operator needs none: one is started for as long as that takes,

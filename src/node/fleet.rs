@@ -107,7 +107,7 @@ impl Operator {
         outbox.inbox =
             self.outboxes.as_ref().ok_or(Obstacle::OnlyJoining)?.waiting_for(own).await?;
         outbox.unread.retain(|it| is_wanted(&it.to.region));
-        outbox.unread.sort_by(|a, b| (&a.to.region, a).cmp(&(&b.to.region, b)));
+        outbox.unread.sort_unstable_by(|a, b| (&a.to.region, a).cmp(&(&b.to.region, b)));
         Ok(outbox)
     }
 }

@@ -42,7 +42,7 @@ impl Census {
             *members.entry((member.tier, member.state)).or_default() += 1;
         }
         let mut latencies_ms: Vec<_> = list.iter().filter_map(|it| it.latency_ms).collect();
-        latencies_ms.sort_by(f32::total_cmp);
+        latencies_ms.sort_unstable_by(f32::total_cmp);
         Self { members, latencies_ms, stored_bytes, fleet: Vec::new() }
     }
 

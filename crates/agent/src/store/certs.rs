@@ -261,7 +261,7 @@ impl CertsDir {
     /// Differs from an earlier one if any of the files was touched in between.
     pub(crate) fn stamp(&self) -> Stamp {
         let mut paths = region_files(&self.path.join(REGIONS));
-        paths.sort();
+        paths.sort_unstable();
         paths.extend(
             [KEY, CERT, BUNDLE, CRL]
                 .into_iter()
