@@ -157,11 +157,11 @@ impl Builder {
     }
 }
 
+/// The leaf is the one in the certificate files.
+type Opened = (Config, StateDir, PrivateKey, StoredState, CertsDir, Option<Leaf>);
+
 /// It blocks. Settings are checked before anything is created.
-fn open_state(
-    config: Config,
-    is_one_shot: bool,
-) -> Result<(Config, StateDir, PrivateKey, StoredState, CertsDir, Option<Leaf>), Error> {
+fn open_state(config: Config, is_one_shot: bool) -> Result<Opened, Error> {
     if !config.state_dir.exists() {
         check(config.clone(), &Default::default(), is_one_shot)?;
     }
