@@ -36,9 +36,11 @@ use Region::*;
 
 /// In an order in which each works. `R` is the region, and the last words are what a command that
 /// is let through may still fail with.
-const COMMANDS: [(&str, Needs, Region, &str); 30] = [
+const COMMANDS: [(&str, Needs, Region, &str); 31] = [
     ("outbox", Member, Never, ""),
     ("members --all", Viewer, Never, ""),
+    // It would serve for ever on a free port.
+    ("page --port TAKEN", Viewer, Never, "cannot listen"),
     ("members --region R", Viewer, Revoke, ""),
     ("status --region R", Viewer, Manage, ""),
     ("audit --region R", Viewer, Manage, ""),
@@ -97,9 +99,15 @@ fn each_command_works_for_exactly_those_who_may_give_it() {
     hq.cli(&["revoke", "gone"]).ok();
     revoked.wait_for_state("revoked");
     let (file, key) = (site.path("backup").display().to_string(), site.file("key", "k".repeat(32)));
+    let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = taken.local_addr().unwrap().port().to_string();
 
     let run = |host: &Host, line: &str, region: &str| -> Output {
-        let line = line.replace('R', region).replace("FILE", &file).replace("KEY", &key);
+        let line = line
+            .replace('R', region)
+            .replace("TAKEN", &port)
+            .replace("FILE", &file)
+            .replace("KEY", &key);
         host.cli(&line.split(' ').collect::<Vec<_>>())
     };
     let assert_refused = |output: Output, words: &str, line: &str| {
@@ -109,6 +117,10 @@ fn each_command_works_for_exactly_those_who_may_give_it() {
         );
     };
     for (line, needs, reach, excuse) in COMMANDS {
+        let assert_let_through = |output: Output| match excuse {
+            "" => drop(output.ok()),
+            _ => assert_refused(output, excuse, line),
+        };
         let regions: &[&str] = if reach == Never { &["hq"] } else { &["west", "east", "hq"] };
         let before = state(&[&hq, &east, &west]);
         for &region in regions {
@@ -118,7 +130,7 @@ fn each_command_works_for_exactly_those_who_may_give_it() {
             ] {
                 match run(host, line, region) {
                     output if has >= needs && (region != "west" || reach != Manage) => {
-                        drop(output.ok())
+                        assert_let_through(output)
                     }
                     output if has >= needs => assert_refused(output, "global_may", line),
                     output => assert_refused(output, words, line),
@@ -143,8 +155,7 @@ fn each_command_works_for_exactly_those_who_may_give_it() {
         for &region in regions.iter().filter(|it| **it != "west" || reach == Revoke) {
             match run(&admin, line, region) {
                 output if needs == Local => assert_refused(output, "agent", line),
-                output if excuse.is_empty() => drop(output.ok()),
-                output => assert_refused(output, excuse, line),
+                output => assert_let_through(output),
             }
         }
     }
