@@ -35,8 +35,7 @@ fn a_member_that_once_came_back_by_its_voucher_returns_after_a_theft_and_a_loss(
     let mut east = empty.replace(&site, east, &[]);
     wait_until_current(&web1, &east);
 
-    let backup = Backup { file: format!("{}.later", empty.file), key: empty.key.clone() };
-    backup.write(&east, &[]).ok();
+    let backup = empty.later(&east);
     for flags in [&["--stolen"][..], &[]] {
         east = backup.replace(&site, east, flags);
         wait_until_current(&web1, &east);
@@ -51,8 +50,7 @@ fn a_voucher_that_it_got_before_the_witness_came_does_not_let_it_in_either() {
     let empty = Backup::of(&site, &east);
     let (mut witness, stolen) =
         (linked(agent(&site, &east, "witness")), enrolled(agent(&site, &east, "stolen")));
-    let backup = Backup { file: format!("{}.later", empty.file), key: empty.key.clone() };
-    backup.write(&east, &[]).ok();
+    let backup = empty.later(&east);
     east.cli(&["revoke", "stolen"]).ok();
     wait_until_current(&witness, &east);
     witness.stop();

@@ -41,8 +41,7 @@ fn a_controller_that_leads_again_refuses_what_its_rival_gave_a_revoked_member() 
     let stolen = enrolled(agent(&site, &first, "stolen").with(&["--parent", &second.address]));
     let old = Backup::of(&site, &first);
     first.cli(&["revoke", "stolen"]).ok();
-    let new = Backup { file: format!("{}.new", old.file), key: old.key.clone() };
-    new.write(&first, &[]).ok();
+    let new = old.later(&first);
     first.stop();
 
     old.restore(&second, &[]).ok();

@@ -30,6 +30,14 @@ impl Backup {
         backup
     }
 
+    /// A second one, under the same key file.
+    #[track_caller]
+    pub fn later(&self, controller: &Host) -> Self {
+        let backup = Self { file: format!("{}.later", self.file), key: self.key.clone() };
+        backup.write(controller, &[]).ok();
+        backup
+    }
+
     pub fn write(&self, controller: &Host, flags: &[&str]) -> Output {
         controller.cli(&[&["backup", &self.file, "--key-file", &self.key], flags].concat())
     }

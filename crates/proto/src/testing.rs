@@ -13,8 +13,8 @@ use crate::{
         startup, tokens, tokens::TokenRequest,
     },
     identity::{
-        GlobalMay, Holder, HostPort, Identity, Label, Now, OperatorRole, PrivateKey, Role, Secret,
-        Tier, Time, TrustMode,
+        GlobalMay, Holder, HostPort, Identity, KeyId, Label, Now, OperatorRole, PrivateKey, Role,
+        Secret, Tier, Time, TrustMode,
     },
     join::{Check, Intent, JoinClient, JoinError, JoinSettings, VerifiedParent},
     ledger::{Database, Dialect, LedgerCache, LedgerError, Row, TokenGrants, Txn, Value, commit},
@@ -36,6 +36,11 @@ pub fn after(time: Duration) -> Now {
 
 pub fn start() -> Now {
     after(Duration::ZERO)
+}
+
+/// Ids of keys that nobody has.
+pub fn key_ids(numbers: std::ops::Range<usize>) -> Vec<KeyId> {
+    numbers.map(|number| format!("{number:040x}").parse().unwrap()).collect()
 }
 
 pub fn label(text: &str) -> Label {

@@ -48,13 +48,8 @@ mod tests {
     use super::*;
     use crate::{
         identity::ClockHistory,
-        testing::{East, start},
+        testing::{East, key_ids, start},
     };
-
-    fn keys(numbers: std::ops::Range<usize>) -> Vec<KeyId> {
-        let key = |number: usize| format!("{number:040x}").parse().unwrap();
-        numbers.map(key).collect()
-    }
 
     fn marked(before: &Authority, keys: &[KeyId], is_approved: bool) -> Authority {
         let mut authority = before.clone();
@@ -70,8 +65,8 @@ mod tests {
     #[test]
     fn a_doubt_and_then_its_approval_are_news_until_they_are_merged() {
         let before = Authority::clone(&East::new().ledger().authority);
-        let doubted = marked(&before, &keys(0..1), false);
-        let approved = marked(&doubted, &keys(0..1), true);
+        let doubted = marked(&before, &key_ids(0..1), false);
+        let approved = marked(&doubted, &key_ids(0..1), true);
         assert!(has_news(&doubted, &before) && has_news(&approved, &doubted));
         assert!(!has_news(&doubted, &approved));
     }
@@ -79,16 +74,16 @@ mod tests {
     #[test]
     fn a_full_list_takes_no_further_key_and_holds_up_no_node() {
         let before = Authority::clone(&East::new().ledger().authority);
-        let full = marked(&before, &keys(0..MAX_DOUBTED + 1), false);
+        let full = marked(&before, &key_ids(0..MAX_DOUBTED + 1), false);
         assert_eq!(full.facts().doubted.len(), MAX_DOUBTED);
-        let other = marked(&before, &keys(MAX_DOUBTED..MAX_DOUBTED + 1), false);
+        let other = marked(&before, &key_ids(MAX_DOUBTED..MAX_DOUBTED + 1), false);
         assert!(!has_news(&other, &full));
     }
 
     #[test]
     fn a_doubt_ages_out_as_a_revoked_key_does() {
         let (east, began, day) = (East::new(), start().time, Duration::from_secs(24 * 3600));
-        let doubted = marked(&east.ledger().authority, &keys(0..1), false);
+        let doubted = marked(&east.ledger().authority, &key_ids(0..1), false);
         for (days, left) in [(29, 1), (31, 0)] {
             let (mut later, now) = (doubted.clone(), began + days * day);
             later.maintain(&east.config.ca, now, &ClockHistory::steady_since(began)).unwrap();

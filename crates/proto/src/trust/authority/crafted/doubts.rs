@@ -41,7 +41,7 @@ fn row(east: &mut East, id: KeyId) -> MemberRow {
 }
 
 fn junk() -> impl Iterator<Item = KeyId> {
-    (0..=MAX_DOUBTED).map(|number| format!("{number:040x}").parse().unwrap())
+    key_ids(0..MAX_DOUBTED + 1).into_iter()
 }
 
 #[test]
@@ -84,8 +84,7 @@ fn a_member_waits_once_the_ca_that_vouched_for_it_is_crowded_out() {
     let mut recalled = before.clone();
     recalled.notes.recalled_by = Some(KeyId([1; 20]));
     east.decide(|txn, _| txn.put_member(Some(&before), &recalled));
-    let crowd = (0..lineage::MAX_LEN).map(|number| format!("{number:040x}").parse().unwrap());
-    show(&mut east, with_missed(crowd.collect(), 2));
+    show(&mut east, with_missed(key_ids(0..lineage::MAX_LEN), 2));
     assert_eq!(row(&mut east, web1).notes.doubt, Some(Doubt::Unvouched));
 }
 
