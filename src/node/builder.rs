@@ -76,7 +76,7 @@ impl Builder {
     /// See [`Node::start`].
     pub async fn start(self) -> Result<Node, Error> {
         let Self { config, mut sources, clock, is_one_shot, guard } = self;
-        let (config, dir, key, record, certs, leaf) =
+        let Opened { config, dir, key, record, certs, leaf } =
             blocking(move || open_state(config, is_one_shot)).await?;
         let (probing, searching) = watch::channel(false);
         sources.extend(sources::from_settings(
@@ -157,8 +157,15 @@ impl Builder {
     }
 }
 
-/// The leaf is the one in the certificate files.
-type Opened = (Config, StateDir, PrivateKey, StoredState, CertsDir, Option<Leaf>);
+struct Opened {
+    config: Config,
+    dir: StateDir,
+    key: PrivateKey,
+    record: StoredState,
+    certs: CertsDir,
+    /// The one in the certificate files.
+    leaf: Option<Leaf>,
+}
 
 /// It blocks. Settings are checked before anything is created.
 fn open_state(config: Config, is_one_shot: bool) -> Result<Opened, Error> {
@@ -204,7 +211,7 @@ fn open_state(config: Config, is_one_shot: bool) -> Result<Opened, Error> {
     }
     state.let_through(group.filter(|_| is_inside))?;
     let leaf = record.leaf.as_ref().and_then(|_| certs.leaf());
-    Ok((config, state, key, record, certs, leaf))
+    Ok(Opened { config, dir: state, key, record, certs, leaf })
 }
 
 fn check(config: Config, record: &StoredState, is_one_shot: bool) -> Result<Config, ConfigError> {
