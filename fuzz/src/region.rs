@@ -14,9 +14,9 @@ use meshjoin_proto::{
         recovery_key,
     },
     wire::{
-        Anchor, Binding, DoubtedKey, Entry, FACTS_KIND, Facts, Introduction, Naming, Permit,
-        Position, Rank, RankedKey, RecoveryKeys, RegionIdentity, Relation, RevokedKey, RevokedName,
-        RevokedSerial, SecretState, SecretTag, Service, ServiceHolder, ServiceTerms,
+        Anchor, Binding, DoubtedKey, Doubts, Entry, FACTS_KIND, Facts, Introduction, Naming,
+        Permit, Position, Rank, RankedKey, RecoveryKeys, RegionIdentity, Relation, RevokedKey,
+        RevokedName, RevokedSerial, SecretState, SecretTag, Service, ServiceHolder, ServiceTerms,
         SignedStatement, StatementBody, Succession, Voucher, VoucherBody, encode,
     },
 };
@@ -182,7 +182,10 @@ fn facts(of: RegionIdentity) -> Facts {
         names: vec![RevokedName { name, at, era: 1 }],
         keys: vec![RevokedKey { key, at, is_name_free: true, operator: None }],
         serials: vec![RevokedSerial { serial: terms().serial, ca: 0, at, not_after: at + YEAR }],
-        doubted: vec![DoubtedKey { key, at, is_approved: false }],
+        doubts: Doubts {
+            all_at: Some(at),
+            keys: [(key, DoubtedKey { at, approved_in: Some(1) })].into(),
+        },
         ..Facts::default()
     }
 }

@@ -14,13 +14,13 @@ use meshjoin_proto::{
     trust::Serial,
     wire::{
         self, Ancestry, Anchor, Answer, Application, Backing, Binding, BrokerOffer, Call,
-        Credentials, Datagram, DelegatedCa, Delegation, Difference, DoubtedKey, Endorsement, Entry,
-        Facts, Fingerprint, Frame, Hello, Introduction, Issued, JwtKey, LeafKey, LeafRequest,
-        Letter, Mail, Member, MemberState, Naming, PROBE_LEN, Permit, Position, Question, Rank,
-        RankedKey, Recovery, RecoveryKey, RecoveryKeys, Relation, Relayed, Replica, Reply, Request,
-        Response, Revocation, RevokedKey, RevokedName, RevokedSerial, Root, Sealed, SecretState,
-        SecretTag, Service, ServiceHolder, ServiceTerms, SignedStatement, StatementBody,
-        Succession, Unread, Voucher, VoucherBody, Welcome, Wire,
+        Credentials, Datagram, DelegatedCa, Delegation, Difference, DoubtedKey, Doubts,
+        Endorsement, Entry, Facts, Fingerprint, Frame, Hello, Introduction, Issued, JwtKey,
+        LeafKey, LeafRequest, Letter, Mail, Member, MemberState, Naming, PROBE_LEN, Permit,
+        Position, Question, Rank, RankedKey, Recovery, RecoveryKey, RecoveryKeys, Relation,
+        Relayed, Replica, Reply, Request, Response, Revocation, RevokedKey, RevokedName,
+        RevokedSerial, Root, Sealed, SecretState, SecretTag, Service, ServiceHolder, ServiceTerms,
+        SignedStatement, StatementBody, Succession, Unread, Voucher, VoucherBody, Welcome, Wire,
     },
 };
 
@@ -169,7 +169,10 @@ pub fn samples() -> Vec<(&'static str, Vec<u8>)> {
         strict: vec![blob(2)],
         root: Some(top),
         jwt_keys: vec![JwtKey { ca: root, key }],
-        doubted: vec![DoubtedKey { key: root, at: clock, is_approved: true }],
+        doubts: Doubts {
+            all_at: Some(clock),
+            keys: [(root, DoubtedKey { at: clock, approved_in: Some(7) })].into(),
+        },
     };
     let difference = Difference {
         region: label("hq"),

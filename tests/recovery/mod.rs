@@ -1,6 +1,7 @@
 //! Bad days: lost and reverted controllers, leaked disks, stolen devices.
 
 mod certs_dir;
+mod churn;
 mod federation;
 mod key_file;
 mod leaks;

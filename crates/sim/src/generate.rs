@@ -218,6 +218,12 @@ pub fn story(seed: u64, days: Days) -> Story {
     if is_bad && cast.rng.random_bool(0.02) {
         acts.insert(cast.rng.random_range(acts.len() / 2..acts.len()), Wait { hours: 800 });
     }
+    // So does a flood.
+    if let Some(Misuse { deed, .. }) = acts.iter_mut().find(|it| matches!(it, Misuse { .. }))
+        && cast.rng.random_bool(0.02)
+    {
+        *deed = Deed::Flood;
+    }
     Story { seed, trust, acts }
 }
 

@@ -220,6 +220,8 @@ pub enum Deed {
     Claim,
     /// An agent of its own joins the copy, and then dials the region's address.
     Enroll,
+    /// More made-up keys than a statement carries on as doubted.
+    Flood,
 }
 
 impl Act {
@@ -309,6 +311,7 @@ impl fmt::Display for Act {
                     Deed::Restore => "restores it with a key of its own",
                     Deed::Claim => "names two keys of its own, a month apart by its clock",
                     Deed::Enroll => "enrolls an agent",
+                    Deed::Flood => "revokes too many keys to carry on",
                 };
                 write!(f, "A thief with the disk of {region} {deed}")
             }

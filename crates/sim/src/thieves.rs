@@ -8,9 +8,10 @@ use meshjoin_proto::{
         recovery::KeyChange,
         tokens::{self, TokenRequest},
     },
-    identity::{Role, SecretKey, Tier},
-    ledger::Standing,
+    identity::{KeyId, Role, SecretKey, Tier},
+    ledger::{MemberRow, Standing},
     state::StoredState,
+    wire::MAX_DOUBTED,
 };
 
 use crate::{
@@ -100,7 +101,7 @@ impl World {
                 theft.revoked.extend(
                     all.iter()
                         .filter(|it| it.standing != Standing::Revoked)
-                        .map(|it| it.root.unwrap_or(it.id)),
+                        .map(MemberRow::listed_key),
                 );
                 for row in all {
                     let selector = if row.root.is_some() {
@@ -113,6 +114,16 @@ impl World {
                     });
                 }
             }
+            Deed::Flood => self.command(thief, |txn, at| {
+                let authority = txn.authority_mut(at.now)?;
+                // They sort before every real key.
+                for number in 0..=MAX_DOUBTED as u128 {
+                    let mut key = KeyId([0; 20]);
+                    key.0[4..].copy_from_slice(&number.to_be_bytes());
+                    authority.revoke_key(key, false, at.now);
+                }
+                Ok(Ok(()))
+            })?,
             Deed::Rotate => self.rotate_now(thief)?,
             Deed::Restore => {
                 self.back_up(thief, SecretKey::generate(), KeyChange::Lost)?;

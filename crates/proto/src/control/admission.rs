@@ -207,6 +207,7 @@ impl Admission<'_, '_> {
         row.notes.version = Some(inventory::version(&application.hello.version));
         row.notes.accept_from =
             if row.tier == Tier::Agent { application.accept_from.clone() } else { Vec::new() };
+        recall::note_return(&*self.txn.authority()?, request, &mut row);
         recall::labels(&*self.txn.authority()?, request, &mut row.notes);
         let controller = request.region.as_ref().map(|it| &it.controller);
         let mut grant = Grant::new(

@@ -1,19 +1,14 @@
 //! What follows from history that is not believed: who waits for `approve`, and which secrets.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::HashSet;
 
 use super::{Inputs, members, tokens};
 use crate::{
-    identity::KeyId,
-    ledger::{Doubt, LedgerError, MemberRow, Txn},
+    identity::{KeyId, Time},
+    ledger::{Doubt, LedgerError, MemberRow, Standing, Txn},
     trust::{Authority, Statement, lineage},
-    wire::{MAX_DOUBTED, SecretState},
+    wire::{Doubts, Facts, SecretState},
 };
-
-/// What a statement lists when it ends this member.
-fn listed_key(row: &MemberRow) -> KeyId {
-    row.root.unwrap_or(row.id)
-}
 
 /// Takes in a doubted statement. A thief may have ended these members, or the operator before the theft.
 pub(super) fn doubt_what_was_ended(
@@ -22,36 +17,45 @@ pub(super) fn doubt_what_was_ended(
     shown: &Statement,
 ) -> Result<(), LedgerError> {
     let authority = txn.authority()?;
-    let listed: HashMap<_, _> = authority.facts().doubted.iter().map(|it| (it.key, *it)).collect();
+    let (Facts { doubts: own, keys_until, .. }, theirs) = (authority.facts(), shown.facts());
     // An approval in it may be the thief's too.
-    let later = shown
-        .facts()
-        .doubted
-        .iter()
-        .filter(|it| listed.get(&it.key).is_none_or(|own| own.at < it.at));
-    let carried: BTreeSet<_> = later.map(|it| it.key).collect();
+    let later = theirs.doubts.keys.iter().filter(|(key, it)| own.lacks(**key, **it));
+    let carried: HashSet<_> = later.map(|(key, _)| *key).collect();
     let is_ended = |row: &MemberRow| {
-        shown.has_revoked(listed_key(row))
-            || carried.contains(&listed_key(row))
-            || shown.facts().names.iter().any(|it| it.name == row.name && it.era > row.notes.era)
+        shown.has_revoked(row.listed_key())
+            || carried.contains(&row.listed_key())
+            || theirs.names.iter().any(|it| it.name == row.name && it.era > row.notes.era)
     };
-    let rows: Vec<_> = txn.approved_members()?.into_iter().filter(is_ended).collect();
+    // The operator has had the last word on these.
+    let is_settled = |key| own.of(key).and_then(|it| it.approved_in) > Some(shown.rank().restore);
+    let mut rows = txn.approved_members()?;
+    rows.retain(|row| is_ended(row) && !is_settled(row.listed_key()));
     let mut ended = Vec::new();
     for row in rows.iter().filter(|it| members::is_from_before_loss(&authority, it)) {
         members::doubt(txn, at, row, Doubt::Ended)?;
-        ended.push(listed_key(row));
+        ended.push(row.listed_key());
     }
     // Another backup may have members that this one lacks.
-    let members: HashSet<_> = rows.iter().map(listed_key).collect();
+    let members: HashSet<_> = rows.iter().map(MemberRow::listed_key).collect();
     let is_new = |key: &KeyId| {
         !members.contains(key)
             && !authority.statement().has_revoked(*key)
-            && listed.get(key).map_or(listed.len() < MAX_DOUBTED, |it| it.is_approved)
+            && own.waits_since(*key).is_none()
+            && !is_settled(*key)
     };
-    let keys = shown.facts().keys.iter().map(|it| it.key).chain(shown.revoked.iter().copied());
+    let keys = theirs.keys.iter().map(|it| it.key).chain(shown.revoked.iter().copied());
     ended.extend(keys.chain(carried).filter(is_new));
     if !ended.is_empty() {
         txn.authority_mut(at.now)?.mark_doubted(&ended, false, at.now);
+    }
+    // Once is enough for each loss, whatever date a thief gives it.
+    let lost_at = authority.loss().map(|it| it.at).unwrap_or_default();
+    if theirs.doubts.all_at > own.all_at.max(Some(*keys_until)) && own.all_at < Some(lost_at) {
+        txn.authority_mut(at.now)?.doubt_all(at.now.max(lost_at));
+    }
+    if txn.authority()?.facts().doubts.all_at != own.all_at {
+        let rows = txn.approved_members()?;
+        follow(txn, at, &rows, own)?;
     }
     suspend_shown_secrets(txn, at, &authority, shown)
 }
@@ -96,26 +100,74 @@ pub(super) fn merge(
     before: &Authority,
     shown: &Statement,
 ) -> Result<(), LedgerError> {
-    let is_disowning = shown.facts().disowns_more_than(before.facts());
-    let lost =
-        if is_disowning { shown.facts().doubted.clone() } else { shown.doubts_for(before.facts()) };
+    merge_aging(txn, at, shown)?;
+    let (own, theirs, none) = (before.facts(), shown.facts(), &Doubts::default());
+    let is_disowning = theirs.disowns_more_than(own);
     if is_disowning {
-        txn.authority_mut(at.now)?.replace_doubted(&lost, at.now);
-    } else if lost.is_empty() {
-        return Ok(());
-    } else {
-        txn.authority_mut(at.now)?.list_doubted(&lost);
+        txn.authority_mut(at.now)?.replace_doubts(&theirs.doubts, at.now);
+    } else if !own.disowns_more_than(theirs) {
+        txn.authority_mut(at.now)?.merge_doubts(&theirs.doubts, at.now);
     }
-    let waiting: HashSet<_> = lost.iter().filter(|it| !it.is_approved).map(|it| it.key).collect();
-    let mut approved = Vec::new();
-    for row in txn.approved_members()?.iter().filter(|it| waiting.contains(&listed_key(it))) {
-        if members::is_from_before_loss(before, row) {
-            members::doubt(txn, at, row, Doubt::Ended)?;
-        } else if row.notes.was_approved {
-            approved.push(listed_key(row));
+    let followed = if is_disowning { none } else { &own.doubts };
+    if txn.authority()?.facts().doubts != *followed {
+        let rows = txn.approved_members()?;
+        follow(txn, at, &rows, followed)?;
+    }
+    // Whoever has introduced these may never have heard of the doubt.
+    let mut recalled = Vec::new();
+    for (name, it) in &shown.introductions {
+        if before.introduction(name) != Some(*it) {
+            recalled.extend(txn.region_with_root(it.root)?);
         }
     }
-    txn.authority_mut(at.now)?.mark_doubted(&approved, true, at.now);
+    follow(txn, at, &recalled, none)
+}
+
+/// Has those of `rows` wait for which the statement has another doubt than `followed` had.
+fn follow(
+    txn: &mut Txn,
+    at: &Inputs,
+    rows: &[MemberRow],
+    followed: &Doubts,
+) -> Result<(), LedgerError> {
+    let (authority, mut approved) = (txn.authority()?, Vec::new());
+    let doubts = &authority.facts().doubts;
+    for row in rows.iter().filter(|it| it.standing == Standing::Approved) {
+        let (key, since) = (row.listed_key(), doubts.waits_since(row.listed_key()));
+        if since.is_none() || since == followed.waits_since(key) {
+            continue;
+        } else if members::is_from_before_loss(&authority, row) {
+            members::doubt(txn, at, row, reason(doubts, key))?;
+        } else if row.notes.was_approved {
+            approved.push(key);
+        }
+    }
+    if !approved.is_empty() {
+        txn.authority_mut(at.now)?.mark_doubted(&approved, true, at.now);
+    }
+    Ok(())
+}
+
+/// For a key that waits.
+pub(super) fn reason(doubts: &Doubts, key: KeyId) -> Doubt {
+    if doubts.keys.contains_key(&key) { Doubt::Ended } else { Doubt::Unlisted }
+}
+
+/// A member that has come back before this witness may be among those that it no longer lists.
+fn merge_aging(txn: &mut Txn, at: &Inputs, shown: &Statement) -> Result<(), LedgerError> {
+    let Some(until) = txn.authority_mut(at.now)?.merge_aging(shown) else { return Ok(()) };
+    let (authority, mut held) = (txn.authority()?, Vec::new());
+    let is_too_old = |(era, vouched_at): (u64, Time)| era == authority.era() && vouched_at < until;
+    for row in txn.approved_members()? {
+        if members::is_from_before_loss(&authority, &row)
+            && row.notes.returned.is_some_and(is_too_old)
+        {
+            members::doubt(txn, at, &row, Doubt::LongAway)?;
+            held.push(row.id);
+        }
+    }
+    // They have a new voucher by now, which the next loss would believe.
+    txn.authority_mut(at.now)?.mark_doubted(&held, false, at.now);
     Ok(())
 }
 
@@ -125,15 +177,16 @@ pub(super) fn note_approval(
     at: &Inputs,
     row: &MemberRow,
 ) -> Result<(), LedgerError> {
-    if txn.authority()?.facts().doubted_since(listed_key(row)).is_some() {
-        txn.authority_mut(at.now)?.mark_doubted(&[listed_key(row)], true, at.now);
+    if txn.authority()?.facts().doubts.waits_since(row.listed_key()).is_some() {
+        txn.authority_mut(at.now)?.mark_doubted(&[row.listed_key()], true, at.now);
     }
     Ok(())
 }
 
-/// Whether the operator has let this member in again, in history that the ledger had lost.
+/// Whether it waits for a doubt, after which the operator has let it in again in history that the ledger had lost.
 pub(super) fn was_approved(authority: &Authority, row: &MemberRow) -> bool {
-    authority.facts().doubted.iter().any(|it| it.key == listed_key(row) && it.is_approved)
+    matches!(row.notes.doubt, Some(Doubt::Ended | Doubt::Unlisted))
+        && authority.facts().doubts.is_approved(row.listed_key())
 }
 
 /// Lost history has ended belief in CAs that were believed `before`. Members may have been taken back on their word.

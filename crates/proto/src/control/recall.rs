@@ -44,6 +44,7 @@ impl Vouched {
     /// Why the ledger cannot simply take its word for a member that it lacks.
     fn doubt(&self, txn: &mut Txn, was_dismissed: bool) -> Result<Option<Doubt>, LedgerError> {
         let (authority, body) = (txn.authority()?, &self.body);
+        let doubts = &authority.facts().doubts;
         // Then it joined a ledger that had lost that.
         let was_closed = |it: &SecretState| {
             Some(it.tag) == body.admitted_by && it.closed_at.is_some_and(|at| at < body.joined_at)
@@ -52,8 +53,9 @@ impl Vouched {
             Some(Doubt::Dismissed)
         } else if !self.is_believed {
             Some(Doubt::Unvouched)
-        } else if authority.facts().doubted_since(body.member) >= Some(body.issued_at) {
-            Some(Doubt::Ended)
+        } else if doubts.waits_since(body.member) >= Some(body.joined_at) {
+            // A later voucher proves nothing, since its ledger may never have heard of the doubt.
+            Some(doubts::reason(doubts, body.member))
         } else if authority.facts().secrets.iter().any(was_closed) {
             Some(Doubt::ClosedSecret)
         } else if authority.loss().is_some_and(|loss| body.issued_at < loss.doubts_before) {
@@ -69,6 +71,17 @@ impl Vouched {
             && !txn.is_name_barred(&self.body.name, self.body.position.era)?)
     }
 
+    fn fill(&self, row: &mut MemberRow) {
+        let (body, notes) = (self.body.clone(), &mut row.notes);
+        (row.secret, row.joined_at) = (body.secret, body.joined_at);
+        (notes.named_at, notes.admitted_by) = (Some(body.named_at), body.admitted_by);
+        notes.recalled_by = Some(self.signer);
+        if self.is_believed {
+            (notes.operator, notes.labels) = (body.operator, body.labels);
+            notes.labelled_at = body.labelled_at;
+        }
+    }
+
     /// The row of an agent that the ledger lacks. It holds its name if it has the better claim.
     pub fn recall(
         &self,
@@ -76,31 +89,13 @@ impl Vouched {
         at: &Inputs,
         request: &JoinRequest,
     ) -> Decision<MemberRow, Refusal> {
-        let VoucherBody { member, name, secret, joined_at, named_at, position, .. } =
-            self.body.clone();
-
+        let VoucherBody { member, name, position, .. } = self.body.clone();
         let doubt = self.doubt(txn, request.application.was_dismissed)?;
-        let mut notes = Notes {
-            named_at: Some(named_at),
-            recalled_by: Some(self.signer),
-            admitted_by: self.body.admitted_by,
-            doubt,
-            ..Notes::default()
-        };
-        if self.is_believed {
-            let VoucherBody { operator, labels, labelled_at, .. } = self.body.clone();
-            (notes.operator, notes.labels, notes.labelled_at) = (operator, labels, labelled_at);
-        }
         let standing = if doubt.is_some() { Standing::Pending } else { Standing::Approved };
-        let new = MemberRow::new(
-            member,
-            name.clone(),
-            Tier::Agent,
-            None,
-            request.address.clone(),
-            at.now,
-        );
-        let row = MemberRow { holds_name: false, standing, secret, joined_at, notes, ..new };
+        let address = request.address.clone();
+        let mut row = MemberRow::new(member, name.clone(), Tier::Agent, None, address, at.now);
+        (row.holds_name, row.standing, row.notes.doubt) = (false, standing, doubt);
+        self.fill(&mut row);
         if txn.is_name_barred(&name, position.era)? {
             txn.put_member(None, &row)?;
             members::revoke_row(
@@ -154,14 +149,12 @@ pub(super) fn review(
     if row.notes.doubt == Some(Doubt::Unvouched) {
         return vouch_again(txn, at, request, row);
     }
-    if row.notes.doubt == Some(Doubt::Ended) && doubts::was_approved(&authority, &row) {
-        let notes = Notes { doubt: None, ..row.notes.clone() };
-        row = approve_again(txn, at, &row, MemberRow { notes, ..row.clone() })?;
+    if doubts::was_approved(&authority, &row) {
+        row = approve_again(txn, at, &row, row.clone())?;
     }
     let Some(loss) = authority.loss().filter(|_| row.notes.doubt.is_none()) else { return Ok(row) };
     let is_old = members::is_from_before_loss(&authority, &row);
-    let last_issued = row.leaves.last().map_or(row.joined_at, |it| it.terms.issued_at);
-    let is_absent = is_old && row.root.is_none() && last_issued < loss.doubts_before;
+    let is_absent = is_old && row.root.is_none() && row.last_issued_at() < loss.doubts_before;
     let vouched = (is_absent || row.standing == Standing::Pending)
         .then(|| Vouched::check(request, &authority))
         .flatten();
@@ -197,27 +190,9 @@ fn vouch_again(
     match Vouched::check(request, &authority).filter(|it| is_missed(it) && it.body.name == row.name)
     {
         Some(vouched) if !request.application.was_dismissed && vouched.clears(txn)? => {
-            let VoucherBody {
-                secret,
-                joined_at,
-                named_at,
-                admitted_by,
-                operator,
-                labels,
-                labelled_at,
-                ..
-            } = vouched.body;
-            let notes = Notes {
-                named_at: Some(named_at),
-                admitted_by,
-                operator,
-                labels,
-                labelled_at,
-                recalled_by: Some(vouched.signer),
-                doubt: None,
-                ..row.notes.clone()
-            };
-            approve_again(txn, at, &row, MemberRow { secret, joined_at, notes, ..row.clone() })
+            let mut cleared = row.clone();
+            vouched.fill(&mut cleared);
+            approve_again(txn, at, &row, cleared)
         }
         _ => Ok(row),
     }
@@ -227,13 +202,26 @@ fn approve_again(
     txn: &mut Txn,
     at: &Inputs,
     before: &MemberRow,
-    after: MemberRow,
+    mut row: MemberRow,
 ) -> Result<MemberRow, LedgerError> {
-    let row = MemberRow { standing: Standing::Approved, ..after };
+    (row.standing, row.notes.doubt) = (Standing::Approved, None);
     txn.put_member(Some(before), &row)?;
     let entry =
         AuditEntry::new(at.now, AuditEvent::Approved, "in history that the ledger had lost");
     txn.audit(&entry.about(&row)).map(|()| row)
+}
+
+/// Keeps the date of the voucher with which an agent first comes back, since it will get a new one
+/// before all witnesses are heard.
+pub(super) fn note_return(authority: &Authority, request: &JoinRequest, row: &mut MemberRow) {
+    if row.root.is_none()
+        && members::is_from_before_loss(authority, row)
+        && row.notes.returned.is_none_or(|(era, _)| era != authority.era())
+    {
+        let vouched_at = Vouched::check(request, authority).map(|it| it.body.issued_at);
+        let newest = row.last_issued_at().max(vouched_at.unwrap_or_default());
+        row.notes.returned = Some((authority.era(), newest));
+    }
 }
 
 /// Takes the labels from a member's voucher, if they are later than those of a ledger that has lost history.

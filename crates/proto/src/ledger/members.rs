@@ -51,6 +51,8 @@ pub enum Doubt {
     Unvouched,
     #[error("a CA that may be stolen has revoked it")]
     Ended,
+    #[error("a CA that may be stolen has revoked too many members to list, and perhaps this one")]
+    Unlisted,
     #[error("it was told that it is revoked, and the ledger has lost why")]
     Dismissed,
     #[error("it was away for so long that a revocation of it may have aged out")]
@@ -79,6 +81,9 @@ pub struct Notes {
     /// The CA on whose word the ledger took it back.
     #[serde(skip_serializing_if = "is_default")]
     pub recalled_by: Option<KeyId>,
+    /// The era in which it last came back from a loss, and the date of the voucher that it had then.
+    #[serde(skip_serializing_if = "is_default")]
+    pub returned: Option<(u64, Time)>,
     #[serde(skip_serializing_if = "is_default")]
     pub doubt: Option<Doubt>,
     /// For a region: its fresh start when its keys were last noted, if that is not its root.
@@ -183,6 +188,15 @@ impl MemberRow {
                 .transpose()?
                 .unwrap_or_default(),
         })
+    }
+
+    /// What a statement lists when it ends this member.
+    pub fn listed_key(&self) -> KeyId {
+        self.root.unwrap_or(self.id)
+    }
+
+    pub fn last_issued_at(&self) -> Time {
+        self.leaves.last().map_or(self.joined_at, |it| it.terms.issued_at)
     }
 
     pub fn named_at(&self) -> Time {

@@ -9,8 +9,8 @@ use super::{Statement, lineage};
 use crate::{
     identity::{KeyId, Label, Time},
     wire::{
-        Delegation, DoubtedKey, Facts, Introduction, MAX_DOUBTED, Permit, Relation, RevokedName,
-        RevokedSerial, SecretState, Service, StatementBody,
+        Delegation, Facts, Introduction, Permit, Relation, RevokedName, RevokedSerial, SecretState,
+        Service, StatementBody,
     },
 };
 
@@ -24,7 +24,7 @@ impl Statement {
                 || own.disowns_more_than(theirs)
                 || (self.rank().restore == other.rank().restore
                     && own.recovery.keys.len() > theirs.recovery.keys.len())
-                || !self.doubts_for(theirs).is_empty()
+                || self.has_doubts_for(theirs)
                 || self.has_bindings_for(other)
                 || !self.services_for(other.facts()).is_empty()
                 || !self.permits_for(other, theirs).is_empty()
@@ -65,18 +65,11 @@ impl Statement {
             || own.names.iter().any(is_name_lost)
     }
 
-    /// The doubts and approvals that `other` has lost, and has room for.
-    pub(crate) fn doubts_for(&self, other: &Facts) -> Vec<DoubtedKey> {
-        // This list may be a thief's work, which `other` has replaced.
-        if other.disowns_more_than(self.facts()) {
-            return Vec::new();
-        }
-        let theirs: BTreeMap<_, _> = other.doubted.iter().map(|it| (it.key, it.at)).collect();
-        let is_lost = |it: &&DoubtedKey| {
-            it.at > other.keys_until
-                && theirs.get(&it.key).map_or(theirs.len() < MAX_DOUBTED, |at| it.at > *at)
-        };
-        self.facts().doubted.iter().filter(is_lost).copied().collect()
+    /// Whether `other` has lost a doubt, or an approval that it has room for.
+    pub(crate) fn has_doubts_for(&self, other: &Facts) -> bool {
+        // These may be a thief's work, which `other` has replaced.
+        !other.disowns_more_than(self.facts())
+            && self.facts().doubts.has_news_for(&other.doubts, other.keys_until)
     }
 
     /// The versions of services that `other` has lost.

@@ -1,7 +1,7 @@
 //! Values to bytes. Records and choices carry their length, so that a later version can add to
 //! them and an earlier one can skip what was added.
 
-use std::{net::IpAddr, sync::Arc};
+use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 
 use bincode::config::{Configuration, standard};
 use serde::{Serialize, de::DeserializeOwned};
@@ -224,6 +224,25 @@ impl<T: Wire> Wire for Vec<T> {
 
     fn read(input: &mut &[u8]) -> Result<Self, WireError> {
         (0..u64::read(input)?).map(|_| T::read(input)).collect()
+    }
+}
+
+/// A list of pairs. Of two with one key, the later counts.
+impl<K: Wire + Ord, V: Wire> Wire for BTreeMap<K, V> {
+    fn write(&self, out: &mut Vec<u8>) {
+        (self.len() as u64).write(out);
+        for (key, value) in self {
+            key.write(out);
+            value.write(out);
+        }
+    }
+
+    fn read(input: &mut &[u8]) -> Result<Self, WireError> {
+        let mut map = Self::new();
+        for _ in 0..u64::read(input)? {
+            map.insert(K::read(input)?, V::read(input)?);
+        }
+        Ok(map)
     }
 }
 

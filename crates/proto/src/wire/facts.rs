@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use sha2::{Digest, Sha256};
 
-use super::{RankedKey, RecoveryKeys};
+use super::{Doubts, RankedKey, RecoveryKeys};
 use crate::{
     byte_id,
     identity::{Blob, HostPort, KeyId, Label, PublicKey, Tier, Time},
@@ -63,7 +63,7 @@ pub struct Facts {
     pub root: Option<Root>,
     /// One for each anchor.
     pub jwt_keys: Vec<JwtKey>,
-    pub doubted: Vec<DoubtedKey>,
+    pub doubts: Doubts,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -104,19 +104,6 @@ impl RevokedKey {
     }
 }
 
-/// A thief can revoke any number of keys, and the statement must still fit a frame.
-pub const MAX_DOUBTED: usize = 10_000;
-
-/// A member's key, or a region's root, that a CA which may be stolen has revoked. Nodes drop that
-/// CA's statement, so this is all that a later loss can learn it from. It ages as a revoked key does.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct DoubtedKey {
-    pub key: KeyId,
-    /// Of two entries for a key, the later counts.
-    pub at: Time,
-    pub is_approved: bool,
-}
-
 /// A name that was revoked while its holder was not in the ledger.
 #[derive(Clone, Debug, PartialEq)]
 pub struct RevokedName {
@@ -142,11 +129,6 @@ impl Facts {
 
     pub fn binding(&self, name: &Label) -> Option<&Binding> {
         self.bindings.iter().find(|it| it.name == *name)
-    }
-
-    /// Since when this key waits for `approve`.
-    pub fn doubted_since(&self, key: KeyId) -> Option<Time> {
-        self.doubted.iter().find(|it| it.key == key && !it.is_approved).map(|it| it.at)
     }
 
     pub fn standing_secret(&self, tier: Tier) -> Option<&SecretState> {

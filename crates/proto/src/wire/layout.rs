@@ -4,11 +4,11 @@
 
 use super::{
     Ancestry, Answer, Application, Backing, Binding, BrokerOffer, Call, Credentials, Difference,
-    DoubtedKey, Facts, Frame, Happening, Hello, InventoryPart, Issued, LeafKey, LeafRequest,
-    Letter, Mail, MailError, Member, MemberState, MessageKind, Position, Question, Rank, RankedKey,
-    Recovery, RecoveryKey, RecoveryKeys, Refusal, Relayed, Replica, Reply, Request, Response,
-    Revocation, RevokedKey, RevokedName, RevokedSerial, SecretState, Slot, Succession, Unread,
-    Voucher, VoucherBody, Welcome, Wire, WireError, decode,
+    DoubtedKey, Doubts, Facts, Frame, Happening, Hello, InventoryPart, Issued, LeafKey,
+    LeafRequest, Letter, Mail, MailError, Member, MemberState, MessageKind, Position, Question,
+    Rank, RankedKey, Recovery, RecoveryKey, RecoveryKeys, Refusal, Relayed, Replica, Reply,
+    Request, Response, Revocation, RevokedKey, RevokedName, RevokedSerial, SecretState, Slot,
+    Succession, Unread, Voucher, VoucherBody, Welcome, Wire, WireError, decode,
 };
 use crate::{
     choice,
@@ -41,7 +41,7 @@ record! {
     RecoveryKey { key, registered_at, consent, handover }
     Backing { ca, recovery_key, signature }
     Facts { position, recheck, lifetime_s, believed_from, missed, recovery, needs_backup, bindings, secrets,
-        keys_until, serials_until, names, keys, serials, naming, strict, root, jwt_keys, doubted }
+        keys_until, serials_until, names, keys, serials, naming, strict, root, jwt_keys, doubts }
     JwtKey { ca, key }
     Naming { services, permits, ended_until }
     Service { name, since, terms }
@@ -54,7 +54,8 @@ record! {
     Delegation { ca, patterns, since, renewed_at, not_after, seen, revoked_at, certificate }
     Binding { name, since, dialled }
     SecretState { tier, tag, since, closed_at, is_suspended, is_ended }
-    DoubtedKey { key, at, is_approved }
+    Doubts { all_at, keys }
+    DoubtedKey { at, approved_in }
     RevokedName { name, at, era }
     RevokedKey { key, at, is_name_free, operator }
     RevokedSerial { serial, ca, at, not_after }

@@ -2,6 +2,7 @@
 
 mod codec;
 mod datagram;
+mod doubts;
 mod facts;
 mod fleet;
 mod handshake;
@@ -17,6 +18,7 @@ mod voucher;
 
 pub use codec::*;
 pub use datagram::*;
+pub use doubts::*;
 pub use facts::*;
 pub use fleet::*;
 pub use handshake::*;

@@ -132,7 +132,7 @@ impl World {
         } else if member.revoked.is_some()
             && !self.expected.approved.contains(&key)
             && !self.expected.is_unaware(home)
-            && self.heard_of(home).iter().any(|it| it.facts().doubted_since(key).is_some())
+            && self.heard_of(home).iter().any(|it| it.facts().doubts.waits_since(key).is_some())
         {
             self.fail(
                 Oracle::EndedStaysEnded,
@@ -251,9 +251,10 @@ impl World {
                     && !(expected.rotated_at.is_empty()
                         && expected.losses.values().all(|it| !it.has_disowned)));
         let was_dismissed = row.notes.doubt == Some(Doubt::Dismissed)
-            && expected.thefts.iter().any(|it| {
-                it.victim == controller && it.revoked.contains(&row.root.unwrap_or(row.id))
-            });
+            && expected
+                .thefts
+                .iter()
+                .any(|it| it.victim == controller && it.revoked.contains(&row.listed_key()));
         // A restore without --stolen believes the thief too.
         let was_disowned = row.notes.doubt == Some(Doubt::Unvouched)
             && expected

@@ -1,5 +1,6 @@
 mod recovery;
 mod repeated_restores;
+mod telling;
 
 use meshjoin_proto::identity::TrustMode;
 

@@ -2,76 +2,14 @@
 
 use meshjoin_proto::identity::TrustMode;
 
+use super::telling::*;
 use crate::{
     story::{
         Act::{self, *},
-        Deed, Name, Story, Ticket,
+        Deed, Story, Ticket,
     },
     world::World,
 };
-
-pub(super) const HQ: Act = FoundGlobal { region: "hq" };
-pub(super) const EAST: Act = region("east", None, false);
-pub(super) const BACKUP: Act = Backup { region: "east", new_key: false };
-pub(super) const RESTORE: Act = Restore { region: "east", stolen: false };
-pub(super) const RESTORE_STOLEN: Act = Restore { region: "east", stolen: true };
-pub(super) const SNAPSHOT: Act = Snapshot { machine: "east" };
-pub(super) const REVERT: Act = Revert { machine: "east" };
-const COPY: Act = CopyDisk { machine: "east" };
-pub(super) const ROTATE_NOW: Act = RotateCa { region: "east", at_once: true };
-const A_DAY: Act = Wait { hours: 18 };
-pub(super) const AN_HOUR: Act = Wait { hours: 1 };
-const BAD_WEATHER: Act = Weather { longest_delay_ms: 900, loss: 200 };
-
-pub(super) const fn region(region: Name, parent: Option<Name>, forgets: bool) -> Act {
-    FoundRegion { region, parent, forgets, shares_secret: forgets && parent.is_some() }
-}
-
-pub(super) const fn join(machine: Name, name: Name) -> Act {
-    join_with(machine, name, Ticket::Standing)
-}
-
-const fn join_with(machine: Name, name: Name, with: Ticket) -> Act {
-    Join { machine, name, region: "east", with, roams: false }
-}
-
-pub(super) const fn revoke(machine: Name) -> Act {
-    Revoke { machine, from_global: false }
-}
-
-const fn misuse(deed: Deed) -> Act {
-    Misuse { region: "east", deed }
-}
-
-/// In both trust modes, exactly these machines end with a link that they have dialled.
-#[track_caller]
-pub(super) fn ends_with(acts: &[Act], linked: &[Name]) {
-    for trust in [TrustMode::RegionalCa, TrustMode::Direct] {
-        ends_in(trust, acts, linked);
-    }
-}
-
-#[track_caller]
-pub(super) fn ends_in(trust: TrustMode, acts: &[Act], linked: &[Name]) -> World {
-    let world = World::run(&Story { seed: 0, trust, acts: acts.into() });
-    let has_link = |id: &usize| {
-        world.machines[*id].process.as_ref().is_some_and(|it| it.parents().next().is_some())
-    };
-    let found: Vec<_> = world.honest().filter(has_link).map(|id| world.machines[id].name).collect();
-    assert_eq!(
-        (&world.violation, world.limit, &found[..]),
-        (&None, None, linked),
-        "{}",
-        world.trace.join("\n")
-    );
-    world
-}
-
-#[track_caller]
-fn breaks_nothing(seed: u64, acts: &[Act]) {
-    let world = World::run(&Story { seed, trust: TrustMode::RegionalCa, acts: acts.into() });
-    assert_eq!((world.violation, world.limit), (None, None), "{}", world.trace.join("\n"));
-}
 
 macro_rules! stories {
     ($($name:ident: $acts:expr => $linked:expr;)+) => {$(

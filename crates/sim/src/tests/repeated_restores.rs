@@ -2,13 +2,10 @@
 
 use meshjoin_proto::identity::TrustMode;
 
-use super::recovery::{
-    AN_HOUR, BACKUP, EAST, HQ, RESTORE, RESTORE_STOLEN, REVERT, ROTATE_NOW, SNAPSHOT, ends_in,
-    ends_with, join, region, revoke,
-};
+use super::telling::*;
 use crate::story::{
     Act::{self, *},
-    Name,
+    Deed, Name,
 };
 
 const OFF: Act = Crash { machine: "m1" };
@@ -107,4 +104,53 @@ fn but_it_waits_if_only_the_ledger_that_took_it_back_vouches_for_it() {
     let loss = [CutOff { machine: "m2" }, RESTORE, ON, Wait { hours: 60 }];
     let world = ends_in(TrustMode::RegionalCa, &[&theft[..], &loss].concat(), &["m2", "m1"]);
     assert!(world.trace.iter().any(|it| it.ends_with("east approves web1")));
+}
+
+#[test]
+fn a_voucher_from_a_ledger_that_had_not_heard_of_the_doubt_does_not_let_it_in() {
+    let start = [EAST, join("m2", "db1"), BACKUP, join("m1", "web1"), OFF, revoke("m1")];
+    let unaware = [CutOff { machine: "m2" }, RESTORE, ON, AN_HOUR, OFF];
+    let heard = [Reconnect { machine: "m2" }, RESTORE, AN_HOUR];
+    ends_with(&[&start[..], &[RESTORE_STOLEN, AN_HOUR], &unaware, &heard].concat(), &["m2"]);
+}
+
+/// A thief's agent brings the region a flood, which members show the restored controller along with the revocation of m1.
+fn flooded(then: &[Act]) -> Vec<Act> {
+    let start = [EAST, join("m1", "web1"), join("m2", "db1"), join("m3", "cam1"), BACKUP];
+    let revoked = [OFF, revoke("m1")];
+    let theft = [COPY, misuse(Deed::Flood), misuse(Deed::Enroll), AN_HOUR];
+    let answer = [RESTORE_STOLEN, AN_HOUR];
+    [&start[..], &revoked, &theft, &answer, then].concat()
+}
+
+#[test]
+fn a_flood_of_revocations_does_not_crowd_out_a_real_one() {
+    let approvals = [Approve { machine: "m2" }, Approve { machine: "m3" }, AN_HOUR];
+    return_by_themselves(&flooded(&[&approvals[..], &[RESTORE]].concat()), &["m2", "m3"]);
+    ends_with(&flooded(&[&approvals[..], &[RESTORE_STOLEN]].concat()), &["m2", "m3"]);
+}
+
+#[test]
+fn one_that_joins_after_a_flood_is_not_doubted_for_it() {
+    let later = [Approve { machine: "m2" }, Approve { machine: "m3" }, join("m4", "web2"), AN_HOUR];
+    return_by_themselves(&flooded(&[&later[..], &[RESTORE]].concat()), &["m2", "m3", "m4"]);
+}
+
+#[test]
+fn a_withdrawn_region_stays_out_though_a_ledger_that_had_not_heard_of_that_introduces_it() {
+    let restore = |stolen| Restore { region: "hq", stolen };
+    let start = [HQ, region("east", Some("hq"), false), Backup { region: "hq", new_key: false }];
+    let known = [region("west", Some("hq"), false), Crash { machine: "west" }];
+    let theft = [Withdraw { global: "hq", region: "west" }, restore(true), AN_HOUR];
+    let unaware = [CutOff { machine: "east" }, restore(false), Start { machine: "west" }, AN_HOUR];
+    let heard = [Crash { machine: "west" }, Reconnect { machine: "east" }, restore(false), AN_HOUR];
+    ends_with(&[&start[..], &known, &theft, &unaware, &heard].concat(), &["east"]);
+}
+
+#[test]
+fn a_node_that_was_away_since_the_theft_does_not_have_an_approved_member_wait_again() {
+    let start = [EAST, join("m1", "web1"), join("m2", "db1"), join("m3", "cam1"), BACKUP];
+    let theft = [OFF, revoke("m1"), CutOff { machine: "m2" }, RESTORE_STOLEN, ON, AN_HOUR];
+    let loss = [Approve { machine: "m1" }, AN_HOUR, RESTORE, AN_HOUR];
+    ends_with(&[&start[..], &theft, &loss].concat(), &["m1", "m2", "m3"]);
 }

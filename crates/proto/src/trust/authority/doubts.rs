@@ -1,54 +1,64 @@
 //! The keys that a CA which may be stolen has revoked, as the statement carries them on.
 
-use std::{collections::BTreeMap, time::Duration};
-
 use super::Authority;
 use crate::{
     identity::{KeyId, Time},
-    wire::{DoubtedKey, MAX_DOUBTED},
+    wire::{Doubts, Facts},
 };
 
 impl Authority {
     /// Says that these wait for `approve`, or have had it.
     pub(crate) fn mark_doubted(&mut self, keys: &[KeyId], is_approved: bool, now: Time) {
-        let dates: BTreeMap<_, _> = self.facts().doubted.iter().map(|it| (it.key, it.at)).collect();
-        let entry = |&key: &KeyId| {
-            let after = dates.get(&key).map(|at| *at + Duration::from_millis(1));
-            DoubtedKey { key, at: self.not_aged(now).max(after.unwrap_or_default()), is_approved }
-        };
-        self.list_doubted(&Vec::from_iter(keys.iter().map(entry)));
+        let (at, restore) = (self.not_aged(now), self.statement.rank().restore);
+        self.edit().facts.doubts.mark(keys, is_approved.then_some(restore), at);
     }
 
-    /// For the list of history that has disowned CAs. A thief may have dated, approved or crowded out the own entries.
-    pub(crate) fn replace_doubted(&mut self, entries: &[DoubtedKey], now: Time) {
-        let own = std::mem::take(&mut self.edit().facts.doubted);
-        self.list_doubted(entries);
-        let listed: BTreeMap<_, _> = entries.iter().map(|it| (it.key, *it)).collect();
-        let is_uncovered = |own: &DoubtedKey| {
-            listed.get(&own.key).is_none_or(|it| it.is_approved && it.at < own.at)
-        };
-        let others = own.iter().filter(|it| !it.is_approved && is_uncovered(it));
-        self.mark_doubted(&Vec::from_iter(others.map(|it| it.key)), false, now);
+    pub(crate) fn doubt_all(&mut self, now: Time) {
+        let at = self.not_aged(now);
+        self.edit().facts.doubts.doubt_all(Some(at));
     }
 
-    pub(crate) fn list_doubted(&mut self, entries: &[DoubtedKey]) {
-        let listed = &mut self.edit().facts.doubted;
-        let mut latest: BTreeMap<_, _> = listed.iter().map(|it| (it.key, *it)).collect();
-        for entry in entries {
-            if latest.get(&entry.key).map_or(latest.len() < MAX_DOUBTED, |it| it.at <= entry.at) {
-                latest.insert(entry.key, *entry);
-            }
+    pub(crate) fn merge_doubts(&mut self, shown: &Doubts, now: Time) {
+        let Facts { doubts, keys_until, .. } = &mut self.edit().facts;
+        doubts.merge(shown, *keys_until);
+        // A flood of revocations, which may be a thief's, ages everything early.
+        self.keep_waiting(shown, now);
+    }
+
+    /// For those of history that has disowned CAs. A thief may have dated or approved the own entries.
+    pub(crate) fn replace_doubts(&mut self, shown: &Doubts, now: Time) {
+        let own = std::mem::take(&mut self.edit().facts.doubts);
+        self.merge_doubts(shown, now);
+        self.keep_waiting(&own, now);
+    }
+
+    /// Gives a new date to the recent doubts in `other` that are neither listed nor overtaken.
+    fn keep_waiting(&mut self, other: &Doubts, now: Time) {
+        let aged = now - self.keys_kept();
+        if let Some(at) = other.all_at.filter(|at| *at > aged) {
+            self.doubt_all(at.min(now));
         }
-        *listed = latest.into_values().collect();
+        let doubts = &self.facts().doubts;
+        let left_out = other.keys.iter().filter(|&(&key, &it)| {
+            !it.is_approved()
+                && it.at > aged
+                && doubts.waits_since(key).is_none()
+                && doubts.lacks(key, it)
+        });
+        let keys: Vec<_> = left_out.map(|(key, _)| *key).collect();
+        self.mark_doubted(&keys, false, now);
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
     use crate::{
         identity::ClockHistory,
         testing::{East, key_ids, start},
+        wire::MAX_DOUBTED,
     };
 
     fn marked(before: &Authority, keys: &[KeyId], is_approved: bool) -> Authority {
@@ -72,24 +82,17 @@ mod tests {
     }
 
     #[test]
-    fn a_full_list_takes_no_further_key_and_holds_up_no_node() {
-        let before = Authority::clone(&East::new().ledger().authority);
-        let full = marked(&before, &key_ids(0..MAX_DOUBTED + 1), false);
-        assert_eq!(full.facts().doubted.len(), MAX_DOUBTED);
-        let other = marked(&before, &key_ids(MAX_DOUBTED..MAX_DOUBTED + 1), false);
-        assert!(!has_news(&other, &full));
-    }
-
-    #[test]
-    fn a_doubt_ages_out_as_a_revoked_key_does() {
+    fn doubts_age_out_as_revoked_keys_do() {
         let (east, began, day) = (East::new(), start().time, Duration::from_secs(24 * 3600));
-        let doubted = marked(&east.ledger().authority, &key_ids(0..1), false);
-        for (days, left) in [(29, 1), (31, 0)] {
-            let (mut later, now) = (doubted.clone(), began + days * day);
-            later.maintain(&east.config.ca, now, &ClockHistory::steady_since(began)).unwrap();
-            later.publish(1, 2, now).unwrap();
-            assert_eq!(later.facts().doubted.len(), left);
-            assert!(!has_news(&doubted, &later));
+        for count in [1, MAX_DOUBTED + 1] {
+            let doubted = marked(&east.ledger().authority, &key_ids(0..count), false);
+            for (days, is_kept) in [(29, true), (31, false)] {
+                let (mut later, now) = (doubted.clone(), began + days * day);
+                later.maintain(&east.config.ca, now, &ClockHistory::steady_since(began)).unwrap();
+                later.publish(1, 2, now).unwrap();
+                assert_eq!(later.facts().doubts.waits_since(key_ids(0..1)[0]).is_some(), is_kept);
+                assert!(!has_news(&doubted, &later));
+            }
         }
     }
 }

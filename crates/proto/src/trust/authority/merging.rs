@@ -90,15 +90,7 @@ impl Authority {
             ca.longest_leaf = ca.longest_leaf.max(longest);
             ca.unlisted_until = Some(loss.at + ca.longest_leaf);
         }
-        // A region that was very busy has aged keys out sooner.
-        let aged = Some(shown.facts().keys_until.min(loss.at))
-            .filter(|_| loss.doubts_before > Time::default());
-        let doubts_before = loss.doubts_before.max(aged.unwrap_or_default());
-        self.loss = Some(Loss {
-            newest_shown: loss.newest_shown.max(Some(shown.order())),
-            doubts_before,
-            ..loss
-        });
+        self.loss = Some(Loss { newest_shown: loss.newest_shown.max(Some(shown.order())), ..loss });
         if !is_whole || loss.has_revoked {
             return self.drop_cas_with_unlisted_leaves(config, now);
         } else if !is_newest {
@@ -134,6 +126,22 @@ impl Authority {
             .collect();
         self.edit();
         Ok(())
+    }
+
+    /// Takes in how far lost history had aged revocations out. If it had so many that some went
+    /// early, and that is news, returns the time before which no voucher counts any more.
+    pub(crate) fn merge_aging(&mut self, shown: &Statement) -> Option<Time> {
+        let (aged, usual) = (shown.facts().keys_until, shown.issued_at - self.keys_kept());
+        let is_early = aged > usual.max(self.facts().keys_until);
+        let loss =
+            self.loss.as_mut().filter(|it| is_early || it.doubts_before > Time::default())?;
+        let until = aged.min(loss.at);
+        loss.doubts_before = loss.doubts_before.max(until);
+        // The next loss learns it from this.
+        (is_early && until > self.facts().keys_until).then(|| {
+            self.edit().facts.keys_until = until;
+            until
+        })
     }
 
     fn drop_own_cas(

@@ -174,7 +174,7 @@ impl Authority {
         self.horizon = horizon;
         let (facts, keys_until) = (self.facts(), clock.cutoff(now, self.keys_kept()));
         let dates = facts.keys.iter().map(|it| it.at).chain(facts.names.iter().map(|it| it.at));
-        let dates = dates.chain(facts.doubted.iter().map(|it| it.at));
+        let dates = dates.chain(facts.doubts.oldest());
         if dates.min().is_some_and(|at| at <= keys_until)
             || facts.serials.iter().any(|it| it.not_after < horizon)
         {
@@ -213,7 +213,7 @@ impl Authority {
         facts.keys_until = early.unwrap_or(facts.keys_until);
         facts.keys.retain(|it| it.at > facts.keys_until);
         facts.names.retain(|it| it.at > facts.keys_until);
-        facts.doubted.retain(|it| it.at > facts.keys_until);
+        facts.doubts.age(facts.keys_until);
         // A link goes by the statement, which may never have listed the newest of those.
         if early.is_some_and(|at| at >= self.statement.issued_at) {
             self.recheck_members();

@@ -11,6 +11,7 @@ use crate::{
 struct Day {
     east: East,
     web1: KeyId,
+    key: PrivateKey,
     thief: Authority,
     /// The restore with `--stolen`, which has `web1` wait.
     lost: Authority,
@@ -26,7 +27,7 @@ impl Day {
         lost.mark_doubted(&[web1], false, now);
         east.now = after(10 * SECOND);
         restore(&mut east, &key, false);
-        Self { east, web1, thief, lost }
+        Self { east, web1, key, thief, lost }
     }
 }
 
@@ -47,15 +48,15 @@ fn junk() -> impl Iterator<Item = KeyId> {
 #[test]
 fn a_thief_neither_approves_nor_crowds_out_what_the_lost_restore_has_doubted() {
     for is_crowded in [false, true] {
-        let Day { mut east, web1, mut thief, lost } = Day::new();
+        let Day { mut east, web1, mut thief, lost, .. } = Day::new();
         let keys = if is_crowded { junk().collect() } else { vec![web1] };
         thief.mark_doubted(&keys, true, start().time + CLAIM_DELAY);
         show(&mut east, thief);
         let between = copy(&east).statement;
-        assert!(!between.facts().doubted.is_empty());
+        assert!(!between.facts().doubts.keys.is_empty());
         show(&mut east, lost);
         assert_eq!(row(&mut east, web1).notes.doubt, Some(Doubt::Ended));
-        assert!(copy(&east).facts().doubted_since(web1).is_some());
+        assert!(copy(&east).facts().doubts.waits_since(web1).is_some());
         assert!(!between.has_news_for(copy(&east).statement()));
     }
 }
@@ -89,26 +90,101 @@ fn a_member_waits_once_the_ca_that_vouched_for_it_is_crowded_out() {
 }
 
 #[test]
-fn a_doubted_statement_lists_no_member_that_was_approved_since_and_is_taken_in_once() {
-    let Day { mut east, web1, mut thief, lost } = Day::new();
+fn a_doubted_statement_holds_no_member_that_was_approved_since_and_is_taken_in_once() {
+    let floods: [fn(&mut Authority); 3] = [
+        |it| it.revoke_key(KeyId([1; 20]), false, start().time),
+        |it| junk().for_each(|key| it.revoke_key(key, false, start().time)),
+        |it| it.doubt_all(start().time + CLAIM_DELAY),
+    ];
+    for flood in floods {
+        let Day { mut east, web1, mut thief, lost, .. } = Day::new();
+        show(&mut east, lost);
+        east.decide(|txn, at| members::approve(txn, at, &label("web1"))).unwrap();
+        thief.revoke_key(web1, false, start().time);
+        flood(&mut thief);
+        show_later(&mut east, thief.clone());
+        let once = copy(&east).statement;
+        assert!(once.facts().doubts.is_approved(web1));
+        assert!(once.facts().doubts.waits_since(KeyId([1; 20])).is_some());
+        east.now = after(20 * SECOND);
+        show_later(&mut east, thief);
+        assert_eq!(copy(&east).statement.generation, once.generation);
+    }
+}
+
+#[test]
+fn a_member_waits_as_soon_as_the_doubts_overflow_since_a_later_one_for_it_is_no_news() {
+    let Day { mut east, web1, mut thief, mut lost, .. } = Day::new();
+    lost.edit().facts.doubts = Default::default();
     show(&mut east, lost);
-    east.decide(|txn, at| members::approve(txn, at, &label("web1"))).unwrap();
-    junk().chain([web1]).for_each(|key| thief.revoke_key(key, false, start().time));
-    show_later(&mut east, thief.clone());
-    let once = copy(&east).statement;
-    assert_eq!((once.facts().doubted.len(), once.facts().doubted_since(web1)), (MAX_DOUBTED, None));
+    junk().for_each(|key| thief.revoke_key(key, false, start().time));
     show_later(&mut east, thief);
-    assert_eq!(copy(&east).statement.generation, once.generation);
+    assert_eq!(row(&mut east, web1).notes.doubt, Some(Doubt::Unlisted));
+}
+
+#[test]
+fn a_thief_does_not_age_out_what_the_lost_restore_has_doubted() {
+    for is_flooded in [false, true] {
+        let Day { mut east, web1, mut thief, mut lost, .. } = Day::new();
+        if is_flooded {
+            lost.doubt_all(after(SECOND).time);
+        }
+        thief.edit().facts.keys_until = after(5 * SECOND).time;
+        show(&mut east, thief);
+        show(&mut east, lost);
+        assert_eq!(row(&mut east, web1).standing, Standing::Pending);
+        assert!(copy(&east).facts().doubts.waits_since(web1).is_some());
+    }
+}
+
+#[test]
+fn a_member_that_is_back_waits_once_lost_history_turns_out_to_have_aged_keys_early() {
+    for (vouched_later, is_long) in [(false, true), (false, false), (true, true)] {
+        let (mut east, mut web1, ..) = linked();
+        let (id, mut busy) = (web1.state.key().id(), copy(&east));
+        let aged = if vouched_later { start().time - SECOND } else { start().time + SECOND };
+        busy.edit().facts.keys_until = aged;
+        east.now = after(10 * SECOND);
+        east.decide(|txn, at| catching_up::note_loss(txn, 0, is_long, at.now));
+        for _ in 0..2 {
+            let (before, mut renewed) = (row(&mut east, id), row(&mut east, id));
+            assert_eq!(web1.refusal(&mut east), None);
+            renewed.notes = row(&mut east, id).notes;
+            renewed.leaves.iter_mut().for_each(|it| it.terms.issued_at = east.now.time);
+            east.decide(|txn, _| txn.put_member(Some(&before), &renewed));
+        }
+        show(&mut east, busy);
+        assert_eq!(row(&mut east, id).notes.doubt, (!vouched_later).then_some(Doubt::LongAway));
+        let facts = copy(&east).facts().clone();
+        assert_eq!(
+            (facts.keys_until, facts.doubts.waits_since(id).is_none()),
+            (aged, vouched_later)
+        );
+    }
 }
 
 #[test]
 fn a_revocation_counts_over_an_earlier_approval_while_the_member_waits_for_another_reason() {
-    let Day { mut east, web1, mut thief, lost } = Day::new();
+    let Day { mut east, web1, key, lost, .. } = Day::new();
     show(&mut east, lost);
     change(&mut east, |it, _, now| it.mark_doubted(&[web1], true, now));
+    let mut stolen = copy(&east);
+    restore(&mut east, &key, true);
+    stolen.revoke_key(web1, false, start().time);
+    show_later(&mut east, stolen);
+    assert!(copy(&east).facts().doubts.waits_since(web1).is_some());
+}
+
+#[test]
+fn one_from_before_the_restore_in_which_it_was_approved_does_not() {
+    let Day { mut east, web1, mut thief, mut lost, .. } = Day::new();
+    lost.publish(6, 6, start().time).unwrap();
+    lost.mark_doubted(&[web1], true, start().time);
+    show(&mut east, lost);
     thief.revoke_key(web1, false, start().time);
     show_later(&mut east, thief);
-    assert!(copy(&east).facts().doubted_since(web1).is_some());
+    assert_eq!(row(&mut east, web1).standing, Standing::Approved);
+    assert!(copy(&east).facts().doubts.is_approved(web1));
 }
 
 #[test]
@@ -139,7 +215,7 @@ fn an_approval_in_lost_history_does_not_undo_a_later_doubt() {
     lost.mark_doubted(&[web1], true, start().time);
     change(&mut east, |it, _, now| it.mark_doubted(&[web1], false, now));
     show(&mut east, lost);
-    assert!(copy(&east).facts().doubted_since(web1).is_some());
+    assert!(copy(&east).facts().doubts.waits_since(web1).is_some());
 }
 
 #[test]
@@ -150,5 +226,5 @@ fn a_doubt_in_lost_history_does_not_undo_an_approval_since_the_loss() {
     east.decide(|txn, _| txn.put_member(Some(&before), &held));
     east.decide(|txn, at| members::approve(txn, at, &label("web1"))).unwrap();
     show(&mut east, lost);
-    assert_eq!(copy(&east).facts().doubted_since(web1), None);
+    assert_eq!(copy(&east).facts().doubts.waits_since(web1), None);
 }
