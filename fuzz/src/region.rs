@@ -170,7 +170,7 @@ fn facts(of: RegionIdentity) -> Facts {
             keys: vec![recovery_key::register(of, &KEYS[3], None, at).unwrap()],
             backings: vec![recovery_key::back(of, &KEYS[0], KEYS[3].id()).unwrap()],
         },
-        bindings: vec![Binding { name: name.clone(), since: at, dialled: None }],
+        bindings: vec![Binding { name: name.clone(), since: at, dialled: None, is_held: true }],
         secrets: vec![SecretState {
             tier: Tier::Agent,
             tag: SecretTag([1; 8]),
@@ -193,6 +193,7 @@ fn facts(of: RegionIdentity) -> Facts {
 pub fn voucher() -> Voucher {
     let (Identity { name, .. }, at) = (identities()[1].clone(), now());
     let body = VoucherBody {
+        believed_from: Some(Default::default()),
         operator: None,
         labels: "role=db".parse().unwrap(),
         labelled_at: None,

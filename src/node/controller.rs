@@ -372,7 +372,7 @@ fn reminders(view: &LedgerView, state: &NodeState) -> Vec<String> {
         return problems;
     }
     problems.extend(authority.facts().needs_backup.then(|| format!("this region has members and no backup; take one, once, with {HOW}, and keep both elsewhere")));
-    problems.extend((view.cache.pending > 0).then(|| format!("{} waiting for approval; `meshjoin members` lists them, and `meshjoin approve NAME` lets one in", view.cache.pending)));
+    problems.extend((view.cache.pending > 0).then(|| format!("{} waiting for approval; `meshjoin members` lists them, `meshjoin audit NAME` says why, and `meshjoin approve NAME` lets one in", view.cache.pending)));
     let regions: Vec<_> = regions_without_backup(state).map(Label::as_str).collect();
     problems.extend((!regions.is_empty()).then(|| {
         format!(
@@ -396,6 +396,8 @@ fn recovery_problems(view: &LedgerView, at: &Inputs) -> Vec<String> {
     const RIVAL: &str = "a node holds a statement of this region that this controller never made, by a key that it does not believe; if members stay away, stop this controller and run `meshjoin restore --stolen` here";
     let has_met_rival = authority.has_met_rival(at.now, merging::RIVAL_SHOWN_FOR);
     problems.extend(has_met_rival.then(|| RIVAL.into()));
+    const MISLED: &str = "this controller took in lost history from a CA before it heard that the CA may be stolen; if `members`, `service list` or `names` show a change that is not yours, stop it and run `meshjoin restore --stolen` here";
+    problems.extend(authority.was_misled(at.now).then(|| MISLED.into()));
     problems.extend(tokens::suspended(view, &at.config).map(|(tier, is_set)| {
         let step = if is_set { format!("put a new one in discovery_secret_{tier}, and restart") } else { format!("run `meshjoin token rotate --tier {tier}`") };
         format!("the {tier} secret is suspended, since it may be in other hands, so whoever joins with it waits for `approve`; {step}")

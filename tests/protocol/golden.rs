@@ -57,6 +57,7 @@ pub fn samples() -> Vec<(&'static str, Vec<u8>)> {
         named_at: clock,
         issued_at: clock,
         position,
+        believed_from: Some(Rank { restore: 7, number: 8 }),
         operator: Some(OperatorRole::Admin),
         labels: "role=ops".parse().unwrap(),
         labelled_at: None,
@@ -143,6 +144,7 @@ pub fn samples() -> Vec<(&'static str, Vec<u8>)> {
         recovery: Default::default(),
         needs_backup: true,
         bindings: vec![Binding {
+            is_held: false,
             name: label("hq"),
             since: clock,
             dialled: Some((label("c1"), "hq.test".parse().unwrap())),

@@ -23,7 +23,7 @@ fn a_region_that_moves_to_a_peer_global_keeps_its_mail_and_can_be_withdrawn_ther
     wait_until_accepted(&bob, &alice);
     east.stop();
     east.cli(&["reset", "--yes", "--keep-region"]).ok();
-    let _east = east.without("--parent").child_of(&far, "region").joined();
+    let mut east = east.without("--parent").child_of(&far, "region").joined();
     until("the former global lets go", || !hq.members().contains_key("east"));
     for member in [&alice, &bob] {
         member.wait_for_regions(&["east", "far", "hq"]);
@@ -36,6 +36,10 @@ fn a_region_that_moves_to_a_peer_global_keeps_its_mail_and_can_be_withdrawn_ther
     far.cli(&["revoke", "--region", "east"]).ok();
     bob.wait_for_regions(&["far", "hq"]);
     assert!(!accepts(&bob, &leaf(&alice)));
+    east.crash_and_restart();
+    until("its refusal is under the region's name", || {
+        far.cli(&["audit", "east"]).ok().contains("refused")
+    });
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! A restored controller is lost too, and the same backup is restored again.
 
+use crate::common::{Host, Site};
 use crate::recovery::{
     agent, brisk_site, enrolled, linked,
     program::{accepts, leaf, wait_until_accepted},
@@ -63,4 +64,52 @@ fn a_voucher_that_it_got_before_the_witness_came_does_not_let_it_in_either() {
     let east = empty.replace(&site, east, &[]);
     wait_until_current(&witness, &east);
     stolen.started().wait_for_problem("waiting for approval");
+}
+
+/// The restored controller, a member that a thief had revoked and that is approved again, and a witness of only the theft.
+fn approved_after_a_theft(site: &Site) -> (Host, Backup, Host, Host) {
+    let mut east = site.region("east");
+    let (mut witness, web1) =
+        (linked(agent(site, &east, "witness")), linked(agent(site, &east, "web1")));
+    let backup = Backup::of(site, &east);
+    east.cli(&["revoke", "web1"]).ok();
+    wait_until_current(&witness, &east);
+    web1.wait_for_problem("this node is revoked");
+    witness.stop();
+
+    east = backup.replace(site, east, &["--stolen"]);
+    east.wait_for_member("web1", "pending");
+    east.cli(&["approve", "web1"]).ok();
+    wait_until_current(&web1, &east);
+    (east, backup, web1, witness)
+}
+
+#[test]
+fn an_approval_outweighs_the_thiefs_revocation_that_is_shown_only_after_the_next_loss() {
+    let site = brisk_site("regional-ca");
+    let (east, backup, web1, witness) = approved_after_a_theft(&site);
+    let east = backup.replace(&site, east, &[]);
+    wait_until_current(&web1, &east);
+    wait_until_current(&witness.started(), &east);
+    assert_ne!(east.members()["web1"], "pending");
+    assert!(!east.status()["problems"].to_string().contains("--stolen"));
+}
+
+#[test]
+fn a_controller_that_hears_the_thief_first_says_how_to_undo_that() {
+    let site = brisk_site("regional-ca");
+    let (east, backup, mut web1, witness) = approved_after_a_theft(&site);
+    web1.stop();
+    let east = backup.replace(&site, east, &[]);
+    let witness = witness.started();
+    wait_until_current(&witness, &east);
+    web1.start();
+    east.wait_for_problem("before it heard that the CA may be stolen");
+    east.cli(&["approve", "web1"]).fails(1, &["restore --stolen"]);
+
+    let east = backup.replace(&site, east, &["--stolen"]);
+    east.wait_for_member("web1", "pending");
+    east.cli(&["approve", "web1"]).ok();
+    wait_until_current(&web1, &east);
+    wait_until_accepted(&east, &web1);
 }

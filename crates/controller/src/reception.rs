@@ -243,7 +243,8 @@ pub(crate) async fn refuse(
     if caller.is_stranger(request, &refusal) {
         controller.counters.stranger(refusal.reason(), connection.address.ip());
     } else if controller.counters.refusal(connection.peer.key.id(), refusal.reason()) {
-        record(controller, &connection, &request.application().name, &refusal).await;
+        let name = request.statement().map_or(&request.application().name, |it| &it.region);
+        record(controller, &connection, name, &refusal).await;
     }
     if connection.queue(&caller.refuse(refusal)).is_ok() {
         connection.close().await;

@@ -1,13 +1,13 @@
 //! What follows from history that is not believed: who waits for `approve`, and which secrets.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use super::{Inputs, members, tokens};
 use crate::{
     identity::{KeyId, Time},
-    ledger::{Doubt, LedgerError, MemberRow, Standing, Txn},
+    ledger::{Doubt, LedgerError, MemberRow, Txn},
     trust::{Authority, Statement, lineage},
-    wire::{Doubts, Facts, SecretState},
+    wire::{Doubts, Facts, Relation, RevokedName, SecretState},
 };
 
 /// Takes in a doubted statement. A thief may have ended these members, or the operator before the theft.
@@ -21,10 +21,14 @@ pub(super) fn doubt_what_was_ended(
     // An approval in it may be the thief's too.
     let later = theirs.doubts.keys.iter().filter(|(key, it)| own.lacks(**key, **it));
     let carried: HashSet<_> = later.map(|(key, _)| *key).collect();
+    let names: HashMap<_, _> =
+        theirs.names.iter().map(|it| (Doubts::key_of_name(&it.name), it.era)).collect();
     let is_ended = |row: &MemberRow| {
+        let name = Doubts::key_of_name(&row.name);
         shown.has_revoked(row.listed_key())
             || carried.contains(&row.listed_key())
-            || theirs.names.iter().any(|it| it.name == row.name && it.era > row.notes.era)
+            || carried.contains(&name)
+            || names.get(&name).is_some_and(|era| *era > row.notes.era)
     };
     // The operator has had the last word on these.
     let is_settled = |key| own.of(key).and_then(|it| it.approved_in) > Some(shown.rank().restore);
@@ -44,7 +48,12 @@ pub(super) fn doubt_what_was_ended(
             && !is_settled(*key)
     };
     let keys = theirs.keys.iter().map(|it| it.key).chain(shown.revoked.iter().copied());
-    ended.extend(keys.chain(carried).filter(is_new));
+    let barred = |it: &&RevokedName| {
+        authority.facts().names.iter().any(|own| own.name == it.name && own.era >= it.era)
+    };
+    let names =
+        theirs.names.iter().filter(|it| !barred(it)).map(|it| Doubts::key_of_name(&it.name));
+    ended.extend(keys.chain(names).chain(carried).filter(is_new));
     if !ended.is_empty() {
         txn.authority_mut(at.now)?.mark_doubted(&ended, false, at.now);
     }
@@ -101,26 +110,14 @@ pub(super) fn merge(
     shown: &Statement,
 ) -> Result<(), LedgerError> {
     merge_aging(txn, at, shown)?;
-    let (own, theirs, none) = (before.facts(), shown.facts(), &Doubts::default());
-    let is_disowning = theirs.disowns_more_than(own);
-    if is_disowning {
-        txn.authority_mut(at.now)?.replace_doubts(&theirs.doubts, at.now);
-    } else if !own.disowns_more_than(theirs) {
-        txn.authority_mut(at.now)?.merge_doubts(&theirs.doubts, at.now);
-    }
-    let followed = if is_disowning { none } else { &own.doubts };
+    txn.authority_mut(at.now)?.merge_doubts(before.facts(), shown, at.now);
+    let (own, none) = (before.facts(), &Doubts::default());
+    let followed = if shown.facts().disowns_more_than(own) { none } else { &own.doubts };
     if txn.authority()?.facts().doubts != *followed {
         let rows = txn.approved_members()?;
         follow(txn, at, &rows, followed)?;
     }
-    // Whoever has introduced these may never have heard of the doubt.
-    let mut recalled = Vec::new();
-    for (name, it) in &shown.introductions {
-        if before.introduction(name) != Some(*it) {
-            recalled.extend(txn.region_with_root(it.root)?);
-        }
-    }
-    follow(txn, at, &recalled, none)
+    doubt_regions(txn, at, before, shown)
 }
 
 /// Has those of `rows` wait for which the statement has another doubt than `followed` had.
@@ -130,27 +127,65 @@ fn follow(
     rows: &[MemberRow],
     followed: &Doubts,
 ) -> Result<(), LedgerError> {
-    let (authority, mut approved) = (txn.authority()?, Vec::new());
+    let (authority, mut approved, mut outlasting) = (txn.authority()?, Vec::new(), Vec::new());
     let doubts = &authority.facts().doubts;
-    for row in rows.iter().filter(|it| it.standing == Standing::Approved) {
-        let (key, since) = (row.listed_key(), doubts.waits_since(row.listed_key()));
-        if since.is_none() || since == followed.waits_since(key) {
-            continue;
-        } else if members::is_from_before_loss(&authority, row) {
-            members::doubt(txn, at, row, reason(doubts, key))?;
+    for row in rows {
+        let (key, name) = (row.listed_key(), Doubts::key_of_name(&row.name));
+        let is_named = doubts.keys.contains_key(&name) && !doubts.is_approved(key);
+        let new_doubt = |key| {
+            carried(doubts, key).filter(|_| doubts.waits_since(key) != followed.waits_since(key))
+        };
+        let Some(why) = new_doubt(key).or(new_doubt(name).filter(|_| is_named)) else { continue };
+        if members::is_from_before_loss(&authority, row) {
+            members::doubt(txn, at, row, why)?;
+            // The entry must outlast any voucher that it has got meanwhile.
+            outlasting
+                .extend((doubts.waits_since(key) < Some(row.last_vouched_at())).then_some(key));
         } else if row.notes.was_approved {
             approved.push(key);
         }
     }
-    if !approved.is_empty() {
-        txn.authority_mut(at.now)?.mark_doubted(&approved, true, at.now);
+    for (keys, is_approved) in [(outlasting, false), (approved, true)] {
+        if !keys.is_empty() {
+            txn.authority_mut(at.now)?.mark_doubted(&keys, is_approved, at.now);
+        }
     }
     Ok(())
 }
 
-/// For a key that waits.
-pub(super) fn reason(doubts: &Doubts, key: KeyId) -> Doubt {
-    if doubts.keys.contains_key(&key) { Doubt::Ended } else { Doubt::Unlisted }
+/// Why the statement has this key wait, if it does.
+pub(super) fn carried(doubts: &Doubts, key: KeyId) -> Option<Doubt> {
+    let is_listed = doubts.keys.contains_key(&key);
+    doubts.waits_since(key).map(|_| if is_listed { Doubt::Carried } else { Doubt::Unlisted })
+}
+
+/// A region has no voucher that grows old. So it waits if only history that had not heard of a theft introduces it.
+fn doubt_regions(
+    txn: &mut Txn,
+    at: &Inputs,
+    before: &Authority,
+    shown: &Statement,
+) -> Result<(), LedgerError> {
+    let (authority, theirs) = (txn.authority()?, shown.facts());
+    for (name, it) in &authority.body().introductions {
+        let is_left_out = !shown.introductions.contains_key(name)
+            && theirs.binding(name).is_none_or(|it| it.is_held);
+        let is_recalled = before.introduction(name) != Some(*it);
+        let why = if is_left_out && theirs.disowns_more_than(before.facts())
+            || is_recalled && before.facts().disowns_more_than(theirs)
+        {
+            Some(Doubt::Unvouched)
+        } else {
+            carried(&authority.facts().doubts, it.root).filter(|_| is_recalled)
+        };
+        if let Some(why) = why.filter(|_| it.relation != Relation::Parent)
+            && let Some(row) = txn.region_with_root(it.root)?
+            && members::is_from_before_loss(&authority, &row)
+        {
+            members::doubt(txn, at, &row, why)?;
+        }
+    }
+    Ok(())
 }
 
 /// A member that has come back before this witness may be among those that it no longer lists.
@@ -171,13 +206,16 @@ fn merge_aging(txn: &mut Txn, at: &Inputs, shown: &Statement) -> Result<(), Ledg
     Ok(())
 }
 
-/// So that the member does not wait again after the next loss.
+/// So that the member does not wait again after the next loss. `row` is as it waited.
 pub(super) fn note_approval(
     txn: &mut Txn,
     at: &Inputs,
     row: &MemberRow,
 ) -> Result<(), LedgerError> {
-    if txn.authority()?.facts().doubts.waits_since(row.listed_key()).is_some() {
+    // The statement that revoked a dismissed one may be yet to come.
+    if row.notes.doubt == Some(Doubt::Dismissed)
+        || txn.authority()?.facts().doubts.waits_since(row.listed_key()).is_some()
+    {
         txn.authority_mut(at.now)?.mark_doubted(&[row.listed_key()], true, at.now);
     }
     Ok(())
@@ -185,7 +223,7 @@ pub(super) fn note_approval(
 
 /// Whether it waits for a doubt, after which the operator has let it in again in history that the ledger had lost.
 pub(super) fn was_approved(authority: &Authority, row: &MemberRow) -> bool {
-    matches!(row.notes.doubt, Some(Doubt::Ended | Doubt::Unlisted))
+    matches!(row.notes.doubt, Some(Doubt::Ended | Doubt::Unlisted | Doubt::Carried))
         && authority.facts().doubts.is_approved(row.listed_key())
 }
 
@@ -196,7 +234,9 @@ pub(super) fn doubt_the_recalled(
     before: &Authority,
 ) -> Result<(), LedgerError> {
     let authority = txn.authority()?;
-    let is_disowned = |ca| before.believes(ca) && !authority.believes(ca);
+    // Then even a CA that is still believed had not heard of that, or its member would have shown it.
+    let has_risen = authority.facts().disowns_more_than(before.facts());
+    let is_disowned = |ca| before.believes(ca) && (has_risen || !authority.believes(ca));
     txn.approved_members()?
         .into_iter()
         .filter(|row| !row.notes.was_approved && row.notes.recalled_by.is_some_and(is_disowned))

@@ -39,7 +39,9 @@ pub enum OperatorError {
     )]
     IsController(Label),
     /// A revoked member cannot be approved.
-    #[error("{0} is revoked, which is for good; `meshjoin forget {0}` frees the name")]
+    #[error(
+        "{0} is revoked, which is for good; `meshjoin forget {0}` frees the name. If a thief of this controller revoked it, `meshjoin restore --stolen` undoes that"
+    )]
     RevokedForGood(Label),
     /// The region uses direct trust.
     #[error("direct trust has no CA to rotate; to replace the controller's keys, add --now")]

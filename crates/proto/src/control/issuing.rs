@@ -320,7 +320,8 @@ fn signing(
     row: &MemberRow,
     leaf: Option<(PublicKey, Terms)>,
 ) -> Result<Signing, LedgerError> {
-    let position = txn.advance(at.now)?;
+    let (position, believed_from) =
+        (txn.advance(at.now)?, txn.authority()?.facts().first_believed());
     let voucher = (row.tier == Tier::Agent).then(|| VoucherBody {
         member: row.id,
         name: row.name.clone(),
@@ -333,6 +334,7 @@ fn signing(
         operator: row.notes.operator,
         labels: row.notes.labels.clone(),
         labelled_at: row.notes.labelled_at,
+        believed_from,
     });
     Ok(txn.authority()?.signing(leaf, voucher))
 }

@@ -128,7 +128,7 @@ pub(super) fn hold(
     }
     authority.revoke_leaves(&at.config.ca, &row.terms(), at.now)?;
     if row.root.is_some() && row.holds_name {
-        authority.introduce(&row.name, None, None, at.now);
+        authority.hold_region(&row.name, at.now);
     }
     txn.put_member(Some(before), &row)?;
     if row.notes.operator != before.notes.operator {
@@ -357,7 +357,7 @@ pub fn approve(txn: &mut Txn, at: &Inputs, name: &Label) -> Decision<(KeyId, boo
     );
     if was_pending {
         txn.put_member(Some(&before), &row)?;
-        doubts::note_approval(txn, at, &row)?;
+        doubts::note_approval(txn, at, &before)?;
         displace_lapsed(txn, at, &row)?;
         introduce(txn, &row, None, at.now)?;
         if txn.authority()?.catch_up().is_none() || before.notes.doubt.is_none() {

@@ -158,9 +158,12 @@ fn merge_keys(txn: &mut Txn, at: &Inputs, shown: &Statement) -> Result<(), Ledge
     }
     for entry in keys {
         txn.bar_key(entry.key, None, entry.at)?;
-        txn.authority_mut(at.now)?.list_key(entry);
         // A region outlives the keys of its controllers.
-        if let Some(row) = txn.member(entry.key)?.filter(|row| row.root.is_none()) {
+        let row = txn.member(entry.key)?.filter(|row| row.root.is_none());
+        // The entry must outlast any voucher that it has got meanwhile.
+        let date = row.as_ref().map_or(entry.at, |it| it.last_vouched_at().max(entry.at));
+        txn.authority_mut(at.now)?.list_key(RevokedKey { at: date, ..entry });
+        if let Some(row) = row {
             end_again(txn, at, &row, entry.is_name_free)?;
         }
     }
@@ -197,6 +200,7 @@ fn merge_bindings(txn: &mut Txn, at: &Inputs, shown: &Statement) -> Result<(), L
         name: name.clone(),
         since: Time::default(),
         dialled: None,
+        is_held: false,
     });
     for binding in shown.facts().bindings.iter().cloned().chain(undated) {
         let (name, authority) = (binding.name.clone(), txn.authority()?);
@@ -232,6 +236,7 @@ fn merge_bindings(txn: &mut Txn, at: &Inputs, shown: &Statement) -> Result<(), L
                     true,
                     "its name was another's before the loss",
                 )?,
+                false if binding.is_held => members::doubt(txn, at, &row, Doubt::Carried)?,
                 false => {
                     txn.put_member(Some(&row), &MemberRow { holds_name: false, ..row.clone() })?
                 }

@@ -17,7 +17,7 @@ const MAX_PENDING: u32 = 64;
 pub(super) struct Vouched {
     pub body: VoucherBody,
     pub signer: KeyId,
-    /// Otherwise it is from a CA of this region that may be in other hands.
+    /// Otherwise it is from a CA of this region that may be in other hands, or that still believed one.
     pub is_believed: bool,
 }
 
@@ -37,14 +37,18 @@ impl Vouched {
                         || it.facts().missed.iter().any(|ca| ca.key == signer)
                 })
         };
+        let is_aware = body.believed_from >= authority.facts().first_believed();
         ((is_believed || is_of_region()) && voucher.is_signed(authority.statement().identity()))
-            .then_some(Self { body, signer, is_believed })
+            .then_some(Self { body, signer, is_believed: is_believed && is_aware })
     }
 
     /// Why the ledger cannot simply take its word for a member that it lacks.
     fn doubt(&self, txn: &mut Txn, was_dismissed: bool) -> Result<Option<Doubt>, LedgerError> {
         let (authority, body) = (txn.authority()?, &self.body);
+        // A later voucher proves nothing, since its ledger may never have heard of the doubt.
         let doubts = &authority.facts().doubts;
+        let carried = doubts::carried(doubts, body.member)
+            .filter(|it| *it != Doubt::Unlisted || doubts.all_at >= Some(body.joined_at));
         // Then it joined a ledger that had lost that.
         let was_closed = |it: &SecretState| {
             Some(it.tag) == body.admitted_by && it.closed_at.is_some_and(|at| at < body.joined_at)
@@ -53,9 +57,8 @@ impl Vouched {
             Some(Doubt::Dismissed)
         } else if !self.is_believed {
             Some(Doubt::Unvouched)
-        } else if doubts.waits_since(body.member) >= Some(body.joined_at) {
-            // A later voucher proves nothing, since its ledger may never have heard of the doubt.
-            Some(doubts::reason(doubts, body.member))
+        } else if let Some(doubt) = carried {
+            Some(doubt)
         } else if authority.facts().secrets.iter().any(was_closed) {
             Some(Doubt::ClosedSecret)
         } else if authority.loss().is_some_and(|loss| body.issued_at < loss.doubts_before) {

@@ -53,6 +53,8 @@ pub enum Doubt {
     Ended,
     #[error("a CA that may be stolen has revoked too many members to list, and perhaps this one")]
     Unlisted,
+    #[error("it had to wait, or may have been revoked, in history that the ledger had lost")]
+    Carried,
     #[error("it was told that it is revoked, and the ledger has lost why")]
     Dismissed,
     #[error("it was away for so long that a revocation of it may have aged out")]
@@ -197,6 +199,10 @@ impl MemberRow {
 
     pub fn last_issued_at(&self) -> Time {
         self.leaves.last().map_or(self.joined_at, |it| it.terms.issued_at)
+    }
+
+    pub(crate) fn last_vouched_at(&self) -> Time {
+        self.last_issued_at().max(self.notes.returned.unwrap_or_default().1)
     }
 
     pub fn named_at(&self) -> Time {

@@ -99,11 +99,12 @@ impl Renewals {
         state.parent(&self.identity.region)?.voucher.as_ref()
     }
 
-    /// Then the ledger lacks the leaf.
+    /// Then the ledger lacks the leaf, or has since heard of a theft.
     fn is_from_before_loss(&self, state: &NodeState, issuer: &Statement) -> bool {
-        self.voucher(state)
-            .and_then(Voucher::read)
-            .is_some_and(|it| it.position.era < issuer.facts().position.era)
+        self.voucher(state).and_then(Voucher::read).is_some_and(|it| {
+            it.position.era < issuer.facts().position.era
+                || it.believed_from < issuer.facts().first_believed()
+        })
     }
 
     /// Whether the node's own leaf is to be replaced early. After a hurried rotation its voucher proves nothing.

@@ -118,6 +118,9 @@ impl TrustSync {
                 .iter()
                 .filter(|it| !self.is_to_agent && !received.contains(it.signed()))
                 .for_each(|it| batch.add(it));
+            if let Some(it) = held.displaced().filter(|_| theirs.is_some() && !self.is_to_agent) {
+                batch.add(it);
+            }
         }
         refused.into_iter().for_each(|held| batch.add(&held.statement));
         self.offered = may_offer.then(|| bundle.revision());

@@ -21,6 +21,7 @@ use crate::{
 
 /// Of services, and of permits: the live and the ended, with room for those of lost history.
 const MAX_NAMED: usize = 8000;
+pub(super) const MAX_REVOKED_NAMES: usize = 10_000;
 
 const MAX_ANCHORS: usize = 64;
 /// Room for the longest lineage and the most revocations together.
@@ -107,7 +108,9 @@ impl Statement {
             .as_ref()
             .map(|it| root::check(it, &body.domain, &body.region))
             .transpose()?;
-        if facts.naming.permits.len().max(facts.naming.services.len()) > MAX_NAMED {
+        if facts.naming.permits.len().max(facts.naming.services.len()) > MAX_NAMED
+            || facts.names.len() > MAX_REVOKED_NAMES
+        {
             return Err(TrustError::Statement("it has too many services or names"));
         }
         if facts.naming.permits.iter().any(|it| it.pattern.overlaps(body.domain.as_str())) {

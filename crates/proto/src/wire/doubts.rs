@@ -3,10 +3,11 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use crate::identity::{KeyId, Time};
+use sha2::{Digest, Sha256};
 
-/// A thief can revoke any number of keys, and the statement must still fit a frame. It is well below
-/// what a statement lists as revoked, so that one which has aged lost keys out early overflows it.
+use crate::identity::{KeyId, Label, Time};
+
+/// A thief can revoke any number of keys, and the statement must still fit a frame.
 pub const MAX_DOUBTED: usize = 50_000;
 
 /// Of two entries for a key, the later counts. They age as revoked keys do.
@@ -14,7 +15,7 @@ pub const MAX_DOUBTED: usize = 50_000;
 pub struct Doubts {
     /// When there were too many to list. It stands for a doubt of every key.
     pub all_at: Option<Time>,
-    /// Members' keys, and regions' roots.
+    /// Members' keys, regions' roots, and [revoked names](Self::key_of_name).
     pub keys: BTreeMap<KeyId, DoubtedKey>,
 }
 
@@ -32,6 +33,12 @@ impl DoubtedKey {
 }
 
 impl Doubts {
+    /// Stands for whoever had a name that was revoked while the ledger lacked its holder.
+    pub(crate) fn key_of_name(name: &Label) -> KeyId {
+        let hash = Sha256::digest(name.as_str());
+        KeyId(std::array::from_fn(|at| hash[at]))
+    }
+
     pub fn of(&self, key: KeyId) -> Option<DoubtedKey> {
         let listed = self.keys.get(&key).filter(|it| Some(it.at) > self.all_at).copied();
         listed.or(self.all_at.map(|at| DoubtedKey { at, approved_in: None }))
@@ -100,6 +107,15 @@ impl Doubts {
             self.all_at = at;
             self.drop_keys_until(at);
         }
+    }
+
+    /// Takes back the dates and restores that only a forger could give.
+    pub(crate) fn limit_to(&mut self, latest: Time, restore: u64) {
+        self.all_at = self.all_at.min(Some(latest));
+        for it in self.keys.values_mut() {
+            (it.at, it.approved_in) = (it.at.min(latest), it.approved_in.min(Some(restore)));
+        }
+        self.drop_keys_until(self.all_at);
     }
 
     pub(crate) fn oldest(&self) -> Option<Time> {

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use sha2::{Digest, Sha256};
 
-use super::{Doubts, RankedKey, RecoveryKeys};
+use super::{Doubts, Rank, RankedKey, RecoveryKeys};
 use crate::{
     byte_id,
     identity::{Blob, HostPort, KeyId, Label, PublicKey, Tier, Time},
@@ -72,6 +72,8 @@ pub struct Binding {
     pub since: Time,
     /// If this region dials that one: the controller that answered, and where.
     pub dialled: Option<(Label, HostPort)>,
+    /// It was let go because its region waits for `approve`. Unlike a doubt, this never ages.
+    pub is_held: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -124,7 +126,11 @@ pub struct RevokedSerial {
 impl Facts {
     /// Whether belief starts at a later CA here than there.
     pub(crate) fn disowns_more_than(&self, other: &Self) -> bool {
-        self.believed_from.map(|it| it.rank) > other.believed_from.map(|it| it.rank)
+        self.first_believed() > other.first_believed()
+    }
+
+    pub(crate) fn first_believed(&self) -> Option<Rank> {
+        self.believed_from.map(|it| it.rank)
     }
 
     pub fn binding(&self, name: &Label) -> Option<&Binding> {

@@ -184,7 +184,7 @@ pub enum Refusal {
     RegionTaken(Label),
     /// The node's key is revoked.
     #[error(
-        "this node is revoked. If a thief of its parent did that, restore the parent and approve this node there. Otherwise an agent joins anew after `meshjoin reset --yes`, which on a controller would erase its region"
+        "this node is revoked. If a thief of its parent did that, run `meshjoin restore --stolen` and `approve` there. Otherwise an agent joins anew after `meshjoin reset --yes`. A controller needs --keep-region with that, and can then join only another mesh"
     )]
     Revoked,
     /// The node has this name, and waits for approval.

@@ -30,7 +30,7 @@ record! {
     LeafKey { key, proof }
     Voucher { body, signer, signature }
     VoucherBody { member, name, secret, admitted_by, joined_at, named_at, issued_at, position, operator, labels,
-        labelled_at }
+        labelled_at, believed_from }
     Position { era, run, count }
     Ancestry { lineage, recovery }
     Succession { key, endorsement, recovery }
@@ -52,7 +52,7 @@ record! {
     Endorsement { since, chain, not_after }
     DelegatedCa { region, lineage, number, key, not_after }
     Delegation { ca, patterns, since, renewed_at, not_after, seen, revoked_at, certificate }
-    Binding { name, since, dialled }
+    Binding { name, since, dialled, is_held }
     SecretState { tier, tag, since, closed_at, is_suspended, is_ended }
     Doubts { all_at, keys }
     DoubtedKey { at, approved_in }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Position, SecretTag};
+use super::{Position, Rank, SecretTag};
 use crate::identity::{Blob, KeyId, Label, Labels, OperatorRole, PublicKey, SecretId, Time};
 
 /// A region's word that a key is its agent. It outlasts the ledger that gave it.
@@ -22,6 +22,8 @@ pub struct VoucherBody {
     pub labels: Labels,
     /// When `label` last changed them.
     pub labelled_at: Option<Time>,
+    /// Of its ledger. One that had not heard of a theft may have taken the thief's word for this member.
+    pub believed_from: Option<Rank>,
 }
 
 /// A member keeps it unread, so that it shows a later version what that one wrote.

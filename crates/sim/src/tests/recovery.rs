@@ -21,6 +21,10 @@ macro_rules! stories {
 }
 
 stories! {
+    a_thiefs_rotation_does_not_erase_a_revocation_that_its_copy_lacks: [
+        EAST, join("m1", "web1"), join("m2", "db1"), BACKUP, COPY, Crash { machine: "m1" }, revoke("m1"),
+        misuse(Deed::Rotate), Impersonate { region: "east" }, AN_HOUR,
+    ] => ["m2"];
     a_backup_from_before_a_rollover_carries_the_region_on:
         [EAST, join("m1", "web1"), BACKUP, Wait { hours: 110 }, RESTORE, join("m2", "db1")] => ["m1", "m2"];
     after_a_restore_a_revocation_reaches_a_leaf_that_the_backup_lacks:

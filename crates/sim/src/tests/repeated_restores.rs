@@ -154,3 +154,48 @@ fn a_node_that_was_away_since_the_theft_does_not_have_an_approved_member_wait_ag
     let loss = [Approve { machine: "m1" }, AN_HOUR, RESTORE, AN_HOUR];
     ends_with(&[&start[..], &theft, &loss].concat(), &["m1", "m2", "m3"]);
 }
+
+#[test]
+fn a_withdrawn_region_stays_out_once_its_doubt_has_aged() {
+    let (restore, backup) =
+        (|stolen| Restore { region: "hq", stolen }, Backup { region: "hq", new_key: false });
+    let (east, west) = (region("east", Some("hq"), false), region("west", Some("hq"), false));
+    let theft =
+        [Crash { machine: "west" }, Withdraw { global: "hq", region: "west" }, restore(true)];
+    let loss = [AN_HOUR, Wait { hours: 800 }];
+    ends_with(
+        &[&[HQ, east, west, backup][..], &theft, &loss, &[restore(false)]].concat(),
+        &["east"],
+    );
+    // Only the snapshot has it.
+    let start = [HQ, east, backup, west, Snapshot { machine: "hq" }];
+    ends_with(&[&start[..], &theft, &loss, &[Revert { machine: "hq" }]].concat(), &["east"]);
+}
+
+#[test]
+fn an_end_outlasts_the_voucher_that_a_ledger_gave_before_it_heard() {
+    for theft in [&[RESTORE_STOLEN, AN_HOUR][..], &[]] {
+        let revoked = [OFF, revoke("m1"), AN_HOUR];
+        let unaware = [CutOff { machine: "m2" }, RESTORE, ON, Wait { hours: 400 }, OFF];
+        let heard = [Reconnect { machine: "m2" }, Wait { hours: 400 }, RESTORE, AN_HOUR];
+        ends_with(&[&TWO_IN_THE_BACKUP[..], &revoked, theft, &unaware, &heard].concat(), &["m2"]);
+    }
+}
+
+#[test]
+fn one_that_only_a_stolen_ca_had_admitted_waits_though_an_unaware_ledger_took_it_back() {
+    let theft = [EAST, join("m2", "db1"), BACKUP, join("m1", "web1"), OFF, RESTORE_STOLEN, AN_HOUR];
+    let unaware = [CutOff { machine: "m2" }, RESTORE, ON, Wait { hours: 60 }, OFF];
+    for third in [[Reconnect { machine: "m2" }, AN_HOUR, RESTORE], [RESTORE, ON, AN_HOUR]] {
+        let acts = [&theft[..], &unaware, &third].concat();
+        let world = ends_in(TrustMode::RegionalCa, &acts, &["m2", "m1"]);
+        assert!(world.trace.iter().any(|it| it.ends_with("east approves web1")));
+    }
+}
+
+#[test]
+fn a_name_that_was_revoked_before_the_theft_stays_out_of_a_ledger_that_has_its_holder() {
+    let start = [EAST, join("m2", "db1"), BACKUP, join("m1", "web1"), SNAPSHOT, OFF];
+    let theft = [RESTORE, AN_HOUR, revoke("m1"), AN_HOUR, RESTORE_STOLEN, AN_HOUR, REVERT];
+    ends_with(&[&start[..], &theft].concat(), &["m2"]);
+}

@@ -3,6 +3,7 @@
 use super::Authority;
 use crate::{
     identity::{KeyId, Time},
+    trust::Statement,
     wire::{Doubts, Facts},
 };
 
@@ -18,18 +19,24 @@ impl Authority {
         self.edit().facts.doubts.doubt_all(Some(at));
     }
 
-    pub(crate) fn merge_doubts(&mut self, shown: &Doubts, now: Time) {
-        let Facts { doubts, keys_until, .. } = &mut self.edit().facts;
-        doubts.merge(shown, *keys_until);
-        // A flood of revocations, which may be a thief's, ages everything early.
-        self.keep_waiting(shown, now);
+    /// Takes in those of a believed statement. `before` has merged nothing of it.
+    pub(crate) fn merge_doubts(&mut self, before: &Facts, shown: &Statement, now: Time) {
+        let (Facts { doubts, keys_until, .. }, theirs) = (&mut self.edit().facts, shown.facts());
+        // On the side that believes more CAs, a thief may have dated or approved the entries.
+        let own = theirs.disowns_more_than(before).then(|| std::mem::take(doubts));
+        if !before.disowns_more_than(theirs) {
+            let mut theirs = theirs.doubts.clone();
+            theirs.limit_to(Time::from_millis(u64::MAX), shown.rank().restore);
+            doubts.merge(&theirs, *keys_until);
+        }
+        // Even so a doubt stands. So does one that a flood of revocations has aged early here.
+        [&theirs.doubts].into_iter().chain(&own).for_each(|it| self.keep_waiting(it, now));
     }
 
-    /// For those of history that has disowned CAs. A thief may have dated or approved the own entries.
-    pub(crate) fn replace_doubts(&mut self, shown: &Doubts, now: Time) {
-        let own = std::mem::take(&mut self.edit().facts.doubts);
-        self.merge_doubts(shown, now);
-        self.keep_waiting(&own, now);
+    /// Goes with disowning CAs. A date that their thief has set far ahead would outweigh all later entries.
+    pub(super) fn limit_doubts(&mut self, now: Time) {
+        let latest = self.not_aged(now);
+        self.edit().facts.doubts.limit_to(latest, u64::MAX);
     }
 
     /// Gives a new date to the recent doubts in `other` that are neither listed nor overtaken.

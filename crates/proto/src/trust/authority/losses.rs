@@ -26,6 +26,10 @@ pub struct Loss {
     pub(super) has_revoked: bool,
     /// Missed CAs that a successor has disowned. What they say of their own forebears contests nothing.
     pub(super) disowned: BTreeSet<KeyId>,
+    /// The earliest restore from whose time it has taken anything in.
+    pub(super) oldest_merged: Option<u64>,
+    /// When it heard that a later restore had disowned that time's CAs.
+    pub(super) misled_at: Option<Time>,
 }
 
 /// While members report what they hold, before anyone is admitted.
@@ -123,6 +127,12 @@ impl Authority {
         self.rival_seen_at.is_some_and(|at| at.distance(now) < within)
     }
 
+    /// Whether it has lately taken in what may be a thief's work. Nodes enforce that by now, so only
+    /// `restore --stolen` can undo it.
+    pub fn was_misled(&self, now: Time) -> bool {
+        self.loss.as_ref().and_then(|it| it.misled_at).is_some_and(|at| now < at + self.keys_kept())
+    }
+
     /// The highest CA number that this controller has heard of, which a restore must be above.
     pub fn highest_number(&self) -> u64 {
         let heard = match self.stop {
@@ -150,6 +160,8 @@ impl Authority {
             first_ca: self.first_believed_ca(),
             newest_shown: None,
             has_revoked: false,
+            oldest_merged: None,
+            misled_at: None,
         });
         for ca in &mut self.cas {
             ca.unlisted_until = Some(now + ca.longest_leaf);

@@ -32,6 +32,7 @@ mod secrets;
 
 pub use issuing::{Signing, Terms};
 pub use losses::{CatchUp, Loss, Shown, Stop};
+pub(super) use revocations::KEYS_KEPT;
 
 /// What a controller is, and how long what it signs lasts.
 #[derive(Clone, Debug)]
@@ -288,9 +289,18 @@ impl Authority {
         dialled: Option<(Label, HostPort)>,
         now: Time,
     ) {
+        self.bind(Binding { dialled, ..self.next_binding(name, now) }, introduction);
+    }
+
+    /// Lets go of the name of a region that waits for `approve`.
+    pub(crate) fn hold_region(&mut self, name: &Label, now: Time) {
+        self.bind(Binding { is_held: true, ..self.next_binding(name, now) }, None);
+    }
+
+    fn next_binding(&self, name: &Label, now: Time) -> Binding {
         let before = self.facts().binding(name).map_or(Time::default(), |it| it.since);
         let since = now.max(before + Duration::from_millis(1));
-        self.bind(Binding { name: name.clone(), since, dialled }, introduction);
+        Binding { name: name.clone(), since, dialled: None, is_held: false }
     }
 
     pub(crate) fn bind(&mut self, binding: Binding, introduction: Option<Introduction>) {

@@ -8,16 +8,15 @@ use std::{
 use super::Authority;
 use crate::{
     identity::{ClockHistory, KeyId, Label, Time, TrustMode},
-    trust::{CaConfig, Terms, TrustError, profile::BACKDATE},
+    trust::{CaConfig, Terms, TrustError, profile::BACKDATE, statement::MAX_REVOKED_NAMES},
     wire::{RevokedKey, RevokedName, RevokedSerial},
 };
 
 /// How long a statement lists a key, unless leaves last longer.
-const KEYS_KEPT: Duration = Duration::from_secs(30 * 24 * 3600);
+pub(in crate::trust) const KEYS_KEPT: Duration = Duration::from_secs(30 * 24 * 3600);
 /// Beyond these a statement would be too large to send, and revocation must not fail. So the
 /// oldest keys age out early, and a CA with too many serials is replaced.
 const MAX_KEYS: usize = 100_000;
-const MAX_NAMES: usize = 10_000;
 const MAX_SERIALS: usize = 50_000;
 
 impl Authority {
@@ -208,7 +207,8 @@ impl Authority {
         let mut places = 0..;
         facts.keys.retain(|it| places.next() == last.get(&it.key).copied());
         let over_keys = facts.keys.len().checked_sub(MAX_KEYS + 1).map(|at| facts.keys[at].at);
-        let over_names = facts.names.len().checked_sub(MAX_NAMES + 1).map(|at| facts.names[at].at);
+        let over_names =
+            facts.names.len().checked_sub(MAX_REVOKED_NAMES + 1).map(|at| facts.names[at].at);
         let early = over_keys.max(over_names).filter(|at| *at > facts.keys_until);
         facts.keys_until = early.unwrap_or(facts.keys_until);
         facts.keys.retain(|it| it.at > facts.keys_until);

@@ -130,6 +130,7 @@ impl Authority {
         now: Time,
     ) -> Result<(), TrustError> {
         self.issue_from_newest(now);
+        self.limit_doubts(now);
         let Draft { body, facts } = self.edit();
         let line = &body.lineage[..=first];
         let rank = lineage::rank(line);

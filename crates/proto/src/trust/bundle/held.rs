@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::steps::Steps;
+use super::{displaced::Displaced, steps::Steps};
 use crate::{
     identity::{PublicKey, Time},
     trust::{Statement, TrustError, lineage, recovery_key::KnownKey},
@@ -23,6 +23,8 @@ pub struct Held {
     /// An older statement with something that the region has lost, on its way there.
     #[serde(default, alias = "witnesses", skip_serializing_if = "Vec::is_empty")]
     in_transit: Vec<Statement>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    displaced: Option<Displaced>,
     /// It was of version 1 when this node, of a later one, first heard of it.
     /// Anyone who introduces a region could arrange that.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -50,6 +52,7 @@ impl Held {
             recovery_key,
             outranked_by: None,
             in_transit: Vec::new(),
+            displaced: None,
             changed_at,
             steps: Steps::starting_at(changed_at),
         }
@@ -57,6 +60,11 @@ impl Held {
 
     pub fn in_transit(&self) -> &[Statement] {
         &self.in_transit
+    }
+
+    /// An older statement, whose revocations the region's restored controller should hear of.
+    pub fn displaced(&self) -> Option<&Statement> {
+        self.displaced.as_ref()?.for_region_at(&self.statement)
     }
 
     /// Whether `offered` is of this region, and comes after the statement that is held.
@@ -150,6 +158,7 @@ impl Held {
             if held.has_news_for(&offered) {
                 return Ok(false);
             }
+            self.displaced = Displaced::after(self.displaced.take(), held, &offered, now);
             self.replace(offered, revision, now);
         } else if revision.is_relayed
             && self.in_transit.is_empty()

@@ -16,6 +16,7 @@ use crate::{
 };
 
 mod anchors;
+mod displaced;
 mod held;
 mod reach;
 mod steps;

@@ -5,7 +5,8 @@ use crate::{
     control::members,
     ledger::{Doubt, MemberRow},
     state::{NodeState, StoredState},
-    wire::{MAX_DOUBTED, Refusal, Voucher, VoucherBody},
+    trust::Bundle,
+    wire::{DoubtedKey, MAX_DOUBTED, Refusal, RevokedName, Voucher, VoucherBody},
 };
 
 struct Day {
@@ -55,7 +56,7 @@ fn a_thief_neither_approves_nor_crowds_out_what_the_lost_restore_has_doubted() {
         let between = copy(&east).statement;
         assert!(!between.facts().doubts.keys.is_empty());
         show(&mut east, lost);
-        assert_eq!(row(&mut east, web1).notes.doubt, Some(Doubt::Ended));
+        assert_eq!(row(&mut east, web1).notes.doubt, Some(Doubt::Carried));
         assert!(copy(&east).facts().doubts.waits_since(web1).is_some());
         assert!(!between.has_news_for(copy(&east).statement()));
     }
@@ -227,4 +228,77 @@ fn a_doubt_in_lost_history_does_not_undo_an_approval_since_the_loss() {
     east.decide(|txn, at| members::approve(txn, at, &label("web1"))).unwrap();
     show(&mut east, lost);
     assert_eq!(copy(&east).facts().doubts.waits_since(web1), None);
+}
+
+#[test]
+fn a_forged_approval_does_not_outweigh_a_later_revocation() {
+    let Day { mut east, web1, key, mut thief, .. } = Day::new();
+    let at = Time::from_millis(u64::MAX);
+    thief.edit().facts.doubts.keys.insert(web1, DoubtedKey { at, approved_in: Some(u64::MAX) });
+    show(&mut east, thief);
+    let mut stolen = copy(&east);
+    stolen.revoke_key(web1, false, east.now.time);
+    restore(&mut east, &key, true);
+    show_later(&mut east, stolen);
+    assert_eq!(row(&mut east, web1).standing, Standing::Pending);
+    assert!(copy(&east).facts().doubts.waits_since(web1).is_some());
+}
+
+#[test]
+fn a_doubt_counts_also_after_a_later_disowning_that_had_not_heard_of_it() {
+    let Day { mut east, web1, key, thief: mut unaware, mut lost } = Day::new();
+    let (config, now) = (east.config.ca.clone(), start().time);
+    unaware.recover(&config, &key, true, 0, now + 2 * SECOND).unwrap();
+    lost.recover(&config, &key, false, 0, now + 4 * SECOND).unwrap();
+    show(&mut east, unaware);
+    show_later(&mut east, lost);
+    assert_eq!(row(&mut east, web1).standing, Standing::Pending);
+}
+
+#[test]
+fn a_statement_with_more_revoked_names_than_a_region_lists_is_refused() {
+    let mut thief = copy(&East::new());
+    let entry = RevokedName { name: label("web1"), at: start().time, era: 0 };
+    thief.edit().facts.names = vec![entry; 10_001];
+    let draft = thief.draft.take().unwrap();
+    assert!(draft.sign(&thief.cas, Vec::new(), None, start().time).is_err());
+}
+
+#[test]
+fn a_node_keeps_for_a_restore_the_first_statement_whose_revocation_was_dropped_early() {
+    let ((east, key), now, web1) = (backed_up(), start().time, KeyId([1; 20]));
+    let ends: [fn(&mut Authority, KeyId, Time); 5] = [
+        |it, key, now| it.revoke_key(key, false, now),
+        |it, key, _| it.revoke_for_good(key),
+        |it, _, now| _ = it.revoke_name(&label("web1"), now),
+        |it, key, now| it.mark_doubted(&[key], false, now),
+        |it, _, now| it.doubt_all(now),
+    ];
+    for (end, is_aged) in ends.iter().map(|it| (it, false)).chain([(&ends[0], true)]) {
+        let (mut real, mut thief, mut restored) = (copy(&east), copy(&east), copy(&east));
+        end(&mut real, web1, now);
+        let real = signed(real);
+        let mut bundle = Bundle::new(real.clone(), false);
+        let mut offer = |authority: &mut Authority| {
+            authority.edit().body.generation += 5;
+            authority.publish(7, 7, now).unwrap();
+            bundle.merge(vec![authority.statement.signed().clone()], now);
+            assert!(bundle.home().statement == authority.statement);
+            bundle.home().displaced().cloned()
+        };
+        // The second time, it drops one of its own.
+        for _ in 0..2 {
+            if is_aged {
+                thief.edit().facts.keys_until = thief.not_aged(now);
+            } else {
+                thief.edit().body.revoked.clear();
+                thief.rotate(&east.config.ca, true, now).unwrap();
+            }
+            assert!(offer(&mut thief).is_none());
+            thief.revoke_for_good(KeyId([2; 20]));
+            assert!(offer(&mut thief).is_none());
+        }
+        restored.recover(&east.config.ca, &key, true, 0, now).unwrap();
+        assert!(offer(&mut restored) == Some(real));
+    }
 }
