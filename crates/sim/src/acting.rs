@@ -92,7 +92,10 @@ impl World {
                 self.expected.former_secret.insert(id, former);
             }
             Act::Approve { machine } => {
-                let (id, name) = self.place_of(machine)?;
+                let (id, name) = match self.machines[self.find(machine)?].settings.role {
+                    Role::Agent => self.place_of(machine)?,
+                    _ => self.global_above(machine).map(|(global, it)| (global, it.region))?,
+                };
                 self.approve(id, &name)?;
             }
             Act::Revoke { machine, from_global: true }

@@ -72,7 +72,14 @@ impl Admission<'_, '_> {
                 .authority()
                 .is_ok_and(|own| own.loss().is_some() && !own.believes(it.signer.id()))
         };
-        if !is_ahead && !application.voucher.as_ref().is_some_and(is_unknown_ca) {
+        // The ledger may have only the binding, and then needs the statement that introduced it.
+        let is_held = match request.statement() {
+            Some(own) => {
+                self.txn.authority()?.facts().binding(&own.region).is_some_and(|it| it.is_held)
+            }
+            None => false,
+        };
+        if !is_ahead && !is_held && !application.voucher.as_ref().is_some_and(is_unknown_ca) {
             return Ok(Ok(()));
         }
         let row = self.own_row()?;

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use super::{Inputs, catching_up, doubts, federation, members, recall, services, tokens};
+use super::{Inputs, catching_up, doubted, doubts, federation, members, recall, services, tokens};
 use crate::{
     identity::Time,
     ledger::{AuditEntry, AuditEvent, Doubt, LedgerError, MemberRow, Txn},
@@ -63,7 +63,7 @@ pub fn absorb(
             if txn.authority()?.is_held_up_by(shown) {
                 start_afresh(txn, at, shown)?;
             }
-            doubts::doubt_what_was_ended(txn, at, shown)?;
+            doubted::take_in(txn, at, shown)?;
             recall::doubted_regions(txn, at, shown)?;
         }
         Shown::Doubted => {}
@@ -117,7 +117,7 @@ pub(super) fn merge(txn: &mut Txn, at: &Inputs, shown: &Statement) -> Result<(),
     authority.list_serials(ca, shown.facts().serials.iter().copied(), now)?;
     let (own, former) = (authority.facts(), before.facts());
     if own.believed_from != former.believed_from || own.missed != former.missed {
-        doubts::doubt_the_recalled(txn, at, &before)?;
+        doubts::doubt_the_recalled(txn, at, &before, Some(shown))?;
     }
     merge_keys(txn, at, shown)?;
     merge_bindings(txn, at, shown)?;
@@ -261,5 +261,5 @@ fn start_afresh(txn: &mut Txn, at: &Inputs, shown: &Statement) -> Result<(), Led
         "a restore under a former key file was lost; the older CAs and the secrets are ended";
     tracing::warn!("{detail}");
     txn.audit(&AuditEntry::new(at.now, AuditEvent::HistoryLost, detail))?;
-    if says_stolen { doubts::doubt_the_recalled(txn, at, &before) } else { Ok(()) }
+    if says_stolen { doubts::doubt_the_recalled(txn, at, &before, None) } else { Ok(()) }
 }

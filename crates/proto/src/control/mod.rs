@@ -13,6 +13,7 @@ macro_rules! check {
 mod admission;
 pub mod catching_up;
 pub mod commands;
+mod doubted;
 mod doubts;
 mod error;
 pub mod federation;

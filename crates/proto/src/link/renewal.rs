@@ -99,12 +99,11 @@ impl Renewals {
         state.parent(&self.identity.region)?.voucher.as_ref()
     }
 
-    /// Then the ledger lacks the leaf, or has since heard of a theft.
+    /// Then the ledger lacks the leaf.
     fn is_from_before_loss(&self, state: &NodeState, issuer: &Statement) -> bool {
-        self.voucher(state).and_then(Voucher::read).is_some_and(|it| {
-            it.position.era < issuer.facts().position.era
-                || it.believed_from < issuer.facts().first_believed()
-        })
+        self.voucher(state)
+            .and_then(Voucher::read)
+            .is_some_and(|it| it.position.era < issuer.facts().position.era)
     }
 
     /// Whether the node's own leaf is to be replaced early. After a hurried rotation its voucher proves nothing.
@@ -113,6 +112,8 @@ impl Renewals {
         state.held(region).map(|it| &it.statement).is_some_and(|issuer| {
             state.leaf_from(region).is_some_and(|leaf| issuer.disowns(leaf))
                 || self.voucher(state).is_some_and(|it| !issuer.is_since_fresh_start(it.signer))
+                || (self.voucher(state).and_then(Voucher::read))
+                    .is_some_and(|it| it.believed_from < issuer.facts().first_believed())
                 || self.is_from_before_loss(state, issuer)
         })
     }

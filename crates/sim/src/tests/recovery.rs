@@ -1,5 +1,7 @@
 //! Bad days, told act by act. Each must break no oracle, and reach no limit of the threat model.
 
+use std::time::Duration;
+
 use meshjoin_proto::identity::TrustMode;
 
 use super::telling::*;
@@ -21,6 +23,9 @@ macro_rules! stories {
 }
 
 stories! {
+    after_a_theft_a_revocation_counts_that_only_the_global_has_heard: [
+        HQ, region("east", Some("hq"), false), join("m1", "web1"), BACKUP, Crash { machine: "m1" }, revoke("m1"), RESTORE_STOLEN,
+    ] => ["east"];
     a_thiefs_rotation_does_not_erase_a_revocation_that_its_copy_lacks: [
         EAST, join("m1", "web1"), join("m2", "db1"), BACKUP, COPY, Crash { machine: "m1" }, revoke("m1"),
         misuse(Deed::Rotate), Impersonate { region: "east" }, AN_HOUR,
@@ -445,4 +450,18 @@ fn a_withdrawal_misses_only_a_ca_that_the_region_and_its_global_have_both_lost()
     };
     assert_eq!(limit(&[RESTORE]), Some("a region and its global have both lost a CA"));
     assert_eq!(limit(&[]), None);
+}
+
+#[test]
+fn a_hurried_rotation_keeps_the_old_ca_until_the_last_service_has_renewed() {
+    let mut world = World::new(0, TrustMode::RegionalCa);
+    world.play(&[EAST, join("m1", "web1"), Serve { machine: "m1", is_ended: false }, AN_HOUR]);
+    let (agent, east) = (world.find("m1").unwrap(), world.find("east").unwrap());
+    world.rotate_now(east).unwrap();
+    for _ in 0..100 {
+        world.pass(Duration::from_millis(50));
+        let held = world.machines[agent].stored().services.values().next().unwrap();
+        assert!(world.authority(east).unwrap().statement().has_signed(&held.credential.leaf));
+    }
+    assert_eq!(world.authority(east).unwrap().statement().cas().count(), 1);
 }

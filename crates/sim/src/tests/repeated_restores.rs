@@ -1,16 +1,30 @@
 //! A controller that was restored after a theft is lost too, and an older backup is all there is.
 
+use std::time::Duration;
+
 use meshjoin_proto::identity::TrustMode;
 
 use super::telling::*;
-use crate::story::{
-    Act::{self, *},
-    Deed, Name,
+use crate::{
+    story::{
+        Act::{self, *},
+        Deed, Name, Story,
+    },
+    world::World,
 };
 
 const OFF: Act = Crash { machine: "m1" };
 const ON: Act = Start { machine: "m1" };
+const HQ_BACKUP: Act = Backup { region: "hq", new_key: false };
 const TWO_IN_THE_BACKUP: [Act; 4] = [EAST, join("m1", "web1"), join("m2", "db1"), BACKUP];
+
+fn under_hq(name: Name) -> Act {
+    region(name, Some("hq"), false)
+}
+
+fn restore_hq(stolen: bool) -> Act {
+    Restore { region: "hq", stolen }
+}
 
 /// They end linked, and the operator has approved nobody once the faults stopped.
 #[track_caller]
@@ -18,7 +32,7 @@ fn return_by_themselves(acts: &[Act], linked: &[Name]) {
     for trust in [TrustMode::RegionalCa, TrustMode::Direct] {
         let trace = ends_in(trust, acts, linked).trace.join("\n");
         let (_, healing) = trace.split_once("The faults stop").unwrap();
-        assert!(!healing.contains("east approves"), "{trace}");
+        assert!(!healing.contains(" approves "), "{trace}");
     }
 }
 
@@ -39,17 +53,16 @@ fn also_if_it_returns_before_the_only_witness() {
 
 #[test]
 fn and_so_does_a_withdrawn_region() {
-    let restore = |stolen| Restore { region: "hq", stolen };
     let acts = [
         HQ,
-        region("east", Some("hq"), false),
-        region("west", Some("hq"), false),
-        Backup { region: "hq", new_key: false },
+        under_hq("east"),
+        under_hq("west"),
+        HQ_BACKUP,
         Crash { machine: "west" },
         Withdraw { global: "hq", region: "west" },
-        restore(true),
+        restore_hq(true),
         AN_HOUR,
-        restore(false),
+        restore_hq(false),
     ];
     ends_with(&acts, &["east"]);
 }
@@ -138,12 +151,13 @@ fn one_that_joins_after_a_flood_is_not_doubted_for_it() {
 
 #[test]
 fn a_withdrawn_region_stays_out_though_a_ledger_that_had_not_heard_of_that_introduces_it() {
-    let restore = |stolen| Restore { region: "hq", stolen };
-    let start = [HQ, region("east", Some("hq"), false), Backup { region: "hq", new_key: false }];
-    let known = [region("west", Some("hq"), false), Crash { machine: "west" }];
-    let theft = [Withdraw { global: "hq", region: "west" }, restore(true), AN_HOUR];
-    let unaware = [CutOff { machine: "east" }, restore(false), Start { machine: "west" }, AN_HOUR];
-    let heard = [Crash { machine: "west" }, Reconnect { machine: "east" }, restore(false), AN_HOUR];
+    let start = [HQ, under_hq("east"), HQ_BACKUP];
+    let known = [under_hq("west"), Crash { machine: "west" }];
+    let theft = [Withdraw { global: "hq", region: "west" }, restore_hq(true), AN_HOUR];
+    let unaware =
+        [CutOff { machine: "east" }, restore_hq(false), Start { machine: "west" }, AN_HOUR];
+    let heard =
+        [Crash { machine: "west" }, Reconnect { machine: "east" }, restore_hq(false), AN_HOUR];
     ends_with(&[&start[..], &known, &theft, &unaware, &heard].concat(), &["east"]);
 }
 
@@ -157,18 +171,16 @@ fn a_node_that_was_away_since_the_theft_does_not_have_an_approved_member_wait_ag
 
 #[test]
 fn a_withdrawn_region_stays_out_once_its_doubt_has_aged() {
-    let (restore, backup) =
-        (|stolen| Restore { region: "hq", stolen }, Backup { region: "hq", new_key: false });
-    let (east, west) = (region("east", Some("hq"), false), region("west", Some("hq"), false));
+    let (east, west) = (under_hq("east"), under_hq("west"));
     let theft =
-        [Crash { machine: "west" }, Withdraw { global: "hq", region: "west" }, restore(true)];
+        [Crash { machine: "west" }, Withdraw { global: "hq", region: "west" }, restore_hq(true)];
     let loss = [AN_HOUR, Wait { hours: 800 }];
     ends_with(
-        &[&[HQ, east, west, backup][..], &theft, &loss, &[restore(false)]].concat(),
+        &[&[HQ, east, west, HQ_BACKUP][..], &theft, &loss, &[restore_hq(false)]].concat(),
         &["east"],
     );
     // Only the snapshot has it.
-    let start = [HQ, east, backup, west, Snapshot { machine: "hq" }];
+    let start = [HQ, east, HQ_BACKUP, west, Snapshot { machine: "hq" }];
     ends_with(&[&start[..], &theft, &loss, &[Revert { machine: "hq" }]].concat(), &["east"]);
 }
 
@@ -198,4 +210,99 @@ fn a_name_that_was_revoked_before_the_theft_stays_out_of_a_ledger_that_has_its_h
     let start = [EAST, join("m2", "db1"), BACKUP, join("m1", "web1"), SNAPSHOT, OFF];
     let theft = [RESTORE, AN_HOUR, revoke("m1"), AN_HOUR, RESTORE_STOLEN, AN_HOUR, REVERT];
     ends_with(&[&start[..], &theft].concat(), &["m2"]);
+}
+
+#[test]
+fn a_region_that_only_an_unaware_ledger_took_back_waits() {
+    let theft = [
+        HQ,
+        under_hq("east"),
+        HQ_BACKUP,
+        under_hq("west"),
+        Crash { machine: "west" },
+        restore_hq(true),
+        AN_HOUR,
+    ];
+    let unaware =
+        [CutOff { machine: "east" }, restore_hq(false), Start { machine: "west" }, AN_HOUR];
+    let heard =
+        [Crash { machine: "west" }, Reconnect { machine: "east" }, restore_hq(false), AN_HOUR];
+    let world =
+        ends_in(TrustMode::RegionalCa, &[&theft[..], &unaware, &heard].concat(), &["east", "west"]);
+    assert!(world.trace.iter().any(|it| it.ends_with("hq approves west")));
+}
+
+#[test]
+fn a_regions_approval_counts_though_a_node_that_knows_only_the_theft_comes_first() {
+    let start = [
+        HQ,
+        under_hq("east"),
+        under_hq("north"),
+        HQ_BACKUP,
+        under_hq("west"),
+        Snapshot { machine: "hq" },
+    ];
+    let theft = [
+        restore_hq(true),
+        AN_HOUR,
+        CutOff { machine: "north" },
+        Approve { machine: "west" },
+        AN_HOUR,
+    ];
+    let loss = [
+        CutOff { machine: "east" },
+        CutOff { machine: "west" },
+        Revert { machine: "hq" },
+        restore_hq(false),
+        Reconnect { machine: "north" },
+        AN_HOUR,
+    ];
+    return_by_themselves(&[&start[..], &theft, &loss].concat(), &["east", "north", "west"]);
+}
+
+#[test]
+fn a_region_that_was_once_taken_back_is_not_doubted_when_that_ca_is_disowned() {
+    let recalled = [HQ, HQ_BACKUP, under_hq("west"), restore_hq(false), AN_HOUR, HQ_BACKUP];
+    let lost = [RotateCa { region: "hq", at_once: true }, AN_HOUR, restore_hq(false)];
+    return_by_themselves(&[&recalled[..], &lost].concat(), &["west"]);
+}
+
+#[test]
+fn a_doubted_name_does_not_hold_its_next_holder() {
+    let start =
+        [EAST, join("m2", "db1"), BACKUP, join("m1", "web1"), OFF, RESTORE, AN_HOUR, revoke("m1")];
+    let theft = [
+        RESTORE_STOLEN,
+        AN_HOUR,
+        join("m3", "web1"),
+        BACKUP,
+        ROTATE_NOW,
+        AN_HOUR,
+        RESTORE,
+        AN_HOUR,
+    ];
+    let world = World::run(&Story {
+        seed: 0,
+        trust: TrustMode::RegionalCa,
+        acts: [&start[..], &theft].concat(),
+    });
+    let key = world.machines[world.find("m3").unwrap()].disk.key.id();
+    let facts = world.authority(world.find("east").unwrap()).unwrap().facts().clone();
+    assert!(!facts.doubts.keys.is_empty() && facts.doubts.of(key).is_none());
+}
+
+#[test]
+fn a_member_gets_a_voucher_that_counts_once_its_controller_has_heard_of_the_theft() {
+    let unaware =
+        [OFF, RESTORE_STOLEN, AN_HOUR, CutOff { machine: "m2" }, RESTORE, ON, Wait { hours: 60 }];
+    let mut world = World::new(0, TrustMode::RegionalCa);
+    world.play(&[&TWO_IN_THE_BACKUP[..], &unaware].concat());
+    let knows_theft = |world: &World| {
+        let voucher = world.machines[world.find("m1").unwrap()].stored().parents[0].voucher.clone();
+        voucher.unwrap().read().unwrap().believed_from.is_some()
+    };
+    assert!(!knows_theft(&world));
+    world.play(&[Reconnect { machine: "m2" }]);
+    world.pass(Duration::from_secs(120));
+    assert!(knows_theft(&world));
 }

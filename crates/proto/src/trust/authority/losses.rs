@@ -26,9 +26,9 @@ pub struct Loss {
     pub(super) has_revoked: bool,
     /// Missed CAs that a successor has disowned. What they say of their own forebears contests nothing.
     pub(super) disowned: BTreeSet<KeyId>,
-    /// The earliest restore from whose time it has taken anything in.
-    pub(super) oldest_merged: Option<u64>,
-    /// When it heard that a later restore had disowned that time's CAs.
+    /// A statement has had news for it since.
+    pub(super) has_merged: bool,
+    /// When it heard of a disowning that such a statement knew nothing of.
     pub(super) misled_at: Option<Time>,
 }
 
@@ -160,8 +160,8 @@ impl Authority {
             first_ca: self.first_believed_ca(),
             newest_shown: None,
             has_revoked: false,
-            oldest_merged: None,
-            misled_at: None,
+            has_merged: false,
+            misled_at: self.loss.as_ref().and_then(|it| it.misled_at),
         });
         for ca in &mut self.cas {
             ca.unlisted_until = Some(now + ca.longest_leaf);
@@ -210,6 +210,7 @@ impl Authority {
         self.missed_cas.clear();
         self.push_ca(ca, entry, now)?;
         if is_stolen {
+            self.loss.iter_mut().for_each(|it| it.misled_at = None);
             self.disown_older_cas(config, now)?;
             self.drop_disowned_cas();
         } else if self.issuing_ca(now).is_none() {

@@ -28,7 +28,7 @@ impl Authority {
     ) -> Result<(), TrustError> {
         let (theirs, is_same_restore) =
             (shown.facts(), shown.rank().restore == self.statement.rank().restore);
-        self.note_source(shown, now);
+        self.note_if_misled(shown, now);
         let Draft { body, facts } = self.edit();
         body.generation = body.generation.max(shown.generation).min(u64::MAX / 2);
         let mut missed = BTreeSet::from_iter(facts.missed.drain(..));
@@ -70,19 +70,13 @@ impl Authority {
         )
     }
 
-    fn note_source(&mut self, shown: &Statement, now: Time) {
-        let first = shown
-            .facts()
-            .first_believed()
-            .filter(|_| shown.facts().disowns_more_than(self.facts()));
+    fn note_if_misled(&mut self, shown: &Statement, now: Time) {
+        let is_disowning = shown.facts().disowns_more_than(self.facts());
         let Some(loss) = &mut self.loss else { return };
-        if loss.oldest_merged.zip(first).is_some_and(|(oldest, first)| oldest < first.restore) {
+        if is_disowning && loss.has_merged {
             loss.misled_at = Some(now);
         }
-        if shown.has_news_for(&self.statement) {
-            let restore = shown.rank().restore;
-            loss.oldest_merged = Some(loss.oldest_merged.unwrap_or(restore).min(restore));
-        }
+        loss.has_merged |= shown.has_news_for(&self.statement);
     }
 
     /// Keeps the leaves of lost history valid, for as long as one statement's CRLs list all that is revoked.

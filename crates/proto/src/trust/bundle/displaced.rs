@@ -24,17 +24,17 @@ impl Displaced {
     /// What to keep once `next` has taken the place of `held`. The first stays, or a thief would only have to do it twice.
     pub fn after(
         kept: Option<Self>,
-        held: &Statement,
-        next: &Statement,
+        (held, next): (&Statement, &Statement),
+        is_controller: bool,
         now: Time,
     ) -> Option<Self> {
         let is_restored = next.rank().restore > held.rank().restore;
-        match kept {
-            Some(kept) if is_restored => Some(Self { until: now + DAY, ..kept }),
-            Some(kept) if now < kept.until => Some(kept),
-            _ => (!is_restored && drops_early(held, next, now))
-                .then(|| Self { statement: held.clone(), until: now + KEYS_KEPT }),
-        }
+        let kept = kept.filter(|it| is_restored || now < it.until).or_else(|| {
+            // An agent has shown it to be admitted. A controller may hear of the restore before it is asked.
+            ((is_controller || !is_restored) && drops_early(held, next, now))
+                .then(|| Self { statement: held.clone(), until: now + KEYS_KEPT })
+        })?;
+        Some(if is_restored { Self { until: now + DAY, ..kept } } else { kept })
     }
 
     /// Nothing before a restore, since the controller that the node follows has dropped them itself.

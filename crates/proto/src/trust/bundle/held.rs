@@ -158,7 +158,8 @@ impl Held {
             if held.has_news_for(&offered) {
                 return Ok(false);
             }
-            self.displaced = Displaced::after(self.displaced.take(), held, &offered, now);
+            self.displaced =
+                Displaced::after(self.displaced.take(), (held, &offered), revision.is_relayed, now);
             self.replace(offered, revision, now);
         } else if revision.is_relayed
             && self.in_transit.is_empty()

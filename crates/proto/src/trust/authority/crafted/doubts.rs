@@ -302,3 +302,19 @@ fn a_node_keeps_for_a_restore_the_first_statement_whose_revocation_was_dropped_e
         assert!(offer(&mut restored) == Some(real));
     }
 }
+
+#[test]
+fn only_a_restore_as_stolen_ends_the_warning_that_a_thief_was_believed() {
+    for is_believed in [false, true] {
+        let Day { mut east, web1, key, mut thief, lost } = Day::new();
+        if is_believed {
+            thief.revoke_key(web1, false, start().time);
+        }
+        show(&mut east, thief);
+        show(&mut east, lost);
+        for (is_stolen, is_shown) in [(false, is_believed), (true, false)] {
+            restore(&mut east, &key, is_stolen);
+            assert_eq!(copy(&east).was_misled(east.now.time), is_shown);
+        }
+    }
+}
