@@ -225,11 +225,13 @@ fn a_region_that_only_an_unaware_ledger_took_back_waits() {
     ];
     let unaware =
         [CutOff { machine: "east" }, restore_hq(false), Start { machine: "west" }, AN_HOUR];
-    let heard =
-        [Crash { machine: "west" }, Reconnect { machine: "east" }, restore_hq(false), AN_HOUR];
-    let world =
-        ends_in(TrustMode::RegionalCa, &[&theft[..], &unaware, &heard].concat(), &["east", "west"]);
-    assert!(world.trace.iter().any(|it| it.ends_with("hq approves west")));
+    let (witness, loss) = (Reconnect { machine: "east" }, restore_hq(false));
+    for heard in [[loss, witness], [witness, loss]] {
+        let acts =
+            [&theft[..], &unaware, &[Crash { machine: "west" }], &heard, &[AN_HOUR]].concat();
+        let world = ends_in(TrustMode::RegionalCa, &acts, &["east", "west"]);
+        assert!(world.trace.iter().any(|it| it.ends_with("hq approves west")));
+    }
 }
 
 #[test]
@@ -253,8 +255,9 @@ fn a_regions_approval_counts_though_a_node_that_knows_only_the_theft_comes_first
         CutOff { machine: "east" },
         CutOff { machine: "west" },
         Revert { machine: "hq" },
-        restore_hq(false),
         Reconnect { machine: "north" },
+        AN_HOUR,
+        restore_hq(false),
         AN_HOUR,
     ];
     return_by_themselves(&[&start[..], &theft, &loss].concat(), &["east", "north", "west"]);
