@@ -100,6 +100,8 @@ pub struct KnownMember {
     /// When it last got a certificate.
     pub renewed_at: Instant,
     pub revoked: Option<(Memory, Instant)>,
+    /// The nodes that have held a statement with that revocation.
+    pub heard_by: BTreeSet<MachineId>,
     /// Its name lapsed while it was away, and another key took it.
     pub is_displaced: bool,
     /// It got in with this secret, whose end its controller had lost.
@@ -270,6 +272,7 @@ impl Expectations {
             .values_mut()
             .filter_map(|it| it.witnesses.as_mut())
             .for_each(|it| _ = it.remove(&id));
+        self.members.values_mut().for_each(|it| _ = it.heard_by.remove(&id));
         // Its voucher may be old now, or gone.
         self.members
             .values_mut()
@@ -314,6 +317,18 @@ impl World {
                 self.confirm_revocation(id, &name, ending, done)
             }
             _ => {}
+        }
+    }
+
+    pub fn note_who_has_heard(&mut self) {
+        let honest: Vec<_> = self.honest().collect();
+        for ((home, key), member) in &mut self.expected.members {
+            let region = label(self.machines[*home].name);
+            let has_heard = |id: &&MachineId| {
+                let held = self.machines[**id].stored().held(&region);
+                member.revoked.is_some() && held.is_some_and(|it| it.statement.has_revoked(*key))
+            };
+            member.heard_by.extend(honest.iter().filter(has_heard).collect::<Vec<_>>());
         }
     }
 
@@ -367,6 +382,7 @@ impl World {
             admitted_at: now,
             renewed_at: now,
             revoked: None,
+            heard_by: BTreeSet::new(),
             is_displaced: false,
             suspect,
             may_wait,

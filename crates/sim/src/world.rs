@@ -91,6 +91,7 @@ impl World {
                 Act::Hurry { millis } => pause = Duration::from_millis(millis),
                 _ => self.pass(std::mem::replace(&mut pause, PAUSE)),
             }
+            self.note_who_has_heard();
             self.check_safety();
             if self.has_ended() {
                 return;

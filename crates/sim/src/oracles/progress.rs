@@ -132,7 +132,11 @@ impl World {
         } else if member.revoked.is_some()
             && !self.expected.approved.contains(&key)
             && !self.expected.is_unaware(home)
-            && self.heard_of(home).iter().any(|it| it.facts().doubts.waits_since(key).is_some())
+            && (self.has_witness(home, member)
+                || self
+                    .heard_of(home)
+                    .iter()
+                    .any(|it| it.facts().doubts.waits_since(key).is_some()))
         {
             self.fail(
                 Oracle::EndedStaysEnded,
@@ -145,6 +149,15 @@ impl World {
                 format!("{} has joined with an ended secret, and is linked", machine.name),
             );
         }
+    }
+
+    /// Whether a node that has once held its revocation is linked with its controller, whatever a thief has told it since.
+    fn has_witness(&self, home: MachineId, member: &KnownMember) -> bool {
+        let is_linked =
+            |child, parent| self.has_link(child) && self.parents_of(child).contains(&parent);
+        self.age() < MONTH
+            && !self.expected.has_wrong_clock
+            && member.heard_by.iter().any(|&id| is_linked(id, home) || is_linked(home, id))
     }
 
     /// Why a node that should be in is not.
