@@ -89,13 +89,20 @@ fn doubt_regions(
             && row.standing == Standing::Approved
             && members::is_from_before_loss(&authority, &row)
         {
-            members::doubt(txn, at, &row, Doubt::Unvouched)?;
-            // Dated so that an approval in lost history still outranks it.
-            let since = authority.facts().binding(name).map(|it| it.since).unwrap_or_default();
-            let since = since + Duration::from_millis(1);
-            let held = Binding { name: name.clone(), since, dialled: None, is_held: true };
-            txn.authority_mut(at.now)?.bind(held, None);
+            doubt_unvouched(txn, at, &row)?;
         }
+    }
+    Ok(())
+}
+
+/// For an approved member. A region's wait is dated so that an approval in lost history still outranks it.
+fn doubt_unvouched(txn: &mut Txn, at: &Inputs, row: &MemberRow) -> Result<(), LedgerError> {
+    let bound_at = txn.authority()?.facts().binding(&row.name).map(|it| it.since);
+    members::doubt(txn, at, row, Doubt::Unvouched)?;
+    if row.root.is_some() && row.holds_name {
+        let since = bound_at.unwrap_or_default() + Duration::from_millis(1);
+        let held = Binding { name: row.name.clone(), since, dialled: None, is_held: true };
+        txn.authority_mut(at.now)?.bind(held, None);
     }
     Ok(())
 }
@@ -157,5 +164,5 @@ pub(super) fn doubt_the_recalled(
         .filter(|row| {
             !believed.zip(row.root).is_some_and(|(it, root)| it.introduces(&row.name, root))
         })
-        .try_for_each(|row| members::doubt(txn, at, &row, Doubt::Unvouched))
+        .try_for_each(|row| doubt_unvouched(txn, at, &row))
 }

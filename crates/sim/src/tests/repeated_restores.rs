@@ -309,3 +309,28 @@ fn a_member_gets_a_voucher_that_counts_once_its_controller_has_heard_of_the_thef
     world.pass(Duration::from_secs(120));
     assert!(knows_theft(&world));
 }
+
+#[test]
+fn a_regions_approval_counts_though_a_node_from_before_the_theft_brings_it_back_first() {
+    let start =
+        [HQ, under_hq("east"), under_hq("north"), under_hq("south"), HQ_BACKUP, under_hq("west")];
+    let theft =
+        [CutOff { machine: "south" }, restore_hq(true), AN_HOUR, CutOff { machine: "north" }];
+    let approval = [
+        Approve { machine: "west" },
+        AN_HOUR,
+        CutOff { machine: "east" },
+        CutOff { machine: "west" },
+    ];
+    let loss = [
+        restore_hq(false),
+        Reconnect { machine: "south" },
+        AN_HOUR,
+        Reconnect { machine: "north" },
+        AN_HOUR,
+    ];
+    return_by_themselves(
+        &[&start[..], &theft, &approval, &loss].concat(),
+        &["east", "north", "south", "west"],
+    );
+}
