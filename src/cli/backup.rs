@@ -202,7 +202,7 @@ pub fn restore(
         let mut text = match (check, stolen) {
             (true, _) => format!("The backup of {name}.{region} opens and restores. It is of {taken_at}, with {members} members. Nothing has changed."),
             (_, false) => format!("Restored {name}.{region} as of {taken_at}. Start it with `meshjoin run`.\nMembers return by themselves, with what has happened since. Limited tokens are void."),
-            (_, true) => format!("Restored {name}.{region} as of {taken_at}, with new keys and secrets. Start it with `meshjoin run`.\nMembers that the backup lists return by themselves. Others wait for `meshjoin approve`, also those that you have revoked since: check that first, and compare each id with the machine's own.\nThen take a new backup, since this one knows nothing of the theft."),
+            (_, true) => format!("Restored {name}.{region} as of {taken_at}, with new keys and secrets. Start it with `meshjoin run`.\nMembers that the backup lists return by themselves. Others wait for `meshjoin approve`, and so do those that you or the thief have revoked since: check first that it was not you, and compare each id in `meshjoin members` with the machine's own.\nThen take a new backup, since this one knows nothing of the theft."),
         };
         if *has_dropped_cas && !stolen {
             text += "\nThe other controller may have renewed a member that is revoked here, so each member's certificate verifies again only once it has returned.";

@@ -393,7 +393,7 @@ fn recovery_problems(view: &LedgerView, at: &Inputs) -> Vec<String> {
             .catch_up()
             .map(|_| format!("this controller admits nobody yet: {}", catching_up::refusal())),
     );
-    const RIVAL: &str = "a node holds a statement of this region that this controller never made, by a key that it does not believe; if members stay away, stop this controller and run `meshjoin restore --stolen` here";
+    const RIVAL: &str = "a node holds a statement of this region that this controller never made or has lost, by a key that it does not believe; if members stay away, or one that you have revoked is back, stop this controller and run `meshjoin restore --stolen` here";
     let has_met_rival = authority.has_met_rival(at.now, merging::RIVAL_SHOWN_FOR);
     problems.extend(has_met_rival.then(|| RIVAL.into()));
     const MISLED: &str = "this controller took in lost history from a CA before it heard that the CA may be stolen; if `members`, `service list` or `names` show a change that is not yours, stop it and run `meshjoin restore --stolen` here";

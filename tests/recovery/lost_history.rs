@@ -222,3 +222,22 @@ fn a_restore_keeps_an_approval_and_a_replacement() {
     assert!(!accepts(&web1, &leaf(&former)));
     former.join().fails(4, &["revoked"]);
 }
+
+#[test]
+fn a_hurried_rotation_before_any_member_has_shown_a_revert_keeps_a_revoked_device_out() {
+    let site = brisk_site("regional-ca");
+    let mut east = site.region("east");
+    let (mut witness, stolen) =
+        (linked(agent(&site, &east, "witness")), enrolled(agent(&site, &east, "stolen")));
+    let snapshot = Snapshot::of(&site, &mut east);
+    east.cli(&["revoke", "stolen"]).ok();
+    wait_until_current(&witness, &east);
+    witness.stop();
+
+    let east = snapshot.revert(east);
+    east.cli(&["ca", "rotate", "--now"]).ok();
+    witness.start();
+    east.wait_for_member("stolen", "pending");
+    stolen.started().wait_for_problem("waiting for approval");
+    wait_until_current(&witness, &east);
+}

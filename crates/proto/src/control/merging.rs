@@ -7,7 +7,7 @@ use crate::{
     identity::Time,
     ledger::{AuditEntry, AuditEvent, Doubt, LedgerError, MemberRow, Txn},
     trust::{Shown, Statement, Stop, lineage},
-    wire::{Binding, Relation, RevokedKey, Succession},
+    wire::{Binding, Position, Relation, RevokedKey, Succession},
 };
 
 /// How long `status` says that a statement which this controller never made is about.
@@ -59,6 +59,13 @@ pub fn absorb(
             merge(txn, at, shown)?;
         }
         Shown::Doubted if witness == Witness::Stranger || is_known => {}
+        Shown::Doubted if txn.authority()?.may_have_missed_loss(shown, at.now) => {
+            // A thief must not use up the eras.
+            let era = position.era.min(own.facts().position.era);
+            catching_up::mend(txn, at, Position { era, ..position }, true)?;
+            doubted::take_in(txn, at, shown)?;
+            recall::doubted_regions(txn, at, shown)?;
+        }
         Shown::Doubted if txn.authority()?.may_have_lost(shown, at.now) => {
             if txn.authority()?.is_held_up_by(shown) {
                 start_afresh(txn, at, shown)?;

@@ -53,6 +53,7 @@ pub fn rotate_now(
     tokens::replace_all(txn, at.now)?;
     txn.await_members(Awaited::Renewal, online.iter().copied())?;
     if online.is_empty() {
+        txn.authority_mut(at.now)?.note_unwitnessed_rotation(at.now);
         finish(txn, at)?;
     }
     let has_root = txn.authority()?.facts().root.is_some();

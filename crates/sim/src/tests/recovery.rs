@@ -23,6 +23,10 @@ macro_rules! stories {
 }
 
 stories! {
+    a_hurried_rotation_right_after_a_revert_does_not_undo_a_revocation: [
+        EAST, join("m1", "web1"), join("m2", "db1"), SNAPSHOT, Crash { machine: "m1" }, revoke("m1"), CutOff { machine: "m2" },
+        REVERT, ROTATE_NOW, Reconnect { machine: "m2" }, AN_HOUR,
+    ] => ["m2"];
     after_a_theft_a_revocation_counts_that_only_the_global_has_heard: [
         HQ, region("east", Some("hq"), false), join("m1", "web1"), BACKUP, Crash { machine: "m1" }, revoke("m1"), RESTORE_STOLEN,
     ] => ["east"];

@@ -5,7 +5,7 @@ use crate::{
     control::{
         catching_up,
         merging::{self, Witness},
-        recovery, tokens,
+        recovery, rotation, tokens,
     },
     identity::{KeyId, Role, SecretKey, Tier},
     ledger::Standing,
@@ -121,7 +121,7 @@ fn a_disowned_ca_suspends_no_new_secret_and_long_after_a_loss_holds_no_member() 
         east.decide(|txn, at| catching_up::note_loss(txn, 0, false, at.now));
         let (mut thief, id) = (copy(&east), web1.state.key().id());
         east.now = after(waited + SECOND);
-        east.rotate_now();
+        east.decide(|txn, at| rotation::rotate_now(txn, at, &[id].into(), None)).unwrap();
         thief.revoke_key(id, false, start().time);
         thief.edit().facts.secrets = copy(&east).facts().secrets.clone();
         show(&mut east, thief);

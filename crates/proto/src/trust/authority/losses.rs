@@ -127,6 +127,16 @@ impl Authority {
         self.rival_seen_at.is_some_and(|at| at.distance(now) < within)
     }
 
+    pub(crate) fn note_unwitnessed_rotation(&mut self, now: Time) {
+        self.unwitnessed_at = Some(now);
+    }
+
+    /// Whether this doubted statement may be its own, from before a step back that it had no way to notice.
+    pub(crate) fn may_have_missed_loss(&self, shown: &Statement, now: Time) -> bool {
+        self.unwitnessed_at.is_some_and(|at| now.distance(at) < self.keys_kept())
+            && shown.rank().restore == self.statement.rank().restore
+    }
+
     /// Whether it has lately taken in what may be a thief's work. Nodes enforce that by now, so only
     /// `restore --stolen` can undo it.
     pub fn was_misled(&self, now: Time) -> bool {
@@ -166,7 +176,7 @@ impl Authority {
         for ca in &mut self.cas {
             ca.unlisted_until = Some(now + ca.longest_leaf);
         }
-        self.edit().facts.position.era = era;
+        (self.edit().facts.position.era, self.unwitnessed_at) = (era, None);
         self.recheck_members();
     }
 

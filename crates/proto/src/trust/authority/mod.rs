@@ -70,6 +70,9 @@ pub struct Authority {
     /// When it was last shown a statement that it never made, and does not believe.
     #[serde(default)]
     rival_seen_at: Option<Time>,
+    /// When it disowned its CAs while no member was linked that could have shown it a step back.
+    #[serde(default)]
+    unwitnessed_at: Option<Time>,
     #[serde(default)]
     is_global: bool,
     /// While it is a top controller.
@@ -172,6 +175,7 @@ impl Authority {
             stop,
             rival_lacks_revocations: false,
             rival_seen_at: None,
+            unwitnessed_at: None,
             is_global: false,
             root: None,
             granted: None,
