@@ -241,3 +241,24 @@ fn a_hurried_rotation_before_any_member_has_shown_a_revert_keeps_a_revoked_devic
     stolen.started().wait_for_problem("waiting for approval");
     wait_until_current(&witness, &east);
 }
+
+#[test]
+fn after_a_theft_a_replaced_machine_gets_its_name_once_the_former_holder_is_forgotten() {
+    let site = brisk_site("regional-ca");
+    let east = site.region("east");
+    let witness = linked(agent(&site, &east, "witness"));
+    let former = enrolled(agent(&site, &east, "web1"));
+    let backup = Backup::of(&site, &east);
+    east.cli(&["forget", "web1"]).ok();
+    let new = enrolled(former.twin(site.path("new")).child_of(&east, "agent"));
+    wait_until_current(&witness, &east);
+
+    let east = backup.replace(&site, east, &["--stolen"]);
+    east.wait_for_member("web1", "pending");
+    let new = new.started();
+    new.wait_for_problem("web1 is taken");
+    east.cli(&["forget", "web1"]).ok();
+    new.wait_for_problem("waiting for approval");
+    east.cli(&["approve", "web1"]).ok();
+    wait_until_accepted(&east, &new);
+}

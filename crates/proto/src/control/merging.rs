@@ -62,7 +62,9 @@ pub fn absorb(
         Shown::Doubted if txn.authority()?.may_have_missed_loss(shown, at.now) => {
             // A thief must not use up the eras.
             let era = position.era.min(own.facts().position.era);
+            let before = txn.authority()?;
             catching_up::mend(txn, at, Position { era, ..position }, true)?;
+            txn.authority_mut(at.now)?.backdate_loss(&before);
             doubted::take_in(txn, at, shown)?;
             recall::doubted_regions(txn, at, shown)?;
         }

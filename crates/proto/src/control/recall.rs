@@ -111,9 +111,16 @@ impl Vouched {
             return Ok(Err(Refusal::Revoked));
         }
         let holder = txn.holder_of(&name)?;
+        // Otherwise a thief could have a member wait, and take its place for `approve`.
+        let is_safer = |it: &MemberRow| {
+            !self.is_believed
+                && it.standing == Standing::Pending
+                && it.notes.doubt.is_some()
+                && it.notes.recalled_by.is_none()
+        };
         if txn.controller(&name).is_some()
             || services::owner_of(&*txn.authority()?, &name).is_some()
-            || holder.as_ref().is_some_and(|it| keeps_name(it, &row))
+            || holder.as_ref().is_some_and(|it| keeps_name(it, &row) || is_safer(it))
         {
             return Ok(Ok(row));
         }

@@ -52,8 +52,8 @@ pub fn rotate_now(
     txn.authority_mut(at.now)?.rotate(&at.config.ca, true, at.now)?;
     tokens::replace_all(txn, at.now)?;
     txn.await_members(Awaited::Renewal, online.iter().copied())?;
+    txn.authority_mut(at.now)?.note_rotation(!online.is_empty(), at.now);
     if online.is_empty() {
-        txn.authority_mut(at.now)?.note_unwitnessed_rotation(at.now);
         finish(txn, at)?;
     }
     let has_root = txn.authority()?.facts().root.is_some();

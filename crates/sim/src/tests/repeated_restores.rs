@@ -6,6 +6,7 @@ use meshjoin_proto::identity::TrustMode;
 
 use super::telling::*;
 use crate::{
+    machine::label,
     story::{
         Act::{self, *},
         Deed, Name, Story,
@@ -333,4 +334,15 @@ fn a_regions_approval_counts_though_a_node_from_before_the_theft_brings_it_back_
         &[&start[..], &theft, &approval, &loss].concat(),
         &["east", "north", "south", "west"],
     );
+}
+
+#[test]
+fn one_that_only_a_stolen_ca_vouches_for_does_not_take_the_name_of_a_member_that_waits() {
+    let replaced = [OFF, Forget { machine: "m1" }, join("m3", "web1"), Crash { machine: "m3" }];
+    let theft = [RESTORE_STOLEN, AN_HOUR, Start { machine: "m3" }, AN_HOUR];
+    let mut world = World::new(0, TrustMode::RegionalCa);
+    world.play(&[&TWO_IN_THE_BACKUP[..], &replaced, &theft].concat());
+    let machine = |name| &world.machines[world.find(name).unwrap()].disk;
+    let holder = machine("east").ledger.as_ref().unwrap().look(|txn| txn.holder_of(&label("web1")));
+    assert_eq!(holder.flatten().unwrap().id, machine("m1").key.id());
 }

@@ -127,8 +127,17 @@ impl Authority {
         self.rival_seen_at.is_some_and(|at| at.distance(now) < within)
     }
 
-    pub(crate) fn note_unwitnessed_rotation(&mut self, now: Time) {
-        self.unwitnessed_at = Some(now);
+    pub(crate) fn note_rotation(&mut self, is_witnessed: bool, now: Time) {
+        self.unwitnessed_at = Some(now).filter(|_| !is_witnessed);
+    }
+
+    /// A loss noted since `before` came ahead of its unwitnessed rotation, so it casts no doubt on what that has made.
+    pub(crate) fn backdate_loss(&mut self, before: &Self) {
+        let is_new = self.era() > before.era();
+        if let Some((loss, at)) = self.loss.as_mut().zip(before.unwitnessed_at).filter(|_| is_new) {
+            loss.at = at;
+            self.cas.clone_from(&before.cas);
+        }
     }
 
     /// Whether this doubted statement may be its own, from before a step back that it had no way to notice.

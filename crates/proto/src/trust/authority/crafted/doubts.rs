@@ -320,16 +320,25 @@ fn only_a_restore_as_stolen_ends_the_warning_that_a_thief_was_believed() {
 }
 
 #[test]
-fn a_disowned_ca_shows_a_loss_only_after_a_rotation_without_members_and_does_not_set_its_era() {
+fn a_disowned_ca_shows_a_loss_only_after_a_rotation_without_members_and_gains_no_more() {
     for is_witnessed in [false, true] {
         let (mut east, web1, ..) = linked();
         let (id, mut thief) = (web1.state.key().id(), copy(&east));
-        let online = [id].into_iter().filter(|_| is_witnessed).collect();
-        east.decide(|txn, at| rotation::rotate_now(txn, at, &online, None)).unwrap();
+        east.now = after(SECOND);
+        east.rotate_now();
+        if is_witnessed {
+            east.decide(|txn, at| rotation::rotate_now(txn, at, &[id].into(), None)).unwrap();
+        }
+        let rotated = copy(&east);
         thief.revoke_key(id, false, start().time);
-        thief.edit().facts.position.era = u64::MAX;
+        let facts = &mut thief.edit().facts;
+        (facts.position.era, facts.secrets) = (u64::MAX, rotated.facts().secrets.clone());
+        east.now = after(10 * SECOND);
         show(&mut east, thief);
         assert_eq!(row(&mut east, id).standing == Standing::Approved, is_witnessed);
-        assert!(copy(&east).era() <= east.now.time.seconds());
+        let own = copy(&east);
+        assert!(own.era() <= east.now.time.seconds());
+        assert_eq!(own.facts().secrets, rotated.facts().secrets);
+        assert_eq!(own.newest_ca(), rotated.newest_ca());
     }
 }
