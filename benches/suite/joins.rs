@@ -2,7 +2,7 @@
 
 use meshjoin::{AuditEntry, AuditEvent, KeyId, Text, Tier};
 use meshjoin_agent::transport::{Connection, Dialer};
-use meshjoin_controller::ledger::{Sqlite, transact};
+use meshjoin_controller::ledger::transact;
 use meshjoin_proto::{
     gate::Seal,
     identity::PrivateKey,
@@ -111,7 +111,7 @@ pub fn fill(host: Host, members: usize) -> Host {
     let mut host = host.started();
     host.stop();
     let (key, now) = (raw::new_key().public(), raw::now());
-    transact(&mut Sqlite::open(&host.state_dir.join("ledger.sqlite"), false).unwrap(), |txn| {
+    transact(&mut host.ledger(), |txn| {
         (0..members).try_for_each(|at| {
             let mut row = MemberRow::new(
                 KeyId(rand::random()),

@@ -8,7 +8,7 @@ use std::{
 };
 
 use meshjoin_agent::store::StateDir;
-use meshjoin_controller::ledger::{Sqlite, transact};
+use meshjoin_controller::ledger::transact;
 use serde_json::json;
 
 use crate::common::{BINARY, Output, Site, until};
@@ -92,7 +92,7 @@ fn a_join_with_port_0_leaves_the_ledger_whole_and_one_that_version_1_left_opens(
     let east =
         site.controller("region", "east").child_of(&hq, "region").with(&["--listen", &listen]);
     east.join().ok();
-    let mut ledger = Sqlite::open(&east.state_dir.join("ledger.sqlite"), false).unwrap();
+    let mut ledger = east.ledger();
     transact(&mut ledger, |txn| {
         let mut rows: serde_json::Value = txn.document("controllers")?.unwrap();
         assert_eq!(std::mem::replace(&mut rows[0]["addresses"], json!([listen])), json!([]));

@@ -9,6 +9,7 @@ use std::{
     process::{Child, Command, Stdio},
 };
 
+use meshjoin_controller::ledger::Sqlite;
 use meshjoin_proto::{identity::Blob, wire};
 use nix::{
     sys::signal::{Signal, kill},
@@ -264,6 +265,11 @@ impl Host {
         until(&format!("{name} is {state}"), || {
             self.members().get(name).is_some_and(|it| it == state)
         });
+    }
+
+    /// The ledger on SQLite, of a controller that is stopped.
+    pub fn ledger(&self) -> Sqlite {
+        Sqlite::open(&self.state_dir.join("ledger.sqlite"), false).unwrap()
     }
 
     pub fn cert_file(&self, name: &str) -> String {

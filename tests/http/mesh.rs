@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use meshjoin::{AuditEntry, AuditEvent, KeyId, LedgerError, Text, Tier, Time};
-use meshjoin_controller::ledger::{Sqlite, transact};
+use meshjoin_controller::ledger::transact;
 use meshjoin_proto::{
     ledger::{IssuedLeaf, MemberRow, Standing, Txn},
     trust::Terms,
@@ -50,7 +50,7 @@ fn row(name: &str, address: &str) -> MemberRow {
 
 fn edit_ledger(controller: &mut Host, edit: impl FnOnce(&mut Txn) -> Result<(), LedgerError>) {
     controller.stop();
-    let mut ledger = Sqlite::open(&controller.state_dir.join("ledger.sqlite"), false).unwrap();
+    let mut ledger = controller.ledger();
     transact(&mut ledger, edit).unwrap();
     drop(ledger);
     controller.start();

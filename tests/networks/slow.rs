@@ -3,7 +3,7 @@
 use std::{thread::sleep, time::Duration};
 
 use meshjoin::KeyId;
-use meshjoin_controller::ledger::{Sqlite, transact};
+use meshjoin_controller::ledger::transact;
 use meshjoin_proto::{
     identity::Blob,
     wire::{Application, Request, Response},
@@ -30,7 +30,7 @@ fn slow_down(machine: &Namespace, switch: &Namespace) {
 
 /// Revokes made-up keys in the ledger of `east`, which is stopped, until its statement is this large.
 fn inflate(east: &Host, bytes: usize) {
-    let mut ledger = Sqlite::open(&east.state_dir.join("ledger.sqlite"), false).unwrap();
+    let mut ledger = east.ledger();
     transact(&mut ledger, |txn| {
         let authority = txn.authority_mut(raw::now())?;
         (0..bytes / 20).for_each(|_| authority.revoke_for_good(KeyId(rand::random())));

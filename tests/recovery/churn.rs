@@ -1,14 +1,14 @@
 //! More revocations than a statement lists, or carries on after a theft.
 
 use meshjoin::KeyId;
-use meshjoin_controller::ledger::{Sqlite, transact};
+use meshjoin_controller::ledger::transact;
 use meshjoin_proto::wire::MAX_DOUBTED;
 
 use crate::{
     common::{Host, Site, raw, until},
     recovery::{
-        agent, enrolled, linked,
-        program::{accepts, issuer, leaf, wait_until_accepted, wait_until_refused},
+        agent, assert_waits, enrolled, linked,
+        program::{issuer, leaf, wait_until_accepted, wait_until_refused},
         safe::Backup,
         wait_until_current,
     },
@@ -22,7 +22,7 @@ fn site() -> Site {
 /// As if this many nodes had come and gone, a hundred in each of the last milliseconds.
 fn forget_many(controller: &mut Host, count: usize) {
     controller.stop();
-    let mut ledger = Sqlite::open(&controller.state_dir.join("ledger.sqlite"), false).unwrap();
+    let mut ledger = controller.ledger();
     transact(&mut ledger, |txn| {
         let now = raw::now();
         let authority = txn.authority_mut(now)?;
@@ -70,9 +70,5 @@ fn too_many_to_carry_on_after_a_theft_have_all_wait_and_let_no_revoked_device_ba
     east.cli(&["approve", "witness"]).ok();
     wait_until_current(&witness, &east);
 
-    let east = backup.replace(&site, east, &[]);
-    wait_until_current(&witness, &east);
-    let stolen = stolen.started();
-    stolen.wait_for_problem("waiting for approval");
-    assert!(!accepts(&witness, &leaf(&stolen)));
+    assert_waits(stolen, &backup.replace(&site, east, &[]), &witness);
 }

@@ -48,3 +48,12 @@ pub fn wait_until_current(member: &Host, parent: &Host) {
     parent.wait_for_member(&name, "online");
     program::wait_for_news(member, parent);
 }
+
+/// Starts a revoked device once the witness is back. It must wait for `approve`, with no certificate that passes.
+#[track_caller]
+pub fn assert_waits(device: Host, controller: &Host, witness: &Host) {
+    wait_until_current(witness, controller);
+    let device = device.started();
+    device.wait_for_problem("waiting for approval");
+    assert!(!program::accepts(witness, &program::leaf(&device)));
+}

@@ -1,11 +1,11 @@
 //! A restored controller is lost too, and the same backup is restored again.
 
-use crate::common::{Host, Site};
-use crate::recovery::{
-    agent, brisk_site, enrolled, linked,
-    program::{accepts, leaf, wait_until_accepted},
-    safe::Backup,
-    wait_until_current,
+use crate::{
+    common::{Host, Site},
+    recovery::{
+        agent, assert_waits, brisk_site, enrolled, linked, program::wait_until_accepted,
+        safe::Backup, wait_until_current,
+    },
 };
 
 #[test]
@@ -20,11 +20,7 @@ fn a_device_that_was_revoked_before_a_theft_waits_after_the_next_loss_too() {
 
     let east = backup.replace(&site, east, &["--stolen"]);
     wait_until_current(&witness, &east);
-    let east = backup.replace(&site, east, &[]);
-    wait_until_current(&witness, &east);
-    let stolen = stolen.started();
-    stolen.wait_for_problem("waiting for approval");
-    assert!(!accepts(&witness, &leaf(&stolen)));
+    assert_waits(stolen, &backup.replace(&site, east, &[]), &witness);
 }
 
 #[test]
@@ -61,9 +57,7 @@ fn a_voucher_that_it_got_before_the_witness_came_does_not_let_it_in_either() {
     witness.start();
     witness.join().ok();
     east.wait_for_member("stolen", "pending");
-    let east = empty.replace(&site, east, &[]);
-    wait_until_current(&witness, &east);
-    stolen.started().wait_for_problem("waiting for approval");
+    assert_waits(stolen, &empty.replace(&site, east, &[]), &witness);
 }
 
 /// The restored controller, a member that a thief had revoked and that is approved again, and a witness of only the theft.
