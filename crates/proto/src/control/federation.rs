@@ -50,7 +50,9 @@ impl NewParent {
                 for former in txn.authority()?.body().introductions.keys() {
                     txn.authority_mut(at.now)?.introduce(former, None, None, at.now);
                 }
-                txn.authority_mut(at.now)?.introduce(name, Some(introduction), dialled, at.now);
+                let authority = txn.authority_mut(at.now)?;
+                authority.introduce(name, Some(introduction), dialled, at.now);
+                authority.left_at = None;
             }
             return Ok(Ok(()));
         }
@@ -105,6 +107,9 @@ impl NewParent {
 /// Stops vouching for every parent that the node has left, or that has revoked it. Cut off from
 /// its global, a region would never hear of a revocation elsewhere again.
 pub fn disown_former_parents(txn: &mut Txn, at: &Inputs) -> Result<(), LedgerError> {
+    if at.state.is_leaving_parents {
+        txn.authority_mut(at.now)?.left_at = Some(at.now);
+    }
     for (name, introduction) in &txn.authority()?.body().introductions {
         match at.state.parent(name) {
             Some(parent) if parent.has_revoked_us => heed_dismissal(txn, at, name)?,
@@ -139,14 +144,16 @@ fn let_go(txn: &mut Txn, at: &Inputs, name: &Label) -> Result<(), LedgerError> {
     Ok(())
 }
 
-/// Of several parents that lost history has brought together, the last stays.
+/// Of several parents that lost history has brought together, the last stays, unless the operator has had it leave since.
 pub(super) fn keep_one_parent(txn: &mut Txn, at: &Inputs) -> Result<(), LedgerError> {
     let authority = txn.authority()?;
     let parents =
         authority.body().introductions.iter().filter(|(_, it)| it.relation == Relation::Parent);
     let mut names: Vec<_> = parents.map(|(name, _)| name).collect();
-    names.sort_by_key(|name| Reverse(authority.facts().binding(name).map(|it| it.since)));
-    names.into_iter().skip(1).try_for_each(|name| let_go(txn, at, name))
+    let since = |name: &Label| authority.facts().binding(name).map(|it| it.since);
+    names.sort_by_key(|name| Reverse(since(name)));
+    let stays = names.first().is_some_and(|name| since(name) >= authority.left_at);
+    names.into_iter().skip(stays.into()).try_for_each(|name| let_go(txn, at, name))
 }
 
 /// Lets go of the regions whose own statement names another global.

@@ -23,6 +23,10 @@ macro_rules! stories {
 }
 
 stories! {
+    a_region_moves_after_a_restore_that_has_lost_another_move: [
+        HQ, FoundGlobal { region: "hq2" }, EAST, BACKUP, Move { region: "east", global: "hq" }, CutOff { machine: "east" }, RESTORE,
+        Move { region: "east", global: "hq2" },
+    ] => ["hq2", "east"];
     a_hurried_rotation_right_after_a_revert_does_not_undo_a_revocation: [
         EAST, join("m1", "web1"), join("m2", "db1"), SNAPSHOT, Crash { machine: "m1" }, revoke("m1"), CutOff { machine: "m2" },
         REVERT, ROTATE_NOW, Reconnect { machine: "m2" }, AN_HOUR,

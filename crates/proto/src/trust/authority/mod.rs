@@ -73,6 +73,9 @@ pub struct Authority {
     /// When it disowned its CAs while no member was linked that could have shown it a step back.
     #[serde(default)]
     unwitnessed_at: Option<Time>,
+    /// When the operator had it leave its global, until it has another.
+    #[serde(default)]
+    pub(crate) left_at: Option<Time>,
     #[serde(default)]
     is_global: bool,
     /// While it is a top controller.
@@ -176,6 +179,7 @@ impl Authority {
             rival_lacks_revocations: false,
             rival_seen_at: None,
             unwitnessed_at: None,
+            left_at: None,
             is_global: false,
             root: None,
             granted: None,
