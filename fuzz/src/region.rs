@@ -14,10 +14,10 @@ use meshjoin_proto::{
         recovery_key,
     },
     wire::{
-        Anchor, Binding, DoubtedKey, Doubts, Entry, FACTS_KIND, Facts, Introduction, Naming,
-        Permit, Position, Rank, RankedKey, RecoveryKeys, RegionIdentity, Relation, RevokedKey,
-        RevokedName, RevokedSerial, SecretState, SecretTag, Service, ServiceHolder, ServiceTerms,
-        SignedStatement, StatementBody, Succession, Voucher, VoucherBody, encode,
+        Aging, Anchor, Binding, DoubtedKey, Doubts, Entry, FACTS_KIND, Facts, Gap, Introduction,
+        Naming, Permit, Position, Rank, RankedKey, RecoveryKeys, RegionIdentity, Relation,
+        RevokedKey, RevokedName, RevokedSerial, SecretState, SecretTag, Service, ServiceHolder,
+        ServiceTerms, SignedStatement, StatementBody, Succession, Voucher, VoucherBody, encode,
     },
 };
 
@@ -186,6 +186,7 @@ fn facts(of: RegionIdentity) -> Facts {
             all_at: Some(at),
             keys: [(key, DoubtedKey { at, approved_in: Some(1) })].into(),
         },
+        agings: vec![Aging { era: 1, until: at, signed_at: at, is_early: true }],
         ..Facts::default()
     }
 }
@@ -197,6 +198,8 @@ pub fn voucher() -> Voucher {
         operator: None,
         labels: "role=db".parse().unwrap(),
         labelled_at: None,
+        keys_until: at,
+        gap: Some(Gap { from: at, to: at }),
         member: KEYS[2].id(),
         name,
         secret: None,

@@ -13,9 +13,9 @@ use meshjoin_proto::{
     identity::{Blob, OperatorRole, PublicKey},
     trust::Serial,
     wire::{
-        self, Ancestry, Anchor, Answer, Application, Backing, Binding, BrokerOffer, Call,
+        self, Aging, Ancestry, Anchor, Answer, Application, Backing, Binding, BrokerOffer, Call,
         Credentials, Datagram, DelegatedCa, Delegation, Difference, DoubtedKey, Doubts,
-        Endorsement, Entry, Facts, Fingerprint, Frame, Hello, Introduction, Issued, JwtKey,
+        Endorsement, Entry, Facts, Fingerprint, Frame, Gap, Hello, Introduction, Issued, JwtKey,
         LeafKey, LeafRequest, Letter, Mail, Member, MemberState, Naming, PROBE_LEN, Permit,
         Position, Question, Rank, RankedKey, Recovery, RecoveryKey, RecoveryKeys, Relation,
         Relayed, Replica, Reply, Request, Response, Revocation, RevokedKey, RevokedName,
@@ -61,6 +61,8 @@ pub fn samples() -> Vec<(&'static str, Vec<u8>)> {
         operator: Some(OperatorRole::Admin),
         labels: "role=ops".parse().unwrap(),
         labelled_at: None,
+        keys_until: clock,
+        gap: Some(Gap { from: clock, to: clock }),
     };
     let voucher = Voucher { body: encoded(vouched).into(), signer: key, signature: blob(4) };
     let issued = Issued { leaf: Some(blob(5)), voucher: Some(voucher.clone()) };
@@ -158,6 +160,7 @@ pub fn samples() -> Vec<(&'static str, Vec<u8>)> {
             is_ended: false,
         }],
         keys_until: clock,
+        agings: vec![Aging { era: 1, until: clock, signed_at: clock, is_early: true }],
         serials_until: clock,
         names: vec![RevokedName { name: label("web1"), at: clock, era: 1 }],
         keys: vec![RevokedKey { key: root, at: clock, is_name_free: true, operator: None }],

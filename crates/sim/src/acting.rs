@@ -15,7 +15,7 @@ use meshjoin_proto::{
     identity::{Blob, FullName, HostPort, Label, Role, Secret, SecretKey, Tier, TrustMode},
     ledger::{Backup, Decision, Order, Txn},
     mail::Mailbox,
-    trust::recovery_key,
+    trust::{MAX_KEYS, recovery_key},
     wire::MessageId,
 };
 
@@ -200,6 +200,11 @@ impl World {
                 );
             }
             Act::Churn { region, count } => self.churn(self.find(region)?, count, 1)?,
+            Act::Purge { region } => {
+                let id = self.find(region)?;
+                self.revoke_made_up_keys(id, MAX_KEYS + 1)?;
+                self.expected.purged_at.insert(id, self.now());
+            }
             Act::Move { region, global } => {
                 let (id, (secret, parents)) = (self.find(region)?, self.way_to_global(global)?);
                 let machine =
@@ -375,6 +380,9 @@ impl World {
     pub fn rotate_now(&mut self, id: MachineId) -> Option<()> {
         let online = self.machines[id].process.as_ref()?.online();
         self.command(id, |txn, at| rotation::rotate_now(txn, at, &online, None))?;
+        if self.expected.is_unaware(id) && !online.is_empty() {
+            self.expected.rotated_unawares.insert(id);
+        }
         self.on(id, |process, io| process.carry_out(Chore::KeepTrustCurrent, io)).map(drop)
     }
 

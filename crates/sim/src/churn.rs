@@ -8,7 +8,7 @@ use meshjoin_proto::{
         members::{self, Ending, Selector},
     },
     gate::{Purpose, Seal},
-    identity::{Label, PrivateKey, Tier, TrustMode},
+    identity::{KeyId, Label, PrivateKey, Tier, TrustMode},
     wire::{Application, Hello, LeafKey, Peer, Request},
 };
 
@@ -42,6 +42,19 @@ impl World {
             self.pass(Duration::from_millis(20));
         }
         Some(())
+    }
+
+    /// They sort before every real key.
+    pub fn revoke_made_up_keys(&mut self, id: MachineId, count: usize) -> Option<()> {
+        self.command(id, |txn, at| {
+            let authority = txn.authority_mut(at.now)?;
+            for number in 0..count as u128 {
+                let mut key = KeyId([0; 20]);
+                key.0[4..].copy_from_slice(&number.to_be_bytes());
+                authority.revoke_key(key, false, at.now);
+            }
+            Ok(Ok(()))
+        })
     }
 
     pub fn request(&self, id: MachineId, seal: &Seal, name: &Label) -> Option<JoinRequest> {

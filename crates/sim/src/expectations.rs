@@ -33,6 +33,10 @@ pub struct Expectations {
     pub ended_keys: BTreeSet<KeyId>,
     /// By controller, the last `ca rotate --now`.
     pub rotated_at: BTreeMap<MachineId, Instant>,
+    /// The controllers that ran it after a revert, which the members that were linked could not show.
+    pub rotated_unawares: BTreeSet<MachineId>,
+    /// By controller, when it last aged keys out early.
+    pub purged_at: BTreeMap<MachineId, Instant>,
     /// Every certificate that an agent has had in its files, with the agent's key.
     pub leaves: Vec<(KeyId, Leaf)>,
     /// The key of every certificate that any node has had in its files.
@@ -193,6 +197,8 @@ impl Default for Expectations {
             operators: Operators::default(),
             withdrawn_while_away: BTreeSet::new(),
             rotated_at: BTreeMap::new(),
+            rotated_unawares: BTreeSet::new(),
+            purged_at: BTreeMap::new(),
             has_lost_mail: false,
             has_wrong_clock: false,
             has_suspended: false,
@@ -274,10 +280,10 @@ impl Expectations {
             .for_each(|it| _ = it.remove(&id));
         self.members.values_mut().for_each(|it| _ = it.heard_by.remove(&id));
         // Its voucher may be old now, or gone.
-        self.members
-            .values_mut()
-            .filter(|it| it.machine == id)
-            .for_each(|it| it.renewed_at = it.admitted_at);
+        for ((home, _), member) in self.members.iter_mut().filter(|(_, it)| it.machine == id) {
+            member.renewed_at = member.admitted_at;
+            member.may_wait |= self.purged_at.contains_key(home);
+        }
     }
 }
 
@@ -468,13 +474,18 @@ impl World {
         expected.losses.insert(controller, Losses { last_at: now, witnesses, has_disowned, held });
         for (_, member) in expected.members.iter_mut().filter(|((at, _), _)| *at == controller) {
             let is_old = now - member.renewed_at > MONTH - 2 * CERTIFICATE_LIFETIME;
-            member.may_wait |= is_old;
+            member.may_wait |=
+                is_old || expected.purged_at.get(&controller) >= Some(&member.renewed_at);
             // Then no statement lists it, and its old voucher keeps it out instead.
             let has_aged = |at: Instant| {
                 now - at > MONTH + CERTIFICATE_LIFETIME
                     && matches!(loss, Loss::Restore)
                     && !expected.has_wrong_clock
             };
+            // That does not go for the suspension of its secret.
+            if member.revoked.is_some_and(|(_, at)| has_aged(at)) {
+                expected.stolen.remove(&member.machine);
+            }
             member.revoked = member.revoked.map(|(memory, at)| {
                 (if has_aged(at) { memory } else { memory.max(Memory::IfWitnessed) }, at)
             });

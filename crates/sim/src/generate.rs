@@ -168,6 +168,22 @@ impl Cast {
         Some(Join { machine, name, region, with, roams })
     }
 
+    /// A revocation ages out and is lost, and its member is back before most witnesses. Chance would hardly bring that about.
+    fn aged_loss(&mut self) -> Vec<Act> {
+        let (region, machine) = (self.focus, self.agent());
+        let losses = [Revert { machine: region }, Restore { region, stolen: false }];
+        let aging = if self.rng.random_bool(0.2) { Wait { hours: 800 } } else { Purge { region } };
+        let mut acts = vec![Snapshot { machine: region }, CutOff { machine }];
+        acts.extend([Revoke { machine, from_global: false }, aging]);
+        acts.extend(self.toss().then_some(Wait { hours: 18 }));
+        let others = [&self.agents[..], &self.controllers].concat();
+        let away = others.into_iter().filter(|it| *it != region && self.rng.random_bool(0.9));
+        acts.extend(away.map(|machine| CutOff { machine }));
+        acts.extend([self.pick(&losses), Reconnect { machine }, Wait { hours: 18 }]);
+        acts.extend(self.toss().then(|| self.pick(&losses)));
+        acts
+    }
+
     fn join(&mut self, with: Ticket) -> Act {
         self.join_and_roam(with, false)
     }
@@ -223,6 +239,10 @@ pub fn story(seed: u64, days: Days) -> Story {
         && cast.rng.random_bool(0.02)
     {
         *deed = Deed::Flood;
+    }
+    if is_bad && cast.rng.random_bool(0.02) {
+        let at = cast.rng.random_range(acts.len() / 2..acts.len());
+        acts.splice(at..at, cast.aged_loss());
     }
     Story { seed, trust, acts }
 }

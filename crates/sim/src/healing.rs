@@ -89,9 +89,12 @@ impl World {
                 self.fault_of(it).is_some()
                     && self.authority(it).is_none_or(|own| own.stop().is_none())
             };
+            let is_left_by =
+                |it| self.parents_of(it).contains(&id) && is_away(it) && self.advice(it).is_none();
             let is_missed = || {
-                self.honest().any(|it| self.parents_of(it).contains(&id) && is_away(it))
+                self.honest().any(is_left_by)
                     || is_away(id)
+                    || self.expected.rotated_unawares.contains(&id)
             };
             if self.expected.thefts.iter().any(|it| it.victim == id && it.is_open()) {
                 self.restore_or_give_up(id, true);

@@ -113,8 +113,10 @@ impl World {
     pub fn approve(&mut self, id: MachineId, name: &Label) -> Option<()> {
         let mut is_done = None;
         self.changing_holders(id, |world, _| {
-            let (key, _) = world.command(id, |txn, at| members::approve(txn, at, name))?;
-            world.expected.approve(id, key);
+            let (key, has_waited) = world.command(id, |txn, at| members::approve(txn, at, name))?;
+            if has_waited {
+                world.expected.approve(id, key);
+            }
             is_done = Some(());
             world
                 .authority(id)?

@@ -93,6 +93,10 @@ pub enum Act {
         region: Name,
         count: u32,
     },
+    /// More keys are forgotten at once than a statement lists.
+    Purge {
+        region: Name,
+    },
     /// `reset --keep-region`, and a start with the secret of another global.
     Move {
         region: Name,
@@ -304,6 +308,7 @@ impl fmt::Display for Act {
             Self::Churn { region, count } => {
                 write!(f, "{count} agents join {region} and are forgotten")
             }
+            Self::Purge { region } => write!(f, "{region} forgets too many keys to list"),
             Self::Misuse { region, deed } => {
                 let deed = match deed {
                     Deed::Revoke => "revokes every member",

@@ -8,7 +8,7 @@ use meshjoin_proto::{
         recovery::KeyChange,
         tokens::{self, TokenRequest},
     },
-    identity::{KeyId, Role, SecretKey, Tier},
+    identity::{Role, SecretKey, Tier},
     ledger::{MemberRow, Standing},
     state::StoredState,
     wire::MAX_DOUBTED,
@@ -114,16 +114,7 @@ impl World {
                     });
                 }
             }
-            Deed::Flood => self.command(thief, |txn, at| {
-                let authority = txn.authority_mut(at.now)?;
-                // They sort before every real key.
-                for number in 0..=MAX_DOUBTED as u128 {
-                    let mut key = KeyId([0; 20]);
-                    key.0[4..].copy_from_slice(&number.to_be_bytes());
-                    authority.revoke_key(key, false, at.now);
-                }
-                Ok(Ok(()))
-            })?,
+            Deed::Flood => self.revoke_made_up_keys(thief, MAX_DOUBTED + 1)?,
             Deed::Rotate => self.rotate_now(thief)?,
             Deed::Restore => {
                 self.back_up(thief, SecretKey::generate(), KeyChange::Lost)?;

@@ -1,7 +1,7 @@
 //! The parent's decision, made inside one ledger transaction.
 
 use super::{
-    Claim, Grant, Inputs, JoinRequest, catching_up, federation, inventory, issuing, members,
+    Claim, Grant, Inputs, JoinRequest, aged, catching_up, federation, inventory, issuing, members,
     members::{Ending, Selector},
     merging::{self, Witness},
     recall::{self, Vouched},
@@ -186,10 +186,8 @@ impl Admission<'_, '_> {
         {
             return Ok(Err(Refusal::Revoked));
         }
-        let vouched = found
-            .is_none()
-            .then(|| Vouched::check(request, &*self.txn.authority().ok()?))
-            .flatten();
+        let vouched = Vouched::check_for(found.as_ref(), request, &*self.txn.authority()?);
+        let vouched = vouched.as_ref();
         if let Some(row) = &found {
             catching_up::reported(self.txn, self.at, row.id)?;
         }
@@ -208,14 +206,16 @@ impl Admission<'_, '_> {
                 "a later controller of that region has come",
             ))));
         }
-        let before = found.map(|row| self.review(row)).transpose()?;
+        let before = found.map(|row| self.review(row, vouched)).transpose()?;
         let (mut row, event) = check!(self.enter(before.clone(), vouched)?);
         row.roams = roams;
         row.notes.version = Some(inventory::version(&application.hello.version));
         row.notes.accept_from =
             if row.tier == Tier::Agent { application.accept_from.clone() } else { Vec::new() };
-        recall::note_return(&*self.txn.authority()?, request, &mut row);
-        recall::labels(&*self.txn.authority()?, request, &mut row.notes);
+        aged::note_return(self.txn, &mut row, vouched.map(|it| &it.body), now)?;
+        if self.txn.authority()?.loss().is_some() {
+            recall::labels(vouched, &mut row.notes);
+        }
         let controller = request.region.as_ref().map(|it| &it.controller);
         let mut grant = Grant::new(
             &config.ca,
@@ -262,15 +262,19 @@ impl Admission<'_, '_> {
         limits.is_none_or(|it| it.grants.labels.is_empty() && !it.grants.replace)
     }
 
-    fn review(&mut self, row: MemberRow) -> Result<MemberRow, LedgerError> {
-        let row = recall::review(self.txn, self.at, self.request, row)?;
+    fn review(
+        &mut self,
+        row: MemberRow,
+        vouched: Option<&Vouched>,
+    ) -> Result<MemberRow, LedgerError> {
+        let row = recall::review(self.txn, self.at, self.request, vouched, row)?;
         federation::follow_controller_key(self.txn, self.at, self.request, row)
     }
 
     fn enter(
         &mut self,
         before: Option<MemberRow>,
-        vouched: Option<Vouched>,
+        vouched: Option<&Vouched>,
     ) -> Decision<Entered, Refusal> {
         let request = self.request;
         match (before, &request.basis) {

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{Inputs, doubts, members, tokens};
+use super::{Inputs, aged, doubts, members, recall, tokens};
 use crate::{
     identity::KeyId,
     ledger::{Doubt, LedgerError, MemberRow, Txn},
@@ -52,14 +52,20 @@ pub(super) fn take_in(txn: &mut Txn, at: &Inputs, shown: &Statement) -> Result<(
     }
     // Once is enough for each loss, whatever date a thief gives it.
     let lost_at = authority.loss().map(|it| it.at).unwrap_or_default();
-    if theirs.doubts.all_at > own.all_at.max(Some(*keys_until)) && own.all_at < Some(lost_at) {
+    // If it lists a key that the ledger does, the ledger knew all that went before that.
+    let has_hidden_keys = authority.has_aged_early(shown)
+        && !theirs.keys.iter().any(|it| authority.statement().has_revoked(it.key));
+    let doubts_all = has_hidden_keys || theirs.doubts.all_at > own.all_at.max(Some(*keys_until));
+    if doubts_all && own.all_at < Some(lost_at) {
         txn.authority_mut(at.now)?.doubt_all(at.now.max(lost_at));
     }
     if txn.authority()?.facts().doubts.all_at != own.all_at {
-        let rows = txn.approved_members()?;
-        doubts::follow(txn, at, &rows, own)?;
+        doubts::follow(txn, at, own)?;
     }
-    suspend_shown_secrets(txn, at, &authority, shown)
+    let aging = txn.authority_mut(at.now)?.merge_doubted_aging(shown);
+    aged::follow(txn, at, aging.as_slice())?;
+    suspend_shown_secrets(txn, at, &authority, shown)?;
+    recall::doubted_regions(txn, at, shown)
 }
 
 fn eras_by_name(facts: &Facts) -> HashMap<KeyId, u64> {

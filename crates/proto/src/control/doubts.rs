@@ -1,13 +1,11 @@
-//! Who waits for `approve` because of what believed history says about a theft, or no longer lists.
-
-use std::time::Duration;
+//! Who waits for `approve` because of what believed history says about a theft.
 
 use super::{Inputs, members};
 use crate::{
-    identity::{KeyId, Time},
+    identity::KeyId,
     ledger::{Doubt, LedgerError, MemberRow, Standing, Txn},
     trust::{Authority, Statement},
-    wire::{Binding, Doubts, Relation},
+    wire::{Doubts, Relation},
 };
 
 /// Takes in the doubts of a believed statement, and its approvals. `before` has merged nothing of it.
@@ -17,27 +15,20 @@ pub(super) fn merge(
     before: &Authority,
     shown: &Statement,
 ) -> Result<(), LedgerError> {
-    merge_aging(txn, at, shown)?;
     txn.authority_mut(at.now)?.merge_doubts(before.facts(), shown, at.now);
     let (own, none) = (before.facts(), &Doubts::default());
     let followed = if shown.facts().disowns_more_than(own) { none } else { &own.doubts };
     if txn.authority()?.facts().doubts != *followed {
-        let rows = txn.approved_members()?;
-        follow(txn, at, &rows, followed)?;
+        follow(txn, at, followed)?;
     }
     doubt_regions(txn, at, before, shown)
 }
 
-/// Has those of `rows` wait for which the statement has another doubt than `followed` had.
-pub(super) fn follow(
-    txn: &mut Txn,
-    at: &Inputs,
-    rows: &[MemberRow],
-    followed: &Doubts,
-) -> Result<(), LedgerError> {
+/// Has the members wait for which the statement has another doubt than `followed` had.
+pub(super) fn follow(txn: &mut Txn, at: &Inputs, followed: &Doubts) -> Result<(), LedgerError> {
     let (authority, mut approved, mut outlasting) = (txn.authority()?, Vec::new(), Vec::new());
     let doubts = &authority.facts().doubts;
-    for row in rows {
+    for row in &txn.approved_members()? {
         let (key, name) = (row.listed_key(), Doubts::key_of_name(&row.name));
         let is_named = doubts.keys.get(&name).is_some_and(|it| it.at >= row.joined_at)
             && !doubts.is_approved(key);
@@ -89,39 +80,9 @@ fn doubt_regions(
             && row.standing == Standing::Approved
             && members::is_from_before_loss(&authority, &row)
         {
-            doubt_unvouched(txn, at, &row)?;
+            members::doubt(txn, at, &row, Doubt::Unvouched)?;
         }
     }
-    Ok(())
-}
-
-/// For an approved member. A region's wait is dated so that an approval in lost history still outranks it.
-fn doubt_unvouched(txn: &mut Txn, at: &Inputs, row: &MemberRow) -> Result<(), LedgerError> {
-    let bound_at = txn.authority()?.facts().binding(&row.name).map(|it| it.since);
-    members::doubt(txn, at, row, Doubt::Unvouched)?;
-    if row.root.is_some() && row.holds_name {
-        let since = bound_at.unwrap_or_default() + Duration::from_millis(1);
-        let held = Binding { name: row.name.clone(), since, dialled: None, is_held: true };
-        txn.authority_mut(at.now)?.bind(held, None);
-    }
-    Ok(())
-}
-
-/// A member that has come back before this witness may be among those that it no longer lists.
-fn merge_aging(txn: &mut Txn, at: &Inputs, shown: &Statement) -> Result<(), LedgerError> {
-    let Some(until) = txn.authority_mut(at.now)?.merge_aging(shown) else { return Ok(()) };
-    let (authority, mut held) = (txn.authority()?, Vec::new());
-    let is_too_old = |(era, vouched_at): (u64, Time)| era == authority.era() && vouched_at < until;
-    for row in txn.approved_members()? {
-        if members::is_from_before_loss(&authority, &row)
-            && row.notes.returned.is_some_and(is_too_old)
-        {
-            members::doubt(txn, at, &row, Doubt::LongAway)?;
-            held.push(row.id);
-        }
-    }
-    // They have a new voucher by now, which the next loss would believe.
-    txn.authority_mut(at.now)?.mark_doubted(&held, false, at.now);
     Ok(())
 }
 
@@ -164,5 +125,5 @@ pub(super) fn doubt_the_recalled(
         .filter(|row| {
             !believed.zip(row.root).is_some_and(|(it, root)| it.introduces(&row.name, root))
         })
-        .try_for_each(|row| doubt_unvouched(txn, at, &row))
+        .try_for_each(|row| members::doubt(txn, at, &row, Doubt::Unvouched))
 }

@@ -320,8 +320,7 @@ fn signing(
     row: &MemberRow,
     leaf: Option<(PublicKey, Terms)>,
 ) -> Result<Signing, LedgerError> {
-    let (position, believed_from) =
-        (txn.advance(at.now)?, txn.authority()?.facts().first_believed());
+    let (position, authority) = (txn.advance(at.now)?, txn.authority()?);
     let voucher = (row.tier == Tier::Agent).then(|| VoucherBody {
         member: row.id,
         name: row.name.clone(),
@@ -334,7 +333,9 @@ fn signing(
         operator: row.notes.operator,
         labels: row.notes.labels.clone(),
         labelled_at: row.notes.labelled_at,
-        believed_from,
+        believed_from: authority.facts().first_believed(),
+        keys_until: authority.facts().keys_until,
+        gap: row.notes.gap,
     });
-    Ok(txn.authority()?.signing(leaf, voucher))
+    Ok(authority.signing(leaf, voucher))
 }

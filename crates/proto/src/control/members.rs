@@ -5,11 +5,11 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Inputs, OperatorError, catching_up, doubts, federation::introduce, inventory, operators,
+    Inputs, OperatorError, aged, catching_up, doubts, federation::introduce, inventory, operators,
     rotation, services, tokens,
 };
 use crate::{
-    identity::{KeyId, Label, OperatorRole, Role, Text, Tier},
+    identity::{KeyId, Label, OperatorRole, Role, Text, Tier, Time},
     ledger::{
         AuditEntry, AuditEvent, ControllerRow, Decision, Doubt, IssuedLeaf, LedgerError, MemberRow,
         Notes, Standing, Txn,
@@ -128,7 +128,9 @@ pub(super) fn hold(
     }
     authority.revoke_leaves(&at.config.ca, &row.terms(), at.now)?;
     if row.root.is_some() && row.holds_name {
-        authority.hold_region(&row.name, at.now);
+        // Dated so that an approval in lost history still outranks it.
+        let since = if why == Doubt::Unvouched { Time::default() } else { at.now };
+        authority.hold_region(&row.name, since);
     }
     txn.put_member(Some(before), &row)?;
     if row.notes.operator != before.notes.operator {
@@ -344,13 +346,14 @@ pub fn approve(txn: &mut Txn, at: &Inputs, name: &Label) -> Decision<(KeyId, boo
     if before.standing == Standing::Revoked {
         return Ok(Err(OperatorError::RevokedForGood(name.clone())));
     }
-    let notes = Notes {
+    let mut notes = Notes {
         era: txn.authority()?.era(),
         was_approved: true,
         admitted_by: None,
         doubt: None,
         ..before.notes.clone()
     };
+    aged::note_approval(&*txn.authority()?, &mut notes, at.now);
     let (row, was_pending) = (
         MemberRow { standing: Standing::Approved, notes, ..before.clone() },
         before.standing == Standing::Pending,

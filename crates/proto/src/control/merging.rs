@@ -2,7 +2,9 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use super::{Inputs, catching_up, doubted, doubts, federation, members, recall, services, tokens};
+use super::{
+    Inputs, aged, catching_up, doubted, doubts, federation, members, recall, services, tokens,
+};
 use crate::{
     identity::Time,
     ledger::{AuditEntry, AuditEvent, Doubt, LedgerError, MemberRow, Txn},
@@ -66,14 +68,12 @@ pub fn absorb(
             catching_up::mend(txn, at, Position { era, ..position }, true)?;
             txn.authority_mut(at.now)?.backdate_loss(&before);
             doubted::take_in(txn, at, shown)?;
-            recall::doubted_regions(txn, at, shown)?;
         }
         Shown::Doubted if txn.authority()?.may_have_lost(shown, at.now) => {
             if txn.authority()?.is_held_up_by(shown) {
                 start_afresh(txn, at, shown)?;
             }
             doubted::take_in(txn, at, shown)?;
-            recall::doubted_regions(txn, at, shown)?;
         }
         Shown::Doubted => {}
     }
@@ -130,6 +130,8 @@ pub(super) fn merge(txn: &mut Txn, at: &Inputs, shown: &Statement) -> Result<(),
     }
     merge_keys(txn, at, shown)?;
     merge_bindings(txn, at, shown)?;
+    let agings = txn.authority_mut(now)?.merge_agings(shown);
+    aged::follow(txn, at, &agings)?;
     doubts::merge(txn, at, &before, shown)?;
     services::merge(txn, at, shown)?;
     txn.authority_mut(now)?.merge_root(shown);
@@ -173,6 +175,10 @@ fn merge_keys(txn: &mut Txn, at: &Inputs, shown: &Statement) -> Result<(), Ledge
         let date = row.as_ref().map_or(entry.at, |it| it.last_vouched_at().max(entry.at));
         txn.authority_mut(at.now)?.list_key(RevokedKey { at: date, ..entry });
         if let Some(row) = row {
+            // Then another lost ledger has renewed it.
+            if row.notes.returned.is_some_and(|it| it.vouched_at > entry.at) {
+                txn.authority_mut(at.now)?.drop_cas_with_unlisted_leaves(&at.config.ca, at.now)?;
+            }
             end_again(txn, at, &row, entry.is_name_free)?;
         }
     }

@@ -11,6 +11,7 @@ macro_rules! check {
 }
 
 mod admission;
+mod aged;
 pub mod catching_up;
 pub mod commands;
 mod doubted;

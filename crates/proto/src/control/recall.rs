@@ -1,13 +1,13 @@
 //! Members that the ledger has lost, or of which it may have lost something.
 
-use super::{Inputs, JoinRequest, doubts, federation, members, services};
+use super::{Inputs, JoinRequest, aged, doubts, federation, members, services};
 use crate::{
     identity::{KeyId, Label, Role, Text, Tier, Time},
     ledger::{
         AuditEntry, AuditEvent, Decision, Doubt, LedgerError, MemberRow, Notes, Standing, Txn,
     },
     trust::{Authority, Statement, lineage},
-    wire::{Introduction, Refusal, Relation, SecretState, Voucher, VoucherBody},
+    wire::{Introduction, Refusal, Relation, SecretState, VoucherBody},
 };
 
 /// A thief's statement can introduce any number of regions, so none is added while this many members wait.
@@ -42,6 +42,23 @@ impl Vouched {
             .then_some(Self { body, signer, is_believed: is_believed && is_aware })
     }
 
+    /// The same if it can change anything about the caller's row, since checking takes the ledger's time.
+    pub fn check_for(
+        row: Option<&MemberRow>,
+        request: &JoinRequest,
+        authority: &Authority,
+    ) -> Option<Self> {
+        let matters = |row: &MemberRow| {
+            let body = || request.application.voucher.as_ref()?.read();
+            authority.loss().is_some()
+                && (row.standing == Standing::Pending
+                    || aged::is_first_return(authority, row)
+                    || !aged::trusts_row(authority, row)
+                    || body().is_some_and(|it| it.labelled_at > row.notes.labelled_at))
+        };
+        row.is_none_or(matters).then(|| Self::check(request, authority)).flatten()
+    }
+
     /// Why the ledger cannot simply take its word for a member that it lacks.
     fn doubt(&self, txn: &mut Txn, was_dismissed: bool) -> Result<Option<Doubt>, LedgerError> {
         let (authority, body) = (txn.authority()?, &self.body);
@@ -61,7 +78,7 @@ impl Vouched {
             Some(doubt)
         } else if authority.facts().secrets.iter().any(was_closed) {
             Some(Doubt::ClosedSecret)
-        } else if authority.loss().is_some_and(|loss| body.issued_at < loss.doubts_before) {
+        } else if !aged::trusts_voucher(&authority, body) {
             Some(Doubt::LongAway)
         } else {
             txn.was_revoked_since(&body.name, body.issued_at)?.then_some(Doubt::NameRevoked)
@@ -111,16 +128,9 @@ impl Vouched {
             return Ok(Err(Refusal::Revoked));
         }
         let holder = txn.holder_of(&name)?;
-        // Otherwise a thief could have a member wait, and take its place for `approve`.
-        let is_safer = |it: &MemberRow| {
-            !self.is_believed
-                && it.standing == Standing::Pending
-                && it.notes.doubt.is_some()
-                && it.notes.recalled_by.is_none()
-        };
         if txn.controller(&name).is_some()
             || services::owner_of(&*txn.authority()?, &name).is_some()
-            || holder.as_ref().is_some_and(|it| keeps_name(it, &row) || is_safer(it))
+            || holder.as_ref().is_some_and(|it| keeps_name(it, &row, self.is_believed))
         {
             return Ok(Ok(row));
         }
@@ -138,13 +148,15 @@ impl Vouched {
 
 /// A holder that the ledger has admitted itself came either before the lost member, which then
 /// replaced it, or after the loss, when the name was not free. Between two that were lost, the later wins.
-fn keeps_name(holder: &MemberRow, lost: &MemberRow) -> bool {
-    let is_later = holder.notes.recalled_by.is_some() && holder.named_at() > lost.named_at();
+fn keeps_name(holder: &MemberRow, lost: &MemberRow, is_believed: bool) -> bool {
+    let was_lost = holder.notes.recalled_by.is_some();
     match (holder.standing, lost.standing) {
         _ if holder.root.is_some() => true,
+        // Otherwise a thief could have a member wait, and take its place for `approve`.
+        (Standing::Pending, _) if !is_believed && holder.notes.doubt.is_some() && !was_lost => true,
         (Standing::Approved, Standing::Pending) => true,
         (Standing::Pending, Standing::Approved) => false,
-        _ => is_later,
+        _ => was_lost && holder.named_at() > lost.named_at(),
     }
 }
 
@@ -153,27 +165,27 @@ pub(super) fn review(
     txn: &mut Txn,
     at: &Inputs,
     request: &JoinRequest,
+    vouched: Option<&Vouched>,
     mut row: MemberRow,
 ) -> Result<MemberRow, LedgerError> {
     let authority = txn.authority()?;
     if row.notes.doubt == Some(Doubt::Unvouched) {
-        return vouch_again(txn, at, request, row);
+        return vouch_again(txn, at, request, vouched, row);
     }
     if doubts::was_approved(&authority, &row) {
         row = approve_again(txn, at, &row, row.clone())?;
     }
-    let Some(loss) = authority.loss().filter(|_| row.notes.doubt.is_none()) else { return Ok(row) };
+    if authority.loss().is_none() || row.notes.doubt.is_some() {
+        return Ok(row);
+    }
     let is_old = members::is_from_before_loss(&authority, &row);
-    let is_absent = is_old && row.root.is_none() && row.last_issued_at() < loss.doubts_before;
-    let vouched = (is_absent || row.standing == Standing::Pending)
-        .then(|| Vouched::check(request, &authority))
-        .flatten();
     let doubt = if is_old && request.application.was_dismissed {
         Some(Doubt::Dismissed)
     } else {
         // After a theft its voucher proves nothing, but neither does a thief need this member.
-        (is_absent && vouched.as_ref().is_none_or(|it| it.body.issued_at < loss.doubts_before))
-            .then_some(Doubt::LongAway)
+        let is_trusted = aged::trusts_row(&authority, &row)
+            || vouched.is_some_and(|it| aged::trusts_voucher(&authority, &it.body));
+        (!is_trusted).then_some(Doubt::LongAway)
     };
     match (doubt, vouched) {
         (Some(doubt), _) if row.standing == Standing::Approved => {
@@ -193,12 +205,12 @@ fn vouch_again(
     txn: &mut Txn,
     at: &Inputs,
     request: &JoinRequest,
+    vouched: Option<&Vouched>,
     row: MemberRow,
 ) -> Result<MemberRow, LedgerError> {
     let authority = txn.authority()?;
     let is_missed = |it: &Vouched| authority.facts().missed.iter().any(|ca| ca.key == it.signer);
-    match Vouched::check(request, &authority).filter(|it| is_missed(it) && it.body.name == row.name)
-    {
+    match vouched.filter(|it| is_missed(it) && it.body.name == row.name) {
         Some(vouched) if !request.application.was_dismissed && vouched.clears(txn)? => {
             let mut cleared = row.clone();
             vouched.fill(&mut cleared);
@@ -221,34 +233,12 @@ fn approve_again(
     txn.audit(&entry.about(&row)).map(|()| row)
 }
 
-/// Keeps the date of the voucher with which an agent first comes back, since it will get a new one
-/// before all witnesses are heard.
-pub(super) fn note_return(authority: &Authority, request: &JoinRequest, row: &mut MemberRow) {
-    if row.root.is_none()
-        && members::is_from_before_loss(authority, row)
-        && row.notes.returned.is_none_or(|(era, _)| era != authority.era())
-    {
-        let vouched_at = Vouched::check(request, authority).map(|it| it.body.issued_at);
-        let newest = row.last_issued_at().max(vouched_at.unwrap_or_default());
-        row.notes.returned = Some((authority.era(), newest));
-    }
-}
-
 /// Takes the labels from a member's voucher, if they are later than those of a ledger that has lost history.
-pub(super) fn labels(authority: &Authority, request: &JoinRequest, notes: &mut Notes) {
-    let is_later = || {
-        request
-            .application
-            .voucher
-            .as_ref()
-            .and_then(Voucher::read)
-            .is_some_and(|it| it.labelled_at > notes.labelled_at)
-    };
-    if authority.loss().is_some()
-        && is_later()
-        && let Some(Vouched { body, is_believed: true, .. }) = Vouched::check(request, authority)
+pub(super) fn labels(vouched: Option<&Vouched>, notes: &mut Notes) {
+    if let Some(Vouched { body, is_believed: true, .. }) = vouched
+        && body.labelled_at > notes.labelled_at
     {
-        (notes.labels, notes.labelled_at) = (body.labels, body.labelled_at);
+        (notes.labels, notes.labelled_at) = (body.labels.clone(), body.labelled_at);
     }
 }
 

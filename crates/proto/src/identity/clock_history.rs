@@ -79,6 +79,14 @@ impl ClockHistory {
         (age + stops).min(now.since(date)).max(age)
     }
 
+    /// The start and end of the last time since `date` in which it saw nothing for longer than `least`.
+    pub(crate) fn last_gap(&self, now: Time, date: Time, least: Duration) -> Option<(Time, Time)> {
+        // The end of the oldest is made up, once that stands for several.
+        let spans = self.0.get(usize::from(self.0.len() >= MAX_SPANS)..)?;
+        let mut gaps = spans.windows(2).map(|it| (it[0].to.max(date), it[1].from));
+        gaps.rfind(|(from, to)| to.since(*from) > least && *to <= now)
+    }
+
     fn extend(&mut self, now: Time) {
         if let Some(last) = self.0.last_mut() {
             last.to = now.max(last.from);
@@ -197,6 +205,27 @@ mod tests {
         run.pass(Duration::ZERO, Some(day(10)));
         run.pass(DAY, None);
         assert_eq!(run.history.cutoff(run.now, DAY * 7), day(4));
+    }
+
+    #[test]
+    fn a_gap_is_the_last_long_one_since_a_date_that_has_ended() {
+        let mut run = Run::default();
+        for number in [0, 40, 45, 100, 400, 101] {
+            run.pass(Duration::ZERO, Some(day(number)));
+        }
+        let since = |number| run.history.last_gap(run.now, day(number), DAY * 30);
+        assert_eq!(since(0), Some((day(45), day(100))));
+        assert_eq!(since(60), Some((day(60), day(100))));
+        assert_eq!(since(70), None);
+    }
+
+    #[test]
+    fn short_stops_do_not_add_up_to_a_gap() {
+        let mut run = Run::default();
+        for number in 0..2 * MAX_SPANS as u32 {
+            run.pass(Duration::ZERO, Some(day(number)));
+        }
+        assert_eq!(run.history.last_gap(run.now, day(0), DAY * 30), None);
     }
 
     #[test]

@@ -14,7 +14,7 @@ use crate::{
     },
     params,
     trust::Terms,
-    wire::{Rank, SecretTag},
+    wire::{Gap, Rank, SecretTag},
     word_enum,
 };
 
@@ -65,6 +65,15 @@ pub enum Doubt {
     ClosedSecret,
 }
 
+/// What spoke for an agent when it last came back from a loss. It gets a new voucher before all witnesses are heard.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Return {
+    pub era: u64,
+    pub vouched_at: Time,
+    /// As its voucher said.
+    pub keys_until: Time,
+}
+
 /// What no query goes by. Much of it is for the day that history is lost.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -83,9 +92,11 @@ pub struct Notes {
     /// The CA on whose word the ledger took it back.
     #[serde(skip_serializing_if = "is_default")]
     pub recalled_by: Option<KeyId>,
-    /// The era in which it last came back from a loss, and the date of the voucher that it had then.
     #[serde(skip_serializing_if = "is_default")]
-    pub returned: Option<(u64, Time)>,
+    pub returned: Option<Return>,
+    /// The last one across which it was vouched for.
+    #[serde(skip_serializing_if = "is_default")]
+    pub gap: Option<Gap>,
     #[serde(skip_serializing_if = "is_default")]
     pub doubt: Option<Doubt>,
     /// For a region: its fresh start when its keys were last noted, if that is not its root.
@@ -202,7 +213,7 @@ impl MemberRow {
     }
 
     pub(crate) fn last_vouched_at(&self) -> Time {
-        self.last_issued_at().max(self.notes.returned.unwrap_or_default().1)
+        self.last_issued_at().max(self.notes.returned.unwrap_or_default().vouched_at)
     }
 
     pub fn named_at(&self) -> Time {

@@ -31,7 +31,7 @@ pub use database::{Database, Dialect, Row, Value};
 pub use dump::Dump;
 pub use inventory::Inventory;
 pub use mail::{Account, Marks, Stored, charge_for, repeat_key};
-pub use members::{Doubt, IssuedLeaf, MemberRow, Notes, ServiceLeaf, Standing};
+pub use members::{Doubt, IssuedLeaf, MemberRow, Notes, Return, ServiceLeaf, Standing};
 pub use migrations::VERSION;
 pub use orders::Order;
 pub use replication::{LinkRow, Statements};

@@ -144,7 +144,7 @@ impl Downlink {
     fn check_standing(&self, state: &NodeState) -> Result<(), LinkEnd> {
         let (Some(bundle), member) = (&state.bundle, self.grant.member()) else { return Ok(()) };
         let home = &bundle.home().statement;
-        if home.has_revoked(member.root.unwrap_or(member.id))
+        if home.has_revoked(member.listed_key())
             || (member.root.is_some() && bundle.is_withdrawn(&member.name))
         {
             return Err(LinkEnd::Dismissed(Refusal::Revoked));

@@ -12,7 +12,7 @@ use crate::{
     identity::{Holder, Identity, KeyId, Label, Now, PrivateKey, StoredKey, Time, TrustMode},
     state::{NodeState, ServiceCredential, StateChange},
     trust::{Credential, Leaf, Statement, Terms, TrustError, profile},
-    wire::{Issued, LeafKey, LeafRequest, OutOfTurn, Refusal, Voucher},
+    wire::{Issued, LeafKey, LeafRequest, OutOfTurn, Refusal, Voucher, VoucherBody},
 };
 
 /// Lets a hurried CA reach the other regions before the leaves that it signs.
@@ -99,11 +99,8 @@ impl Renewals {
         state.parent(&self.identity.region)?.voucher.as_ref()
     }
 
-    /// Then the ledger lacks the leaf.
-    fn is_from_before_loss(&self, state: &NodeState, issuer: &Statement) -> bool {
-        self.voucher(state)
-            .and_then(Voucher::read)
-            .is_some_and(|it| it.position.era < issuer.facts().position.era)
+    fn vouched(&self, state: &NodeState) -> Option<VoucherBody> {
+        self.voucher(state)?.read()
     }
 
     /// Whether the node's own leaf is to be replaced early. After a hurried rotation its voucher proves nothing.
@@ -112,9 +109,10 @@ impl Renewals {
         state.held(region).map(|it| &it.statement).is_some_and(|issuer| {
             state.leaf_from(region).is_some_and(|leaf| issuer.disowns(leaf))
                 || self.voucher(state).is_some_and(|it| !issuer.is_since_fresh_start(it.signer))
-                || (self.voucher(state).and_then(Voucher::read))
-                    .is_some_and(|it| it.believed_from < issuer.facts().first_believed())
-                || self.is_from_before_loss(state, issuer)
+                || self.vouched(state).is_some_and(|it| {
+                    it.believed_from < issuer.facts().first_believed()
+                        || is_from_before_loss(&it, issuer)
+                })
         })
     }
 
@@ -154,7 +152,8 @@ impl Renewals {
         }
         // The old CAs go once the node has renewed, so its services do first. But their answers
         // bring a voucher too, which would hide a loss.
-        let place = if self.is_from_before_loss(state, issuer) { 0 } else { leaves.len() };
+        let is_lost = self.vouched(state).is_some_and(|it| is_from_before_loss(&it, issuer));
+        let place = if is_lost { 0 } else { leaves.len() };
         leaves.insert(place, (own, Subject::Node(issuer.trust)));
         let due = |(wait, subject): (Duration, Subject)| {
             let pace = self.paces.get(&subject.service()).map_or(now.instant, |it| it.not_before);
@@ -269,6 +268,11 @@ impl Renewals {
         (pace.not_before, pace.has_failed) = (now + pace.backoff.next_delay(), outcome.is_err());
         UplinkTask::Renewed(service, outcome)
     }
+}
+
+/// Then the ledger lacks the leaf.
+fn is_from_before_loss(voucher: &VoucherBody, issuer: &Statement) -> bool {
+    voucher.position.era < issuer.facts().position.era
 }
 
 /// How long until `leaf` should be replaced. `early` is the wait if the parent wants that before its time.

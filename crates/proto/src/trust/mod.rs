@@ -18,7 +18,7 @@ mod statement;
 mod verifier;
 mod voucher;
 
-pub use authority::{Authority, CaConfig, CatchUp, Loss, Shown, Signing, Stop, Terms};
+pub use authority::{Authority, CaConfig, CatchUp, Loss, MAX_KEYS, Shown, Signing, Stop, Terms};
 pub use bundle::{Bundle, Chain, Held, Merge, Route};
 pub use endorsement::ChainError;
 pub use inspect::presented_key;

@@ -3,8 +3,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use sha2::{Digest, Sha256};
-
+use super::facts::short_hash;
 use crate::identity::{KeyId, Label, Time};
 
 /// A thief can revoke any number of keys, and the statement must still fit a frame.
@@ -35,8 +34,7 @@ impl DoubtedKey {
 impl Doubts {
     /// Stands for whoever had a name that was revoked while the ledger lacked its holder.
     pub(crate) fn key_of_name(name: &Label) -> KeyId {
-        let hash = Sha256::digest(name.as_str());
-        KeyId(std::array::from_fn(|at| hash[at]))
+        KeyId(short_hash(name))
     }
 
     pub fn of(&self, key: KeyId) -> Option<DoubtedKey> {

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use sha2::{Digest, Sha256};
 
-use super::{Doubts, Rank, RankedKey, RecoveryKeys};
+use super::{Doubts, Gap, Rank, RankedKey, RecoveryKeys};
 use crate::{
     byte_id,
     identity::{Blob, HostPort, KeyId, Label, PublicKey, Tier, Time},
@@ -64,6 +64,33 @@ pub struct Facts {
     /// One for each anchor.
     pub jwt_keys: Vec<JwtKey>,
     pub doubts: Doubts,
+    /// The furthest of each era and kind, of those that lost history has shown.
+    pub agings: Vec<Aging>,
+}
+
+/// A statement had aged keys out up to `until`, and nothing says whose.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Aging {
+    pub era: u64,
+    pub until: Time,
+    pub signed_at: Time,
+    /// It had too many to list.
+    pub is_early: bool,
+}
+
+impl Aging {
+    /// Whether a voucher of this date shows that its member was not among those that went early. One from after
+    /// the statement may be from a ledger that had lost it, unless that had aged keys as far.
+    pub(crate) fn spares(&self, vouched_at: Time, keys_until: Time) -> bool {
+        !self.is_early
+            || keys_until >= self.until
+            || (self.until < vouched_at && vouched_at <= self.signed_at)
+    }
+
+    /// Whether the ledger with this gap had stepped back.
+    pub(crate) fn falls_in(&self, gap: Option<Gap>) -> bool {
+        gap.is_some_and(|it| it.from < self.signed_at && self.signed_at < it.to)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -101,9 +128,13 @@ pub struct RevokedKey {
 
 impl RevokedKey {
     pub(crate) fn tag(name: &Label) -> SecretTag {
-        let hash = Sha256::digest(name.as_str());
-        SecretTag(std::array::from_fn(|at| hash[at]))
+        SecretTag(short_hash(name))
     }
+}
+
+pub(super) fn short_hash<const LEN: usize>(name: &Label) -> [u8; LEN] {
+    let hash = Sha256::digest(name.as_str());
+    std::array::from_fn(|at| hash[at])
 }
 
 /// A name that was revoked while its holder was not in the ledger.

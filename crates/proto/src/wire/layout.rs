@@ -3,12 +3,12 @@
 //! Add fields at the end, as options. Give new kinds new numbers. Never reorder or reuse either.
 
 use super::{
-    Ancestry, Answer, Application, Backing, Binding, BrokerOffer, Call, Credentials, Difference,
-    DoubtedKey, Doubts, Facts, Frame, Happening, Hello, InventoryPart, Issued, LeafKey,
-    LeafRequest, Letter, Mail, MailError, Member, MemberState, MessageKind, Position, Question,
-    Rank, RankedKey, Recovery, RecoveryKey, RecoveryKeys, Refusal, Relayed, Replica, Reply,
-    Request, Response, Revocation, RevokedKey, RevokedName, RevokedSerial, SecretState, Slot,
-    Succession, Unread, Voucher, VoucherBody, Welcome, Wire, WireError, decode,
+    Aging, Ancestry, Answer, Application, Backing, Binding, BrokerOffer, Call, Credentials,
+    Difference, DoubtedKey, Doubts, Facts, Frame, Gap, Happening, Hello, InventoryPart, Issued,
+    LeafKey, LeafRequest, Letter, Mail, MailError, Member, MemberState, MessageKind, Position,
+    Question, Rank, RankedKey, Recovery, RecoveryKey, RecoveryKeys, Refusal, Relayed, Replica,
+    Reply, Request, Response, Revocation, RevokedKey, RevokedName, RevokedSerial, SecretState,
+    Slot, Succession, Unread, Voucher, VoucherBody, Welcome, Wire, WireError, decode,
 };
 use crate::{
     choice,
@@ -30,7 +30,8 @@ record! {
     LeafKey { key, proof }
     Voucher { body, signer, signature }
     VoucherBody { member, name, secret, admitted_by, joined_at, named_at, issued_at, position, operator, labels,
-        labelled_at, believed_from }
+        labelled_at, believed_from, keys_until, gap }
+    Gap { from, to }
     Position { era, run, count }
     Ancestry { lineage, recovery }
     Succession { key, endorsement, recovery }
@@ -41,7 +42,9 @@ record! {
     RecoveryKey { key, registered_at, consent, handover }
     Backing { ca, recovery_key, signature }
     Facts { position, recheck, lifetime_s, believed_from, missed, recovery, needs_backup, bindings, secrets,
-        keys_until, serials_until, names, keys, serials, naming, strict, root, jwt_keys, doubts }
+        keys_until, serials_until, names, keys, serials, naming, strict, root, jwt_keys, doubts,
+        agings }
+    Aging { era, until, signed_at, is_early }
     JwtKey { ca, key }
     Naming { services, permits, ended_until }
     Service { name, since, terms }

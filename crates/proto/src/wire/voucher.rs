@@ -24,6 +24,17 @@ pub struct VoucherBody {
     pub labelled_at: Option<Time>,
     /// Of its ledger. One that had not heard of a theft may have taken the thief's word for this member.
     pub believed_from: Option<Rank>,
+    /// How far its ledger had aged keys out. It knew of each revocation until then, or had allowed for it.
+    pub keys_until: Time,
+    pub gap: Option<Gap>,
+}
+
+/// A time for which the ledger that vouches for a member has no history, and by which a revocation of that member
+/// could have aged out. Its controller was off or, if the region has signed anything then, it has stepped back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Gap {
+    pub from: Time,
+    pub to: Time,
 }
 
 /// A member keeps it unread, so that it shows a later version what that one wrote.

@@ -155,7 +155,7 @@ impl World {
     fn has_witness(&self, home: MachineId, member: &KnownMember) -> bool {
         let is_linked =
             |child, parent| self.has_link(child) && self.parents_of(child).contains(&parent);
-        self.age() < MONTH
+        (self.age() < MONTH || !self.expected.is_tainted(home))
             && !self.expected.has_wrong_clock
             && member.heard_by.iter().any(|&id| is_linked(id, home) || is_linked(home, id))
     }
@@ -278,7 +278,9 @@ impl World {
         let was_copied =
             match row.notes.doubt {
                 Some(Doubt::Unvouched) => expected.rotated_at.contains_key(&controller),
-                Some(Doubt::LongAway) => self.age() > MONTH,
+                Some(Doubt::LongAway) => {
+                    self.age() > MONTH || expected.purged_at.contains_key(&controller)
+                }
                 _ => false,
             } && self.machines.iter().any(|it| it.is_thiefs && it.disk.key.id() == row.id);
         // It never got this region's voucher, or has roamed since. So it has come with a secret, like a newcomer.

@@ -1,3 +1,4 @@
+mod aging;
 mod recovery;
 mod repeated_restores;
 mod telling;

@@ -27,16 +27,6 @@ fn restore_hq(stolen: bool) -> Act {
     Restore { region: "hq", stolen }
 }
 
-/// They end linked, and the operator has approved nobody once the faults stopped.
-#[track_caller]
-fn return_by_themselves(acts: &[Act], linked: &[Name]) {
-    for trust in [TrustMode::RegionalCa, TrustMode::Direct] {
-        let trace = ends_in(trust, acts, linked).trace.join("\n");
-        let (_, healing) = trace.split_once("The faults stop").unwrap();
-        assert!(!healing.contains(" approves "), "{trace}");
-    }
-}
-
 #[test]
 fn a_device_that_was_revoked_before_the_theft_stays_out() {
     for again in [&[RESTORE][..], &[RESTORE_STOLEN], &[RESTORE, AN_HOUR, RESTORE]] {

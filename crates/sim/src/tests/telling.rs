@@ -67,6 +67,16 @@ pub fn ends_in(trust: TrustMode, acts: &[Act], linked: &[Name]) -> World {
     world
 }
 
+/// They end linked, and the operator has approved nobody once the faults stopped.
+#[track_caller]
+pub fn return_by_themselves(acts: &[Act], linked: &[Name]) {
+    for trust in [TrustMode::RegionalCa, TrustMode::Direct] {
+        let trace = ends_in(trust, acts, linked).trace.join("\n");
+        let (_, healing) = trace.split_once("The faults stop").unwrap();
+        assert!(!healing.contains(" approves "), "{trace}");
+    }
+}
+
 #[track_caller]
 pub fn breaks_nothing(seed: u64, acts: &[Act]) {
     let world = World::run(&Story { seed, trust: TrustMode::RegionalCa, acts: acts.into() });

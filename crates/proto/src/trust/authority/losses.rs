@@ -18,6 +18,8 @@ pub struct Loss {
     pub at: Time,
     /// A member last vouched for before this may have been revoked in a way that has aged out.
     pub doubts_before: Time,
+    /// How far the ledger itself had aged keys out by then.
+    pub(super) keys_until: Time,
     /// The oldest CA that can have signed anything which the ledger lacks.
     pub(super) first_ca: u64,
     /// The order of the statement whose anchors are kept.
@@ -176,6 +178,7 @@ impl Authority {
             era,
             at: now,
             doubts_before,
+            keys_until: self.facts().keys_until,
             first_ca: self.first_believed_ca(),
             newest_shown: None,
             has_revoked: false,

@@ -138,22 +138,6 @@ impl Authority {
         Ok(())
     }
 
-    /// Takes in how far lost history had aged revocations out. If it had so many that some went
-    /// early, and that is news, returns the time before which no voucher counts any more.
-    pub(crate) fn merge_aging(&mut self, shown: &Statement) -> Option<Time> {
-        let (aged, usual) = (shown.facts().keys_until, shown.issued_at - self.keys_kept());
-        let is_early = aged > usual.max(self.facts().keys_until);
-        let loss =
-            self.loss.as_mut().filter(|it| is_early || it.doubts_before > Time::default())?;
-        let until = aged.min(loss.at);
-        loss.doubts_before = loss.doubts_before.max(until);
-        // The next loss learns it from this.
-        (is_early && until > self.facts().keys_until).then(|| {
-            self.edit().facts.keys_until = until;
-            until
-        })
-    }
-
     fn drop_own_cas(
         &mut self,
         config: &CaConfig,

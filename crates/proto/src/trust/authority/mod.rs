@@ -16,6 +16,7 @@ use crate::{
     },
 };
 
+mod agings;
 mod ca;
 #[cfg(test)]
 mod crafted;
@@ -33,6 +34,7 @@ mod secrets;
 pub use issuing::{Signing, Terms};
 pub use losses::{CatchUp, Loss, Shown, Stop};
 pub(super) use revocations::KEYS_KEPT;
+pub use revocations::MAX_KEYS;
 
 /// What a controller is, and how long what it signs lasts.
 #[derive(Clone, Debug)]

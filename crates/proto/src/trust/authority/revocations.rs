@@ -16,7 +16,7 @@ use crate::{
 pub(in crate::trust) const KEYS_KEPT: Duration = Duration::from_secs(30 * 24 * 3600);
 /// Beyond these a statement would be too large to send, and revocation must not fail. So the
 /// oldest keys age out early, and a CA with too many serials is replaced.
-const MAX_KEYS: usize = 100_000;
+pub const MAX_KEYS: usize = 100_000;
 const MAX_SERIALS: usize = 50_000;
 
 impl Authority {

@@ -160,7 +160,13 @@ impl Held {
             }
             self.displaced =
                 Displaced::after(self.displaced.take(), (held, &offered), revision.is_relayed, now);
+            // It lists nothing that is lost, but says whose revocations may have aged out meanwhile.
+            let has_aged_more = revision.is_relayed
+                && held.facts().keys_until > offered.facts().keys_until
+                && lineage::is_believed(&held.lineage, offered.facts().believed_from);
+            let witness = has_aged_more.then(|| held.clone());
             self.replace(offered, revision, now);
+            self.in_transit.extend(witness);
         } else if revision.is_relayed
             && self.in_transit.is_empty()
             && offered.has_news_for(held)
