@@ -93,7 +93,8 @@ fn describe(status: &Status) -> String {
     }
     if let Some(controller) = &status.controller {
         row("listens", controller.listen.to_string());
-        row("members", format!("{}, {} online", controller.members, controller.online));
+        let here = if controller.replicas.is_empty() { "" } else { " at this replica" };
+        row("members", format!("{}, {} online{here}", controller.members, controller.online));
         if !controller.replicas.is_empty() {
             row(
                 "replicas",

@@ -132,14 +132,20 @@ async fn log_search(node: &Inner) {
 
 async fn look_for_strays(node: &Inner) {
     let (Some(uplinks), context) = (node.uplinks(), &node.context) else { return };
-    let mut stray = uplinks.find_stray_secret().await;
-    if stray.is_none() {
-        let _ = context
-            .parents
-            .subscribe()
-            .wait_for(|links| links.values().any(|it| it.is_settled))
-            .await;
-        stray = uplinks.find_stray_pin();
+    let (mut records, mut links) = (context.state.watch(), context.parents.subscribe());
+    let parent_of = |record: &StoredState| record.parents.first().map(|it| it.root);
+    loop {
+        let parent = parent_of(&records.borrow_and_update());
+        let mut stray = uplinks.find_stray_secret().await;
+        if stray.is_none() {
+            let _ = links.wait_for(|links| links.values().any(|it| it.is_settled)).await;
+            stray = uplinks.find_stray_pin();
+        }
+        let is_fine = stray.is_none();
+        context.problems.set("secret", stray);
+        // A restored region may yet learn that it had moved there.
+        if is_fine || records.wait_for(|it| parent_of(it) != parent).await.is_err() {
+            return;
+        }
     }
-    node.context.problems.set("secret", stray);
 }

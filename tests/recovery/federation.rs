@@ -5,6 +5,7 @@ use crate::{
     recovery::{
         agent, brisk_site, linked,
         program::{accepts, leaf, wait_for_news, wait_until_accepted, wait_until_refused},
+        safe::Backup,
     },
 };
 
@@ -39,6 +40,25 @@ fn a_region_that_moves_to_a_peer_global_keeps_its_mail_and_can_be_withdrawn_ther
     east.crash_and_restart();
     until("its refusal is under the region's name", || {
         far.cli(&["audit", "east"]).ok().contains("refused")
+    });
+}
+
+#[test]
+fn a_backup_from_before_a_move_finds_the_new_global_and_leaves_no_warning() {
+    let site = brisk_site("regional-ca");
+    let hq = site.global("hq");
+    let (far, mut east) = (site.peer_of(&hq, "far"), site.region_under(&hq, "east"));
+    let backup = Backup::of(&site, &east);
+    east.stop();
+    east.cli(&["reset", "--yes", "--keep-region"]).ok();
+    let east = east.without("--parent").child_of(&far, "region").joined();
+    until("the former global lets go", || !hq.members().contains_key("east"));
+
+    let east = backup.replace(&site, east, &[]);
+    until("it is with the new global, and content", || {
+        let status = east.status();
+        status["parent"]["region"] == "far"
+            && !status["problems"].to_string().contains("belongs to")
     });
 }
 

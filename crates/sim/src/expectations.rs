@@ -103,6 +103,7 @@ pub struct KnownMember {
     pub admitted_at: Instant,
     /// When it last got a certificate.
     pub renewed_at: Instant,
+    pub was_reverted: bool,
     pub revoked: Option<(Memory, Instant)>,
     /// The nodes that have held a statement with that revocation.
     pub heard_by: BTreeSet<MachineId>,
@@ -280,9 +281,8 @@ impl Expectations {
             .for_each(|it| _ = it.remove(&id));
         self.members.values_mut().for_each(|it| _ = it.heard_by.remove(&id));
         // Its voucher may be old now, or gone.
-        for ((home, _), member) in self.members.iter_mut().filter(|(_, it)| it.machine == id) {
-            member.renewed_at = member.admitted_at;
-            member.may_wait |= self.purged_at.contains_key(home);
+        for member in self.members.values_mut().filter(|it| it.machine == id) {
+            (member.renewed_at, member.was_reverted) = (member.admitted_at, true);
         }
     }
 }
@@ -387,6 +387,7 @@ impl World {
             name,
             admitted_at: now,
             renewed_at: now,
+            was_reverted: false,
             revoked: None,
             heard_by: BTreeSet::new(),
             is_displaced: false,

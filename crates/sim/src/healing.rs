@@ -91,9 +91,14 @@ impl World {
             };
             let is_left_by =
                 |it| self.parents_of(it).contains(&id) && is_away(it) && self.advice(it).is_none();
+            let is_alone = || {
+                !self.has_link(id)
+                    && self.machines[id].process.as_ref().is_some_and(|it| it.online().is_empty())
+            };
             let is_missed = || {
                 self.honest().any(is_left_by)
                     || is_away(id)
+                    || (self.expected.is_unaware(id) && is_alone())
                     || self.expected.rotated_unawares.contains(&id)
             };
             if self.expected.thefts.iter().any(|it| it.victim == id && it.is_open()) {

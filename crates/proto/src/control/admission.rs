@@ -212,7 +212,8 @@ impl Admission<'_, '_> {
         row.notes.version = Some(inventory::version(&application.hello.version));
         row.notes.accept_from =
             if row.tier == Tier::Agent { application.accept_from.clone() } else { Vec::new() };
-        aged::note_return(self.txn, &mut row, vouched.map(|it| &it.body), now)?;
+        aged::note_return(&*self.txn.authority()?, &mut row, vouched.map(|it| &it.body));
+        aged::note_gap(self.txn, &mut row, now)?;
         if self.txn.authority()?.loss().is_some() {
             recall::labels(vouched, &mut row.notes);
         }

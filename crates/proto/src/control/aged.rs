@@ -45,20 +45,22 @@ pub(super) fn is_first_return(authority: &Authority, row: &MemberRow) -> bool {
 
 /// Keeps what a later witness may contradict, before the member gets its next voucher.
 pub(super) fn note_return(
-    txn: &mut Txn,
+    authority: &Authority,
     row: &mut MemberRow,
     voucher: Option<&VoucherBody>,
-    now: Time,
-) -> Result<(), LedgerError> {
-    let authority = txn.authority()?;
-    if is_first_return(&authority, row) {
+) {
+    if is_first_return(authority, row) {
         let (issued_at, keys_until) =
             voucher.map(|it| (it.issued_at, it.keys_until)).unwrap_or_default();
         let vouched_at = row.last_issued_at().max(issued_at);
         row.notes.returned = Some(Return { era: authority.era(), vouched_at, keys_until });
         row.notes.gap = row.notes.gap.max(voucher.and_then(|it| it.gap));
     }
-    let kept = authority.keys_kept();
+}
+
+/// At each admission and renewal, since the clock may jump under a link.
+pub(super) fn note_gap(txn: &Txn, row: &mut MemberRow, now: Time) -> Result<(), LedgerError> {
+    let kept = txn.authority()?.keys_kept();
     let slept =
         txn.clock().last_gap(now, row.last_vouched_at(), kept).filter(|_| row.root.is_none());
     // One that ends in the future came of a wrong clock.
@@ -89,7 +91,9 @@ pub(super) fn follow(txn: &mut Txn, at: &Inputs, agings: &[Aging]) -> Result<(),
             held.push(row.id);
         }
     }
-    // They have a new voucher by now, which the next loss may believe.
-    txn.authority_mut(at.now)?.mark_doubted(&held, false, at.now);
+    if !held.is_empty() {
+        // They have a new voucher by now, which the next loss may believe.
+        txn.authority_mut(at.now)?.mark_doubted(&held, false, at.now);
+    }
     Ok(())
 }

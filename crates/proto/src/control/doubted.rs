@@ -63,7 +63,7 @@ pub(super) fn take_in(txn: &mut Txn, at: &Inputs, shown: &Statement) -> Result<(
         doubts::follow(txn, at, own)?;
     }
     let aging = txn.authority_mut(at.now)?.merge_doubted_aging(shown);
-    aged::follow(txn, at, aging.as_slice())?;
+    aged::follow(txn, at, &[aging])?;
     suspend_shown_secrets(txn, at, &authority, shown)?;
     recall::doubted_regions(txn, at, shown)
 }

@@ -1,6 +1,6 @@
 //! Leaves for members. Only the ledger's decision about a member makes the [`Grant`] that signs one.
 
-use super::{Inputs, rotation, service_leaves};
+use super::{Inputs, aged, rotation, service_leaves};
 use crate::{
     identity::{Blob, Holder, Identity, Label, PublicKey, Text, Tier, Time, TrustMode},
     ledger::{
@@ -197,7 +197,8 @@ impl Grant {
         row.leaves.drain(..row.leaves.len().saturating_sub(1));
         row.leaves.push(IssuedLeaf {
             key: Some(leaf.key),
-            terms: Terms::of(&leaf),
+            // After a loss this date speaks for the member, which must not choose it.
+            terms: Terms { issued_at: now, ..Terms::of(&leaf) },
             holder: None,
             pinned: Some(leaf.der),
         });
@@ -227,6 +228,7 @@ impl Grant {
             return Ok(Err(refusal));
         }
         let mut row = before.clone();
+        aged::note_gap(txn, &mut row, now)?;
         if let LeafRequest::Service(name, leaf_key) = &request.0 {
             check!(grant.issue_service(txn, at, &mut row, name, leaf_key.key)?);
             txn.put_member(Some(&before), &row)?;
@@ -338,4 +340,22 @@ fn signing(
         gap: row.notes.gap,
     });
     Ok(authority.signing(leaf, voucher))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{identity::PrivateKey, testing::*, trust::profile};
+
+    #[test]
+    fn a_member_does_not_choose_the_date_of_a_leaf_that_is_pinned() {
+        let (east, _, _, link) = linked();
+        let (grant, ca, now) = (link.grant(), &east.config.ca, after(600 * SECOND).time);
+        let early = Terms::new(0, start().time, ca.certificate_lifetime);
+        let der =
+            profile::direct_leaf(grant.identity(), &PrivateKey::generate().unwrap(), &[], &early);
+        let mut row = grant.member().clone();
+        grant.pin_leaf(&mut row, &der.unwrap(), ca, now).unwrap();
+        assert_eq!(row.last_issued_at(), now);
+    }
 }

@@ -148,7 +148,7 @@ pub enum JoinError {
     },
     /// A member was given another mesh's secret or address.
     #[error(
-        "this node belongs to {ours}, but was given the secret or address of {theirs}; it keeps its identity. To move it, run `meshjoin reset --yes` first"
+        "this node belongs to {ours}, but was given the secret or address of {theirs}; it keeps its identity. To move it, run `meshjoin reset --yes` first, on a controller with --keep-region"
     )]
     OtherMesh {
         /// The one that it belongs to.

@@ -57,7 +57,7 @@ pub enum Doubt {
     Carried,
     #[error("it was told that it is revoked, and the ledger has lost why")]
     Dismissed,
-    #[error("it was away for so long that a revocation of it may have aged out")]
+    #[error("a revocation of it may have aged out in history that the ledger had lost")]
     LongAway,
     #[error("its name was revoked while the ledger had lost it")]
     NameRevoked,

@@ -9,8 +9,8 @@ use super::{Statement, lineage};
 use crate::{
     identity::{KeyId, Label, Time},
     wire::{
-        Delegation, Facts, Introduction, Permit, Relation, RevokedName, RevokedSerial, SecretState,
-        Service, StatementBody,
+        Aging, Delegation, Facts, Introduction, Permit, Relation, RevokedName, RevokedSerial,
+        SecretState, Service, StatementBody,
     },
 };
 
@@ -63,6 +63,17 @@ impl Statement {
             || self.revoked.iter().any(is_lost_for_good)
             || own.serials.iter().any(is_serial_lost)
             || own.names.iter().any(is_name_lost)
+    }
+
+    /// Whether `other` has lost that keys have aged out here. That is worth telling, but holds up no node.
+    pub(super) fn has_aging_for(&self, other: &Self) -> bool {
+        let (own, theirs) = (self.facts(), other.facts());
+        // A ledger takes in no date that is after its loss.
+        let is_same =
+            |it: &Aging| it.era == own.position.era && it.until >= own.keys_until.min(it.signed_at);
+        own.keys_until > theirs.keys_until
+            && lineage::is_believed(&self.lineage, theirs.believed_from)
+            && !theirs.agings.iter().any(is_same)
     }
 
     /// Whether `other` has lost a doubt, or an approval that it has room for.

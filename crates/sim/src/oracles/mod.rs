@@ -79,7 +79,7 @@ pub struct Violation {
 }
 
 /// Whether a program such as nginx accepts the leaf, given a node's `bundle.pem` and `crl.pem`.
-fn verifies(leaf: &Leaf, state: &NodeState, now: Time) -> bool {
+pub fn verifies(leaf: &Leaf, state: &NodeState, now: Time) -> bool {
     let (region, bundle) = (&leaf.identity.region, state.bundle.as_ref());
     let Some(held) = state
         .held(region)
@@ -113,7 +113,7 @@ fn verifies(leaf: &Leaf, state: &NodeState, now: Time) -> bool {
 }
 
 impl World {
-    fn state(&self, id: MachineId) -> Option<Arc<NodeState>> {
+    pub fn state(&self, id: MachineId) -> Option<Arc<NodeState>> {
         Some(self.machines[id].process.as_ref()?.state.clone())
     }
 
@@ -150,7 +150,7 @@ impl World {
             .collect()
     }
 
-    fn has_link(&self, id: MachineId) -> bool {
+    pub fn has_link(&self, id: MachineId) -> bool {
         let is_global = self.machines[id].settings.role == Role::Global;
         self.machines[id]
             .process

@@ -274,7 +274,7 @@ impl World {
                 .thefts
                 .iter()
                 .any(|it| it.victim == controller && it.answer.is_none() && it.machine.is_some());
-        // A copy of the agent has come first, with a voucher from before `ca rotate --now` or one that is too old.
+        // A copy or snapshot of the agent has come first, with a voucher from before `ca rotate --now` or one that is too old.
         let was_copied =
             match row.notes.doubt {
                 Some(Doubt::Unvouched) => expected.rotated_at.contains_key(&controller),
@@ -282,7 +282,8 @@ impl World {
                     self.age() > MONTH || expected.purged_at.contains_key(&controller)
                 }
                 _ => false,
-            } && self.machines.iter().any(|it| it.is_thiefs && it.disk.key.id() == row.id);
+            } && (self.machines.iter().any(|it| it.is_thiefs && it.disk.key.id() == row.id)
+                || expected.members.get(&(controller, row.id)).is_some_and(|it| it.was_reverted));
         // It never got this region's voucher, or has roamed since. So it has come with a secret, like a newcomer.
         let is_newcomer = row.notes.doubt.is_none()
             && expected.has_suspended
@@ -300,6 +301,8 @@ impl World {
             || is_named
             || expected.members.get(&(controller, row.id)).is_some_and(|it| {
                 it.may_wait
+                    // A revert may be noticed long after it.
+                    || (expected.losses.contains_key(&controller) && self.now() - it.renewed_at > MONTH)
                     || !self.is_due_at(controller, row.id)
                     || expected.rotated_at.get(&controller) >= Some(&it.renewed_at)
             })

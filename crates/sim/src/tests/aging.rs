@@ -3,7 +3,11 @@
 use meshjoin_proto::identity::TrustMode;
 
 use super::telling::*;
-use crate::story::Act::{self, *};
+use crate::{
+    oracles::verifies,
+    story::Act::{self, *},
+    world::World,
+};
 
 const PURGE: Act = Purge { region: "east" };
 const A_MONTH: Act = Wait { hours: 800 };
@@ -65,10 +69,13 @@ fn a_revert_to_a_snapshot_of_over_a_month_ago_lets_no_revoked_member_back() {
 #[test]
 fn also_if_only_the_global_knows() {
     let start = [HQ, region("east", Some("hq"), false), join("m1", "web1"), BACKUP, SNAPSHOT];
+    let (away, back) = (CutOff { machine: "hq" }, Reconnect { machine: "hq" });
     for aging in [A_MONTH, PURGE] {
-        let lost = [Crash { machine: "m1" }, revoke("m1"), aging, CutOff { machine: "hq" }];
-        let unaware = [REVERT, Start { machine: "m1" }, AN_HOUR, RESTORE];
-        ends_with(&[&start[..], &lost, &unaware].concat(), &["east"]);
+        let lost = [Crash { machine: "m1" }, away, revoke("m1"), aging, back, A_DAY, A_DAY, away];
+        for again in [RESTORE, REVERT] {
+            let unaware = [REVERT, Start { machine: "m1" }, AN_HOUR, again];
+            ends_with(&[&start[..], &lost, &unaware].concat(), &["east"]);
+        }
     }
 }
 
@@ -79,6 +86,47 @@ fn also_if_the_ca_of_the_witness_is_disowned() {
     ends_with(&[BOTH_KNOWN, &lost(PURGE), &heard, &[RESTORE_STOLEN]].concat(), &["m2"]);
     let unaware = [REVERT, Start { machine: "m1" }, AN_HOUR, RESTORE_STOLEN];
     ends_with(&[BOTH_KNOWN, &lost(A_MONTH), &heard, &unaware].concat(), &["m2"]);
+}
+
+#[test]
+fn also_if_the_snapshot_resumes_with_its_old_clock() {
+    let clock = |hours_off| SetClock { machine: "east", hours_off };
+    let (away, back) = (CutOff { machine: "m2" }, Reconnect { machine: "m2" });
+    let lost = [away, Crash { machine: "m1" }, revoke("m1"), A_MONTH, back, A_DAY, away];
+    let stale = [Crash { machine: "east" }, clock(-817), REVERT, Start { machine: "east" }];
+    let unaware = [Start { machine: "m1" }, AN_HOUR, clock(0), A_DAY];
+    ends_with(&[BOTH_KNOWN, &lost, &stale, &unaware].concat(), &["m2"]);
+}
+
+#[test]
+fn a_start_with_a_clock_that_is_a_year_ahead_has_nobody_wait_after_a_later_loss() {
+    let clock = |hours_off| SetClock { machine: "east", hours_off };
+    let wrong = [Crash { machine: "east" }, clock(8760), Start { machine: "east" }, AN_HOUR];
+    let later = [clock(0), AN_HOUR, BACKUP, revoke("m1"), A_MONTH, RESTORE];
+    return_by_themselves(&[BOTH_KNOWN, &wrong, &later].concat(), &["m2"]);
+}
+
+#[test]
+fn its_certificate_goes_though_it_does_not_return_after_the_revert_is_noticed() {
+    let (away, back) = (CutOff { machine: "m2" }, Reconnect { machine: "m2" });
+    let lost = [away, Crash { machine: "m1" }, revoke("m1"), PURGE, back, A_DAY, away, REVERT];
+    let unaware = [Start { machine: "m1" }, AN_HOUR, Crash { machine: "m1" }, back, AN_HOUR];
+    let mut world = World::new(0, TrustMode::RegionalCa);
+    world.play(&[BOTH_KNOWN, &lost, &unaware].concat());
+    let leaf = world.machines[world.find("m1").unwrap()].stored().leaf.clone().unwrap();
+    assert!(leaf.not_after > world.time());
+    assert!(!verifies(&leaf, &world.state(world.find("m2").unwrap()).unwrap(), world.time()));
+}
+
+#[test]
+fn an_approval_after_a_revert_outlasts_the_next_loss() {
+    let (away, back) = (CutOff { machine: "m2" }, Reconnect { machine: "m2" });
+    let start = [EAST, join("m1", "web1"), join("m2", "db1"), join("m3", "cam1"), revoke("m3")];
+    let lost = [Crash { machine: "m1" }, SNAPSHOT, revoke("m3"), A_MONTH, away, REVERT];
+    let approved = [Start { machine: "m1" }, AN_HOUR, back, AN_HOUR, Approve { machine: "m1" }];
+    let acts = [&start[..], &lost, &approved, &[AN_HOUR, BACKUP, A_DAY, RESTORE]].concat();
+    let trace = ends_in(TrustMode::Direct, &acts, &["m1", "m2"]).trace.join("\n");
+    assert!(!trace.contains(" approves "), "{trace}");
 }
 
 #[test]

@@ -23,6 +23,12 @@ macro_rules! stories {
 }
 
 stories! {
+    a_revocation_counts_that_only_a_node_which_has_seen_the_region_wait_holds: [
+        HQ, region("east", Some("hq"), false), Backup { region: "hq", new_key: false }, BACKUP, join("m1", "web1"),
+        Join { machine: "m2", name: "db1", region: "hq", with: Ticket::Standing, roams: false }, Forget { machine: "m1" },
+        Purge { region: "hq" }, CutOff { machine: "m2" }, CutOff { machine: "east" }, Restore { region: "hq", stolen: false },
+        RESTORE, RotateCa { region: "hq", at_once: true },
+    ] => ["east", "m2"];
     a_region_moves_after_a_restore_that_has_lost_another_move: [
         HQ, FoundGlobal { region: "hq2" }, EAST, BACKUP, Move { region: "east", global: "hq" }, CutOff { machine: "east" }, RESTORE,
         Move { region: "east", global: "hq2" },
@@ -31,6 +37,10 @@ stories! {
         EAST, join("m1", "web1"), join("m2", "db1"), SNAPSHOT, Crash { machine: "m1" }, revoke("m1"), CutOff { machine: "m2" },
         REVERT, ROTATE_NOW, Reconnect { machine: "m2" }, AN_HOUR,
     ] => ["m2"];
+    nor_one_that_only_the_global_has_heard: [
+        HQ, region("east", Some("hq"), false), join("m1", "web1"), SNAPSHOT, Crash { machine: "m1" }, revoke("m1"),
+        CutOff { machine: "hq" }, REVERT, ROTATE_NOW,
+    ] => ["east"];
     after_a_theft_a_revocation_counts_that_only_the_global_has_heard: [
         HQ, region("east", Some("hq"), false), join("m1", "web1"), BACKUP, Crash { machine: "m1" }, revoke("m1"), RESTORE_STOLEN,
     ] => ["east"];

@@ -24,10 +24,12 @@ impl Authority {
         all.filter_map(|it| self.add_aging(it)).collect()
     }
 
-    /// The same for one that may be a thief's. All of those share one place, and age no key here.
-    pub(crate) fn merge_doubted_aging(&mut self, shown: &Statement) -> Option<Aging> {
+    /// Takes in that of a statement which may be a thief's. All of those share one place, and age no key here.
+    /// So it is returned even if another has that place.
+    pub(crate) fn merge_doubted_aging(&mut self, shown: &Statement) -> Aging {
         let (until, signed_at) = (shown.facts().keys_until, shown.issued_at);
-        self.add_aging(Aging { era: self.era(), until, signed_at, is_early: false })
+        let aging = Aging { era: self.era(), until, signed_at, is_early: false };
+        self.add_aging(aging).unwrap_or(aging)
     }
 
     fn add_aging(&mut self, shown: Aging) -> Option<Aging> {

@@ -37,9 +37,12 @@ impl Displaced {
         Some(if is_restored { Self { until: now + DAY, ..kept } } else { kept })
     }
 
-    /// Nothing before a restore, since the controller that the node follows has dropped them itself.
+    /// Nothing for a controller that has aged them itself. One that has disowned their CA may have lost them first.
     pub fn for_region_at(&self, present: &Statement) -> Option<&Statement> {
-        Some(&self.statement).filter(|it| it.rank().restore < present.rank().restore)
+        Some(&self.statement).filter(|it| {
+            it.rank().restore < present.rank().restore
+                || present.facts().disowns_more_than(it.facts())
+        })
     }
 }
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{displaced::Displaced, steps::Steps};
 use crate::{
     identity::{PublicKey, Time},
-    trust::{Statement, TrustError, lineage, recovery_key::KnownKey},
+    trust::{Statement, TrustError, authority::KEYS_KEPT, lineage, recovery_key::KnownKey},
     wire::{RecoveryKeys, SignedStatement, StatementBody, Succession},
 };
 
@@ -160,15 +160,15 @@ impl Held {
             }
             self.displaced =
                 Displaced::after(self.displaced.take(), (held, &offered), revision.is_relayed, now);
-            // It lists nothing that is lost, but says whose revocations may have aged out meanwhile.
-            let has_aged_more = revision.is_relayed
-                && held.facts().keys_until > offered.facts().keys_until
-                && lineage::is_believed(&held.lineage, offered.facts().believed_from);
-            let witness = has_aged_more.then(|| held.clone());
+            // The region's next statement may come before this has left.
+            let unsent = self.in_transit.iter().filter(|it| now < it.issued_at + KEYS_KEPT);
+            let witness = (unsent.chain([held]))
+                .find(|it| revision.is_relayed && it.has_aging_for(&offered))
+                .cloned();
             self.replace(offered, revision, now);
             self.in_transit.extend(witness);
         } else if revision.is_relayed
-            && self.in_transit.is_empty()
+            && !self.in_transit.iter().any(|it| it.has_news_for(held))
             && offered.has_news_for(held)
             && self.is_recent(&offered)
         {

@@ -35,12 +35,20 @@ impl Bundle {
     pub(super) fn prune(&mut self) -> HashSet<(Label, KeyId)> {
         let withdrawals = self.withdrawals_in_force();
         let (reach, home) = (self.reach(None, &withdrawals), &self.home.statement);
+        // What is held of one that waits for `approve` may be all that is left of its history.
+        let waiting: HashSet<_> = self
+            .regions()
+            .flat_map(|it| &it.statement.facts().bindings)
+            .filter(|it| it.is_held)
+            .map(|it| it.name.clone())
+            .collect();
         let is_kept = |name: &Label, held: &Held| {
             let root = held.statement.root();
             let was_neighbour = home.facts().binding(name).is_some()
                 && !home.introductions.contains_key(name)
                 && !home.has_revoked(root);
             reach.vouched.contains(&(name.clone(), root))
+                || waiting.contains(name)
                 || (self.is_author && was_neighbour)
                 || withdrawals.iter().any(|(by, _)| by == name)
         };

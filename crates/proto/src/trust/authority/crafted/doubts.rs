@@ -3,10 +3,10 @@
 use super::*;
 use crate::{
     control::members,
-    ledger::{Doubt, MemberRow},
+    ledger::{Doubt, MemberRow, Return},
     state::{NodeState, StoredState},
     trust::Bundle,
-    wire::{DoubtedKey, MAX_DOUBTED, Refusal, RevokedName, Voucher, VoucherBody},
+    wire::{DoubtedKey, Gap, MAX_DOUBTED, Refusal, RevokedName, Voucher, VoucherBody},
 };
 
 struct Day {
@@ -165,6 +165,48 @@ fn a_member_that_is_back_waits_once_lost_history_turns_out_to_have_aged_keys_ear
 }
 
 #[test]
+fn a_doubted_statement_that_has_aged_keys_early_has_all_wait_unless_the_ledger_knew_those() {
+    for has_known in [false, true] {
+        let (mut east, web1, ..) = linked();
+        let (key, listed) = (new_key(), KeyId([1; 20]));
+        change(&mut east, |it, _, now| register(it, &key, None, now));
+        let mut busy = copy(&east);
+        busy.revoke_key(listed, true, after(2 * SECOND).time);
+        busy.edit().facts.keys_until = after(SECOND).time;
+        east.now = after(10 * SECOND);
+        if has_known {
+            change(&mut east, |it, _, _| it.revoke_key(listed, true, after(2 * SECOND).time));
+        }
+        restore(&mut east, &key, true);
+        show(&mut east, busy);
+        let doubt = row(&mut east, web1.state.key().id()).notes.doubt;
+        assert_eq!(doubt, (!has_known).then_some(Doubt::Unlisted));
+    }
+}
+
+#[test]
+fn a_thiefs_aging_does_not_hide_that_of_a_witness() {
+    let Day { mut east, web1, mut thief, mut lost, .. } = Day::new();
+    lost.edit().facts.doubts = Default::default();
+    show(&mut east, lost);
+    let (mut witness, day) = (thief.clone(), 24 * 3600 * SECOND);
+    let (before, mut renewed) = (row(&mut east, web1), row(&mut east, web1));
+    renewed.notes.gap = Some(Gap { from: start().time - day, to: after(SECOND).time });
+    renewed.notes.returned = Some(Return { era: copy(&east).era(), ..Return::default() });
+    renewed.joined_at = start().time - 40 * day;
+    east.decide(|txn, _| txn.put_member(Some(&before), &renewed));
+    for (it, signed_at, standing) in [
+        (&mut thief, after(5 * SECOND), Standing::Approved),
+        (&mut witness, start(), Standing::Pending),
+    ] {
+        it.edit().facts.keys_until = signed_at.time - 31 * day;
+        it.publish(8, 8, signed_at.time).unwrap();
+        east.decide(|txn, at| merging::absorb(txn, at, it.statement(), Witness::Neighbour));
+        assert_eq!(row(&mut east, web1).standing, standing);
+    }
+}
+
+#[test]
 fn a_revocation_counts_over_an_earlier_approval_while_the_member_waits_for_another_reason() {
     let Day { mut east, web1, key, lost, .. } = Day::new();
     show(&mut east, lost);
@@ -294,9 +336,10 @@ fn a_node_keeps_for_a_restore_the_first_statement_whose_revocation_was_dropped_e
                 thief.edit().body.revoked.clear();
                 thief.rotate(&east.config.ca, true, now).unwrap();
             }
-            assert!(offer(&mut thief).is_none());
+            let shown = Some(real.clone()).filter(|_| !is_aged);
+            assert!(offer(&mut thief) == shown);
             thief.revoke_for_good(KeyId([2; 20]));
-            assert!(offer(&mut thief).is_none());
+            assert!(offer(&mut thief) == shown);
         }
         restored.recover(&east.config.ca, &key, true, 0, now).unwrap();
         assert!(offer(&mut restored) == Some(real));
