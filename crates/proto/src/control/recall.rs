@@ -189,6 +189,10 @@ pub(super) fn review(
     };
     match (doubt, vouched) {
         (Some(doubt), _) if row.standing == Standing::Approved => {
+            // Another copy of it may be linked.
+            if !aged::is_first_return(&authority, &row) {
+                txn.authority_mut(at.now)?.recheck_members();
+            }
             members::hold(txn, at, &row, doubt)
         }
         (None, Some(vouched)) if row.standing == Standing::Pending && vouched.clears(txn)? => {
@@ -346,6 +350,7 @@ mod tests {
             members::{Ending, Selector},
         },
         identity::PrivateKey,
+        link::Link,
         state::NodeState,
         testing::*,
         wire::{self, Application, Request, Response, Voucher},
@@ -404,6 +409,19 @@ mod tests {
         assert_eq!(claim(&mut east), Claim::Proved);
         revoke_web1(&mut east);
         assert_eq!(claim(&mut east), Claim::Unproved);
+    }
+
+    #[test]
+    fn a_copy_that_says_it_was_revoked_ends_the_link_of_the_other() {
+        let (mut east, mut web1) = lose_web1();
+        let (_, mut link) = web1.join(&mut east).unwrap();
+        assert!(link.poll(&view(&east.state, start())).is_ok());
+        let (_, mut request, _) =
+            web1.client.request(*web1.check(&east, "east").unwrap(), &web1.state).unwrap();
+        let Request::Resume { application, .. } = &mut request else { panic!() };
+        application.was_dismissed = true;
+        assert!(east.answer(&web1, request).1.is_none());
+        assert!(link.poll(&view(&east.state, start())).is_err());
     }
 
     /// How a ledger that has lost `web1` answers it, once `change` has had its say.

@@ -200,3 +200,41 @@ impl Held {
         (self.statement, self.in_transit, self.changed_at) = (next, Vec::new(), revision.number);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        testing::{East, key_ids, start},
+        trust::{Authority, MAX_KEYS},
+    };
+
+    #[test]
+    fn a_statement_that_has_aged_more_is_relayed_until_its_region_has_heard_or_one_has_news() {
+        let (now, revision) = (start().time, Revision { number: 1, is_relayed: true });
+        let before = Authority::clone(&East::new().ledger().authority);
+        let next = |authority: &mut Authority| {
+            authority.touch();
+            authority.publish(1, 1, now).unwrap();
+            authority.statement().clone()
+        };
+        let (mut busy, mut other, mut reverted) = (before.clone(), before.clone(), before);
+        key_ids(0..MAX_KEYS + 1).into_iter().for_each(|key| busy.revoke_key(key, true, now));
+        other.revoke_for_good(key_ids(0..1)[0]);
+        let (busy, other) = (next(&mut busy), next(&mut other));
+        let mut held = Held::new(busy.clone(), 0);
+        reverted.begin_era(0, false, now);
+        next(&mut reverted);
+        for _ in 0..2 {
+            assert!(held.update(next(&mut reverted).signed(), revision, now).unwrap());
+            assert!(held.in_transit == [busy.clone()]);
+        }
+
+        let mut told = held.clone();
+        told.update(other.signed(), revision, now).unwrap();
+        assert!(told.in_transit == [other]);
+        reverted.merge_agings(&busy);
+        held.update(next(&mut reverted).signed(), revision, now).unwrap();
+        assert!(held.in_transit.is_empty());
+    }
+}
