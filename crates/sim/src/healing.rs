@@ -91,14 +91,11 @@ impl World {
             };
             let is_left_by =
                 |it| self.parents_of(it).contains(&id) && is_away(it) && self.advice(it).is_none();
-            let is_alone = || {
-                !self.has_link(id)
-                    && self.machines[id].process.as_ref().is_some_and(|it| it.online().is_empty())
-            };
+            let awaited = self.expected.losses.get(&id).and_then(|it| it.witnesses.as_ref());
             let is_missed = || {
                 self.honest().any(is_left_by)
                     || is_away(id)
-                    || (self.expected.is_unaware(id) && is_alone())
+                    || awaited.is_some_and(|it| !it.is_empty())
                     || self.expected.rotated_unawares.contains(&id)
             };
             if self.expected.thefts.iter().any(|it| it.victim == id && it.is_open()) {
@@ -151,9 +148,12 @@ impl World {
             .as_ref()
             .and_then(|it| it.look(|txn| txn.members_after("", u64::MAX)));
         let mut has_acted = false;
-        for row in
-            rows.unwrap_or_default().into_iter().filter(|it| it.standing != Standing::Approved)
-        {
+        for row in rows.unwrap_or_default() {
+            // A wiped machine's revocation may be lost, and its successor then says that the name is taken.
+            let is_on_a_machine = self.machines.iter().any(|it| it.disk.key.id() == row.id);
+            if row.standing == Standing::Approved && (is_on_a_machine || row.root.is_some()) {
+                continue;
+            }
             let is_own = match row.root {
                 Some(root) => self.controller_of(&row.name).is_some_and(|it| {
                     self.machines[it].stored().home().is_some_and(|home| home.root() == root)

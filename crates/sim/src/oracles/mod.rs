@@ -150,7 +150,7 @@ impl World {
             .collect()
     }
 
-    pub fn has_link(&self, id: MachineId) -> bool {
+    fn has_link(&self, id: MachineId) -> bool {
         let is_global = self.machines[id].settings.role == Role::Global;
         self.machines[id]
             .process

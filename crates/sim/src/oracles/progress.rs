@@ -153,8 +153,11 @@ impl World {
 
     /// Whether a node that has once held its revocation is linked with its controller, whatever a thief has told it since.
     fn has_witness(&self, home: MachineId, member: &KnownMember) -> bool {
-        let is_linked =
-            |child, parent| self.has_link(child) && self.parents_of(child).contains(&parent);
+        let is_linked = |child, parent| {
+            self.has_link(child) && self.parents_of(child).contains(&parent)
+                // A global that has a link may have it with another peer.
+                && !(self.machines[child].settings.role == Role::Global && [child, parent].iter().any(|it| self.expected.is_withdrawn(*it)))
+        };
         (self.age() < MONTH || !self.expected.is_tainted(home))
             && !self.expected.has_wrong_clock
             && member.heard_by.iter().any(|&id| is_linked(id, home) || is_linked(home, id))

@@ -141,6 +141,10 @@ stories! {
         region("west", Some("hq"), false), CopyDisk { machine: "hq" }, Impersonate { region: "hq" },
         Misuse { region: "hq", deed: Deed::Rotate }, Misuse { region: "hq", deed: Deed::Revoke },
     ] => ["hq2", "east", "west"];
+    a_global_stops_too_if_only_an_agent_of_a_region_knows_its_later_cas: [
+        HQ, region("east", Some("hq"), false), Backup { region: "hq", new_key: false }, BACKUP, join("m1", "web1"),
+        Snapshot { machine: "hq" }, SNAPSHOT, Wait { hours: 300 }, REVERT, Revert { machine: "hq" },
+    ] => ["east", "m1"];
     a_controller_that_is_reverted_past_a_rollover_stops_until_it_is_restored:
         [EAST, BACKUP, join("m1", "web1"), SNAPSHOT, ROTATE_NOW, join("m2", "db1"), REVERT] => ["m1", "m2"];
     a_member_whose_revocation_has_aged_out_stays_out: [

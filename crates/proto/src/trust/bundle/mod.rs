@@ -254,7 +254,10 @@ impl Bundle {
             Some(&mut self.home)
         };
         if let Some(held) = held.filter(|it| it.statement.root() == root) {
-            if !held.update(offered, revision, now)? {
+            let has_changed = held.update(offered, revision, now);
+            // One that is refused may yet be relayed.
+            self.revision = self.revision.max(held.changed_at);
+            if !has_changed? {
                 return Ok(());
             }
         } else {
