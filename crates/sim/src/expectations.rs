@@ -471,6 +471,11 @@ impl World {
             |id: MachineId| Some((id, self.machines[id].stored().held(&region)?.statement.clone()));
         let held = self.honest().filter(|id| *id != controller).filter_map(held_by).collect();
         let expected = &mut self.expected;
+        // No ledger has known the leaves from before a revert that was never noticed, so none has revoked them.
+        if let Some(last) = expected.losses.get(&controller).filter(|it| it.witnesses.is_some()) {
+            let revoked_at = |key| Some(expected.members.get(&(controller, key))?.revoked?.1);
+            expected.leaves.retain(|(key, _)| revoked_at(*key) < Some(last.last_at));
+        }
         let has_disowned = expected.losses.get(&controller).is_some_and(|it| it.has_disowned);
         expected.losses.insert(controller, Losses { last_at: now, witnesses, has_disowned, held });
         for (_, member) in expected.members.iter_mut().filter(|((at, _), _)| *at == controller) {
