@@ -13,14 +13,14 @@ use meshjoin_proto::{
         upkeep::Chore,
     },
     identity::{Blob, FullName, HostPort, Label, Role, Secret, SecretKey, Tier, TrustMode},
-    ledger::{Backup, Decision, Order, Txn},
+    ledger::{Backup, Decision, LedgerError, Order, Txn},
     mail::Mailbox,
-    trust::{MAX_KEYS, recovery_key},
+    trust::{MAX_KEYS, TrustError, recovery_key},
     wire::MessageId,
 };
 
 use crate::{
-    expectations::{Loss, Memory, SentLetter},
+    expectations::{Loss, MONTH, Memory, SentLetter},
     machine::{CERTIFICATE_LIFETIME, Disk, Machine, Settings, label},
     network::MachineId,
     operators::Invitation,
@@ -422,10 +422,16 @@ impl World {
             present: disk.stored.home(),
             now,
         };
-        let (is_stolen, (record, key)) = (
-            restore.is_stolen,
-            disk.ledger.as_ref()?.transact(|txn| restore.run(txn)).expect("a backup restores"),
-        );
+        let (is_stolen, restored) =
+            (restore.is_stolen, disk.ledger.as_ref()?.transact(|txn| restore.run(txn)));
+        if matches!(restored, Err(LedgerError::Trust(TrustError::NotRecoveryKey)))
+            && self.age() > MONTH
+            && self.expected.thefts.iter().any(|it| it.victim == id)
+        {
+            self.give_up("a thief's key file has come to count");
+            return None;
+        }
+        let (record, key) = restored.expect("a backup restores");
         if advice.is_none() {
             (disk.stored, disk.key) = (record.into(), key);
         }

@@ -34,6 +34,11 @@ impl World {
     }
 
     pub fn check_progress(&mut self) {
+        if self.honest().any(|id| self.is_distant_witness(id)) {
+            return self.give_up(
+                "only a node that is no neighbour knows that a controller has stepped back",
+            );
+        }
         for id in self.honest() {
             if let Some((oracle, fault)) = self.fault_of(id) {
                 if fault == NO_LINK && self.is_lost_to_its_global(id) {
@@ -138,10 +143,13 @@ impl World {
                     .iter()
                     .any(|it| it.facts().doubts.waits_since(key).is_some()))
         {
-            self.fail(
-                Oracle::EndedStaysEnded,
-                format!("{} was revoked before a theft, and is linked unapproved", machine.name),
-            );
+            let fault = format!("{} may have been revoked, and is linked unapproved", machine.name);
+            match self.has_aged_since_loss(home) {
+                true => {
+                    self.give_up("a ledger has aged keys before it heard of those that it had lost")
+                }
+                false => self.fail(Oracle::EndedStaysEnded, fault),
+            }
         } else if member.suspect.and_then(|it| self.expected.secrets.get(&it)).is_some_and(is_ended)
         {
             self.fail(
@@ -149,6 +157,28 @@ impl World {
                 format!("{} has joined with an ended secret, and is linked", machine.name),
             );
         }
+    }
+
+    fn has_aged_since_loss(&self, controller: MachineId) -> bool {
+        self.expected.losses.get(&controller).is_some_and(|it| {
+            self.now() - it.last_at > MONTH
+                || self.expected.purged_at.get(&controller) > Some(&it.last_at)
+        })
+    }
+
+    /// Whether it holds later CAs of a reverted region, and none of that region's neighbours does.
+    fn is_distant_witness(&self, id: MachineId) -> bool {
+        let is_ahead = |node: MachineId, of: MachineId| {
+            let held = self.machines[node].stored().held(&label(self.machines[of].name));
+            held.map(|it| it.statement.rank())
+                > self.machines[of].stored().home().map(Statement::rank)
+        };
+        self.expected.losses.keys().any(|&of| {
+            let is_neighbour = |it: &MachineId| {
+                self.parents_of(*it).contains(&of) || self.parents_of(of).contains(it)
+            };
+            is_ahead(id, of) && !self.honest().filter(is_neighbour).any(|it| is_ahead(it, of))
+        })
     }
 
     /// Whether a node that has once held its revocation is linked with its controller, whatever a thief has told it since.

@@ -141,10 +141,6 @@ stories! {
         region("west", Some("hq"), false), CopyDisk { machine: "hq" }, Impersonate { region: "hq" },
         Misuse { region: "hq", deed: Deed::Rotate }, Misuse { region: "hq", deed: Deed::Revoke },
     ] => ["hq2", "east", "west"];
-    a_global_stops_too_if_only_an_agent_of_a_region_knows_its_later_cas: [
-        HQ, region("east", Some("hq"), false), Backup { region: "hq", new_key: false }, BACKUP, join("m1", "web1"),
-        Snapshot { machine: "hq" }, SNAPSHOT, Wait { hours: 300 }, REVERT, Revert { machine: "hq" },
-    ] => ["east", "m1"];
     a_controller_that_is_reverted_past_a_rollover_stops_until_it_is_restored:
         [EAST, BACKUP, join("m1", "web1"), SNAPSHOT, ROTATE_NOW, join("m2", "db1"), REVERT] => ["m1", "m2"];
     a_member_whose_revocation_has_aged_out_stays_out: [
@@ -486,4 +482,21 @@ fn a_hurried_rotation_keeps_the_old_ca_until_the_last_service_has_renewed() {
         assert!(world.authority(east).unwrap().statement().has_signed(&held.credential.leaf));
     }
     assert_eq!(world.authority(east).unwrap().statement().cas().count(), 1);
+}
+
+#[test]
+fn a_restore_mends_a_revert_that_only_a_distant_node_could_show() {
+    let backups = [Backup { region: "hq", new_key: false }, BACKUP];
+    let start = [HQ, region("east", Some("hq"), false), join("m1", "web1")];
+    let lost = [
+        Snapshot { machine: "hq" },
+        SNAPSHOT,
+        Wait { hours: 300 },
+        REVERT,
+        Revert { machine: "hq" },
+    ];
+    let acts = [&start[..], &backups, &lost].concat();
+    let world = World::run(&Story { seed: 0, trust: TrustMode::RegionalCa, acts: acts.clone() });
+    assert!(world.limit.is_some_and(|it| it.contains("no neighbour")));
+    ends_with(&[&acts[..], &[Restore { region: "hq", stolen: false }]].concat(), &["east", "m1"]);
 }

@@ -20,7 +20,7 @@ pub struct Held {
     /// A restore whose controller the node has met, and whose statement it has yet to get.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub outranked_by: Option<Succession>,
-    /// Another statement with something that the region has lost, on its way there.
+    /// An older statement with something that the region has lost, on its way there.
     #[serde(default, alias = "witnesses", skip_serializing_if = "Vec::is_empty")]
     in_transit: Vec<Statement>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -151,16 +151,6 @@ impl Held {
                 {
                     self.recovery_key = self.recovery_key.with_claim(key, now);
                     return Ok(true);
-                }
-                // The region may have stepped back over a rollover, and must hear that.
-                Err(TrustError::Fork)
-                    if revision.is_relayed
-                        && self.in_transit.is_empty()
-                        && offered.rank().restore == self.last_restore()
-                        && lineage::is_believed(lineage, held.facts().believed_from) =>
-                {
-                    (self.in_transit, self.changed_at) = (vec![offered], revision.number);
-                    return Err(TrustError::Fork);
                 }
                 checked => checked?,
             }

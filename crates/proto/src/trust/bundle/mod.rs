@@ -254,10 +254,7 @@ impl Bundle {
             Some(&mut self.home)
         };
         if let Some(held) = held.filter(|it| it.statement.root() == root) {
-            let has_changed = held.update(offered, revision, now);
-            // One that is refused may yet be relayed.
-            self.revision = self.revision.max(held.changed_at);
-            if !has_changed? {
+            if !held.update(offered, revision, now)? {
                 return Ok(());
             }
         } else {
