@@ -210,7 +210,10 @@ fn a_region_can_move_to_a_new_global_and_keep_its_agents() {
     let mut mesh = Federation::start(&site);
     let new = site.global("new");
     mesh.east.stop();
-    mesh.east.cli(&["reset", "--yes", "--keep-region"]).ok();
-    let _east = mesh.east.without("--parent").child_of(&new, "region").joined();
+    let mut east = mesh.east.without("--parent").child_of(&new, "region").started();
+    east.wait_for_problem("with --keep-region");
+    east.stop();
+    east.cli(&["reset", "--yes", "--keep-region"]).ok();
+    let _east = east.joined();
     mesh.alice.wait_for_regions(&["east", "new"]);
 }

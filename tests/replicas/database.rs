@@ -106,6 +106,7 @@ fn while_the_database_is_away_links_stay_and_nothing_is_confirmed() {
     cluster.resume();
     late.join().ok();
     crate::replicas::wait_for_replicas(&east, 2);
+    assert!(east.cli(&["status"]).ok().contains("online at this replica"));
     assert_eq!(east.members()["alice"], "online");
     assert!(alice.status()["healthy"] == true && !alice.log().contains("lost the link"));
 }
