@@ -128,6 +128,13 @@ fn flooded(then: &[Act]) -> Vec<Act> {
 }
 
 #[test]
+fn a_second_theft_within_a_day_loses_no_revocation_that_only_the_global_has_heard() {
+    let start = [HQ, under_hq("east"), BACKUP, Churn { region: "east", count: 2 }];
+    let between = [RESTORE_STOLEN, join("m1", "web1"), BACKUP, OFF, revoke("m1")];
+    ends_with(&[&start[..], &between, &[RESTORE_STOLEN]].concat(), &["east"]);
+}
+
+#[test]
 fn a_flood_of_revocations_does_not_crowd_out_a_real_one() {
     let approvals = [Approve { machine: "m2" }, Approve { machine: "m3" }, AN_HOUR];
     return_by_themselves(&flooded(&[&approvals[..], &[RESTORE]].concat()), &["m2", "m3"]);

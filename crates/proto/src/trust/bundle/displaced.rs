@@ -29,11 +29,18 @@ impl Displaced {
         now: Time,
     ) -> Option<Self> {
         let is_restored = next.rank().restore > held.rank().restore;
-        let kept = kept.filter(|it| is_restored || now < it.until).or_else(|| {
-            // An agent has shown it to be admitted. A controller may hear of the restore before it is asked.
+        // An agent has shown it to be admitted. A controller may hear of the restore before it is asked.
+        let dropped = || {
             ((is_controller || !is_restored) && drops_early(held, next, now))
                 .then(|| Self { statement: held.clone(), until: now + KEYS_KEPT })
-        })?;
+        };
+        let kept = match kept.filter(|it| is_restored || now < it.until) {
+            // That one was for the last restore, which carries it on.
+            Some(it) if is_restored && it.statement.rank().restore < held.rank().restore => {
+                dropped().unwrap_or(it)
+            }
+            kept => kept.or_else(dropped)?,
+        };
         Some(if is_restored { Self { until: now + DAY, ..kept } } else { kept })
     }
 
