@@ -169,6 +169,9 @@ impl JoinRequest {
         let is_behind = |held: &&Held| {
             chain.check(None, Some(held), Some(&statement.ancestry()), at.now).is_err()
                 || held.statement.has_news_for(&statement)
+                // This global would take it to have moved away, and end its link before it had heard.
+                || (held.statement.order() >= statement.order()
+                    && held.statement.parent() != statement.parent())
         };
         let later = held.filter(is_behind).map(|it| it.statement.clone());
         if later.is_none() && !statement.is_since_fresh_start(chain.signer()) {

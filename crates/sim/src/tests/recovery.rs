@@ -214,6 +214,14 @@ fn a_controller_that_is_searching_dials_a_parent_which_its_replica_has_found() {
 }
 
 #[test]
+fn a_reverted_region_moves_to_a_global_that_holds_its_later_statement() {
+    let start = [HQ, FoundGlobal { region: "hq2" }, region("east", Some("hq"), false), SNAPSHOT];
+    let away = [Wait { hours: 110 }, CutOff { machine: "hq" }, REVERT];
+    let moved = [Move { region: "east", global: "hq2" }];
+    ends_in(TrustMode::Direct, &[&start[..], &away, &moved].concat(), &["hq2", "east"]);
+}
+
+#[test]
 fn an_agent_that_roams_to_a_region_which_has_just_moved_makes_that_its_home() {
     let acts = [
         HQ,
