@@ -20,10 +20,8 @@ pub(super) fn trusts_row(authority: &Authority, row: &MemberRow) -> bool {
 }
 
 pub(super) fn trusts_voucher(authority: &Authority, body: &VoucherBody) -> bool {
-    let spares = |it: &Aging| {
-        body.joined_at > it.until
-            || (it.spares(body.issued_at, body.keys_until) && !it.falls_in(body.gap))
-    };
+    let spares =
+        |it: &Aging| it.spares(body.joined_at, body.gap, [(body.issued_at, body.keys_until)]);
     authority.loss().is_none_or(|loss| {
         body.issued_at >= loss.doubts_before && authority.facts().agings.iter().all(spares)
     })
@@ -34,9 +32,9 @@ fn is_exposed(authority: &Authority, row: &MemberRow) -> bool {
 }
 
 fn is_spared(row: &MemberRow, aging: &Aging) -> bool {
-    let is_vouched_for = aging.spares(row.last_issued_at(), Time::default())
-        || row.notes.returned.is_some_and(|it| aging.spares(it.vouched_at, it.keys_until));
-    row.joined_at > aging.until || (is_vouched_for && !aging.falls_in(row.notes.gap))
+    let shown = row.notes.returned.map(|it| (it.vouched_at, it.keys_until));
+    let vouchers = [(row.last_issued_at(), Time::default())].into_iter().chain(shown);
+    aging.spares(row.joined_at, row.notes.gap, vouchers)
 }
 
 pub(super) fn is_first_return(authority: &Authority, row: &MemberRow) -> bool {

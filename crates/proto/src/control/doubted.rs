@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::{Inputs, aged, doubts, members, recall, tokens};
 use crate::{
-    identity::KeyId,
+    identity::{KeyId, Time},
     ledger::{Doubt, LedgerError, MemberRow, Txn},
     trust::{Authority, Statement, lineage},
     wire::{Doubts, Facts, SecretState},
@@ -62,8 +62,10 @@ pub(super) fn take_in(txn: &mut Txn, at: &Inputs, shown: &Statement) -> Result<(
     if txn.authority()?.facts().doubts.all_at != own.all_at {
         doubts::follow(txn, at, own)?;
     }
-    let aging = txn.authority_mut(at.now)?.merge_doubted_aging(shown);
-    aged::follow(txn, at, &[aging])?;
+    if theirs.keys_until > Time::default() {
+        let aging = txn.authority_mut(at.now)?.merge_doubted_aging(shown);
+        aged::follow(txn, at, &[aging])?;
+    }
     suspend_shown_secrets(txn, at, &authority, shown)?;
     recall::doubted_regions(txn, at, shown)
 }

@@ -79,17 +79,22 @@ pub struct Aging {
 }
 
 impl Aging {
-    /// Whether a voucher of this date shows that its member was not among those that went early. One from after
-    /// the statement may be from a ledger that had lost it, unless that had aged keys as far.
-    pub(crate) fn spares(&self, vouched_at: Time, keys_until: Time) -> bool {
-        !self.is_early
-            || keys_until >= self.until
-            || (self.until < vouched_at && vouched_at <= self.signed_at)
-    }
-
-    /// Whether the ledger with this gap had stepped back.
-    pub(crate) fn falls_in(&self, gap: Option<Gap>) -> bool {
-        gap.is_some_and(|it| it.from < self.signed_at && self.signed_at < it.to)
+    /// Whether a member cannot be among those that went. Each of its vouchers has a date, and how far its ledger had aged keys.
+    pub(crate) fn spares(
+        &self,
+        joined_at: Time,
+        gap: Option<Gap>,
+        vouchers: impl IntoIterator<Item = (Time, Time)>,
+    ) -> bool {
+        let had_stepped_back =
+            gap.is_some_and(|it| it.from < self.signed_at && self.signed_at < it.to);
+        // One from after the statement may be from a ledger that had lost it, unless that had aged keys as far.
+        let speaks_for_it = |(vouched_at, keys_until)| {
+            !self.is_early
+                || keys_until >= self.until
+                || (self.until < vouched_at && vouched_at <= self.signed_at)
+        };
+        joined_at > self.until || (!had_stepped_back && vouchers.into_iter().any(speaks_for_it))
     }
 }
 

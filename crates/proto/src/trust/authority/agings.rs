@@ -8,13 +8,17 @@ const MAX_AGINGS: usize = 16;
 impl Authority {
     /// Whether that statement has dropped keys ahead of their time, which the ledger may never have listed.
     pub(crate) fn has_aged_early(&self, shown: &Statement) -> bool {
-        let usual = shown.issued_at - self.keys_kept();
+        let usual = self.usual_aging(shown);
         self.loss.as_ref().is_some_and(|it| shown.facts().keys_until > usual.max(it.keys_until))
+    }
+
+    fn usual_aging(&self, shown: &Statement) -> Time {
+        shown.issued_at - self.keys_kept()
     }
 
     /// Takes in those of a believed statement, and returns the ones that are news.
     pub(crate) fn merge_agings(&mut self, shown: &Statement) -> Vec<Aging> {
-        let (theirs, usual) = (shown.facts(), shown.issued_at - self.keys_kept());
+        let (theirs, usual) = (shown.facts(), self.usual_aging(shown));
         let (era, until, signed_at) = (theirs.position.era, theirs.keys_until, shown.issued_at);
         if let Some(loss) = self.loss.as_mut().filter(|it| it.doubts_before > Time::default()) {
             loss.doubts_before = loss.doubts_before.max(until.min(usual).min(loss.at));
