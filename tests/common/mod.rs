@@ -16,7 +16,7 @@ use std::{
     net::{Ipv4Addr, UdpSocket},
     path::{Path, PathBuf},
     sync::{
-        OnceLock,
+        OnceLock, RwLock,
         atomic::{AtomicU8, Ordering},
     },
     time::{Duration, Instant},
@@ -29,6 +29,8 @@ use x509_parser::prelude::{CertificateRevocationList, FromDer};
 pub const BINARY: &str = env!("CARGO_BIN_EXE_meshjoin");
 /// What hosts run in its place, in the benchmark.
 pub static PROGRAM: OnceLock<PathBuf> = OnceLock::new();
+/// Docker changes this machine's interfaces, at which Chromium aborts its requests. Tests of Docker share this, and a browser has it alone.
+pub static INTERFACES: RwLock<()> = RwLock::new(());
 /// Only a failing test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::{
-    common::{Output, Site, eventually, postgres::Cluster, until},
+    common::{INTERFACES, Output, Site, eventually, postgres::Cluster, until},
     deploy::tools::{AS_BUILT, CHECKOUT, built, cargo, run},
 };
 
@@ -115,6 +115,7 @@ fn full_name(node: &Value) -> String {
 #[test]
 #[ignore = "needs Docker and docker-compose"]
 fn ten_agents_talk_across_regions_and_outlast_their_controllers() {
+    let _interfaces = INTERFACES.read();
     let demo = Demo::new();
     demo.compose(&["up", "-d", "--scale", "east-agent=5", "--scale", "west-agent=5"]).ok();
     let ids = demo.ids_once_online();
@@ -216,6 +217,7 @@ impl Drop for Network {
 #[test]
 #[ignore = "needs root, Docker, docker-compose and PostgreSQL"]
 fn on_postgres_a_region_outlasts_the_loss_of_a_controller() {
+    let _interfaces = INTERFACES.read();
     let (site, network) =
         (Site::new(), Network(format!("meshjoin-test-{:08x}", rand::random::<u32>())));
     run(Command::new("docker").args(["network", "create", "--internal", &network.0]));

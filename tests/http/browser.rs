@@ -4,7 +4,10 @@ use std::{
     io::{BufRead, BufReader, Write},
     path::Path,
     process::{Child, Command, Stdio},
-    sync::mpsc::{Receiver, sync_channel},
+    sync::{
+        LockResult, RwLockWriteGuard,
+        mpsc::{Receiver, sync_channel},
+    },
 };
 
 use data_encoding::BASE64;
@@ -12,7 +15,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::{
-    common::{PATIENCE, until},
+    common::{INTERFACES, PATIENCE, until},
     http::client::Web,
 };
 
@@ -43,11 +46,12 @@ pub struct Browser {
     /// Exceptions, failed loads and breaches of the content security policy.
     pub errors: Vec<Value>,
     _profile: TempDir,
+    _interfaces: LockResult<RwLockWriteGuard<'static, ()>>,
 }
 
 impl Browser {
     pub fn open(web: Web) -> Self {
-        let profile = tempfile::tempdir().unwrap();
+        let (_interfaces, profile) = (INTERFACES.write(), tempfile::tempdir().unwrap());
         let mut command = Command::new("sh");
         command.args(["-c", LAUNCH, "sh"]).args(FLAGS);
         command.arg(format!("--user-data-dir={}", profile.path().display()));
@@ -59,8 +63,16 @@ impl Browser {
             texts.try_for_each(|it| sender.send(serde_json::from_slice(&it).unwrap()))
         });
         let (session, calls, requests, errors) = Default::default();
-        let mut browser =
-            Self { process, messages, session, calls, requests, errors, _profile: profile };
+        let mut browser = Self {
+            process,
+            messages,
+            session,
+            calls,
+            requests,
+            errors,
+            _profile: profile,
+            _interfaces,
+        };
 
         let target = browser.call("Target.createTarget", json!({"url": "about:blank"}));
         let attach = json!({"targetId": target["targetId"], "flatten": true});
