@@ -109,6 +109,8 @@ pub enum Days {
     Ordinary,
     /// Also restores, reverted and stolen controllers, wiped devices, moves, withdrawals and roaming.
     Bad,
+    /// Bad days, in each of which a revocation ages out and is then lost.
+    Aged,
     /// Bad days, with services and granted names.
     Services,
     /// Bad days, with operators, labels and replaced members.
@@ -240,7 +242,7 @@ pub fn story(seed: u64, days: Days) -> Story {
     {
         *deed = Deed::Flood;
     }
-    if is_bad && cast.rng.random_bool(0.02) {
+    if is_bad && (cast.rng.random_bool(0.02) || days == Days::Aged) {
         let at = cast.rng.random_range(acts.len() / 2..acts.len());
         acts.splice(at..at, cast.aged_loss());
     }

@@ -2,6 +2,7 @@
 //! and ledger queries that meshjoin ships, with real cryptography. See `docs/simulator.md`.
 
 mod acting;
+mod backups;
 mod churn;
 mod expectations;
 mod generate;

@@ -317,6 +317,16 @@ impl World {
                 _ => false,
             } && (self.machines.iter().any(|it| it.is_thiefs && it.disk.key.id() == row.id)
                 || expected.members.get(&(controller, row.id)).is_some_and(|it| it.was_reverted));
+        // Its voucher is from a ledger that knew nothing of `ca rotate --now`, as is its statement.
+        let believed_from =
+            |id: MachineId| Some(self.machines[id].stored().home()?.facts().believed_from?.rank);
+        let has_missed_rotation = row.notes.doubt == Some(Doubt::Unvouched)
+            && expected.rotated_at.contains_key(&controller)
+            && expected.losses.contains_key(&controller)
+            && expected
+                .members
+                .get(&(controller, row.id))
+                .is_some_and(|it| believed_from(it.machine) < believed_from(controller));
         // It never got this region's voucher, or has roamed since. So it has come with a secret, like a newcomer.
         let is_newcomer = row.notes.doubt.is_none()
             && expected.has_suspended
@@ -327,6 +337,7 @@ impl World {
         let has_reason = was_dismissed
             || is_newcomer
             || was_copied
+            || has_missed_rotation
             || was_disowned
             || was_suspended
             || expected.is_tainted(controller)

@@ -35,6 +35,11 @@ fn bad_seeds_break_nothing() {
 }
 
 #[test]
+fn seeds_that_lose_an_aged_revocation_break_nothing() {
+    break_nothing(Days::Aged, 20..25);
+}
+
+#[test]
 fn seeds_with_services_break_nothing() {
     break_nothing(Days::Services, 0..20);
 }
