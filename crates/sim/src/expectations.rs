@@ -375,13 +375,16 @@ impl World {
             member.is_displaced = *other != key && (member.is_displaced || (lapses && is_here));
         }
         secret.and_then(|it| self.expected.secrets.get_mut(&it)).map(|it| it.users.insert(key));
+        // A revocation in any of the regions that share a secret suspends that.
+        let shares = |id: MachineId| self.machines[id].settings.agent_secret.is_some();
+        let suspends_here = |at: MachineId| at == id || (shares(at) && shares(id));
         let may_wait = self.expected.is_unaware(id)
             || self.expected.losses.contains_key(&id)
                 && self
                     .expected
                     .members
                     .iter()
-                    .any(|((at, _), it)| *at == id && it.revoked.is_some());
+                    .any(|((at, _), it)| suspends_here(*at) && it.revoked.is_some());
         let new = KnownMember {
             machine,
             name,

@@ -318,15 +318,18 @@ impl World {
             } && (self.machines.iter().any(|it| it.is_thiefs && it.disk.key.id() == row.id)
                 || expected.members.get(&(controller, row.id)).is_some_and(|it| it.was_reverted));
         // Its voucher is from a ledger that knew nothing of `ca rotate --now`, as is its statement.
-        let believed_from =
-            |id: MachineId| Some(self.machines[id].stored().home()?.facts().believed_from?.rank);
+        let believed_from = |id: MachineId| {
+            let held = self.machines[id].stored().held(&label(self.machines[controller].name));
+            held.map(|it| it.statement.facts().believed_from.map(|first| first.rank))
+        };
         let has_missed_rotation = row.notes.doubt == Some(Doubt::Unvouched)
             && expected.rotated_at.contains_key(&controller)
             && expected.losses.contains_key(&controller)
             && expected
                 .members
                 .get(&(controller, row.id))
-                .is_some_and(|it| believed_from(it.machine) < believed_from(controller));
+                .and_then(|it| believed_from(it.machine))
+                .is_some_and(|it| Some(it) < believed_from(controller));
         // It never got this region's voucher, or has roamed since. So it has come with a secret, like a newcomer.
         let is_newcomer = row.notes.doubt.is_none()
             && expected.has_suspended

@@ -175,12 +175,13 @@ impl World {
             let is_misdated = self.machines[issuer].clock(now).since(leaf.not_after)
                 > CERTIFICATE_LIFETIME
                 || (self.expected.has_wrong_clock && self.expected.losses.contains_key(&issuer));
-            // It is withdrawn, or has moved to a global that others no longer hear.
+            // It is withdrawn, or has left its global for none, or for one that others no longer hear.
             let is_cut_off = only.is_none()
                 && self.machines[issuer].settings.role == Role::Region
                 && id != issuer
                 && !self.parents_of(id).contains(&issuer)
-                && (self.parents_of(issuer).iter().any(|it| self.expected.is_withdrawn(*it))
+                && (self.parents_of(issuer).is_empty()
+                    || self.parents_of(issuer).iter().any(|it| self.expected.is_withdrawn(*it))
                     || (self.expected.is_withdrawn(issuer) && !self.has_link(issuer)));
             !is_copied
                 && !is_cut_off
