@@ -51,8 +51,11 @@ pub fn absorb(
     if shown.root() != own.root() || *shown == own {
         return Ok(());
     }
-    let is_known = txn.has_reached(position)? && shown.order() < own.order();
     let verdict = txn.authority()?.judge(shown, at.now);
+    // A thief can give it any position.
+    let is_known = txn.has_reached(position)?
+        && shown.order() < own.order()
+        && !(verdict == Shown::Doubted && shown.has_ends_for(&own));
     match verdict {
         Shown::Stop(why) => stop(txn, at, why, Some(shown))?,
         Shown::Believed if is_known && !shown.has_news_for(&own) => {}

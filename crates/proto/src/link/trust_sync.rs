@@ -118,8 +118,8 @@ impl TrustSync {
                 .iter()
                 .filter(|it| !self.is_to_agent && !received.contains(it.signed()))
                 .for_each(|it| batch.add(it));
-            if let Some(it) = held.displaced().filter(|_| theirs.is_some() && !self.is_to_agent) {
-                batch.add(it);
+            if theirs.is_some() && !self.is_to_agent {
+                held.displaced().for_each(|it| batch.add(it));
             }
         }
         refused.into_iter().for_each(|held| batch.add(&held.statement));

@@ -65,6 +65,13 @@ impl Statement {
             || own.names.iter().any(is_name_lost)
     }
 
+    /// The same with doubts, whoever has signed them.
+    pub(crate) fn has_ends_for(&self, other: &Self) -> bool {
+        let theirs = other.facts();
+        self.has_revocations_for(other)
+            || self.facts().doubts.has_news_for(&theirs.doubts, theirs.keys_until)
+    }
+
     /// Whether `other` has lost that keys have aged out here. That is worth telling, but holds up no node.
     pub(super) fn has_aging_for(&self, other: &Self) -> bool {
         let (own, theirs) = (self.facts(), other.facts());

@@ -11,7 +11,7 @@ use super::{
     lineage, root,
 };
 use crate::{
-    identity::{Blob, Holder, KeyId, Label, Pattern, PrivateKey, PublicKey, TrustMode},
+    identity::{Blob, Holder, KeyId, Label, Pattern, PrivateKey, PublicKey, Time, TrustMode},
     wire::{
         self, Ancestry, Anchor, DelegatedCa, FACTS_KIND, FIRST_CRITICAL_KIND, Facts, Fingerprint,
         Introduction, Position, Rank, RegionIdentity, Relation, RevokedSerial, SignedStatement,
@@ -51,7 +51,7 @@ struct Read {
     root_key: Option<PublicKey>,
     facts: Facts,
     /// Both in order, to be searched.
-    keys: Vec<KeyId>,
+    keys: Vec<(KeyId, Time)>,
     serials: Vec<Serial>,
 }
 
@@ -130,7 +130,7 @@ impl Statement {
             rank: lineage::rank(&body.lineage),
             fresh_start: body.lineage.iter().rposition(is_fresh_start).unwrap_or(0),
             cas: cas.into_iter().map(|ca| (ca.clone(), ca.key.id())).collect(),
-            keys: sorted(facts.keys.iter().map(|it| it.key)),
+            keys: sorted(facts.keys.iter().map(|it| (it.key, it.at))),
             serials: sorted(facts.serials.iter().map(|it| it.serial)),
             facts,
         };
@@ -197,7 +197,14 @@ impl Statement {
 
     /// Whether the key or root is revoked, as far as that has not aged out.
     pub fn has_revoked(&self, key: KeyId) -> bool {
-        self.revoked.contains(&key) || self.read.keys.binary_search(&key).is_ok()
+        self.revoked.contains(&key) || self.listed_since(key).is_some()
+    }
+
+    /// The date by which a revoked key ages out.
+    pub(crate) fn listed_since(&self, key: KeyId) -> Option<Time> {
+        let keys = &self.read.keys;
+        let (last, at) = keys[..keys.partition_point(|(it, _)| *it <= key)].last()?;
+        (*last == key).then_some(*at)
     }
 
     pub fn lists_serial(&self, serial: Serial) -> bool {

@@ -135,6 +135,13 @@ fn a_second_theft_within_a_day_loses_no_revocation_that_only_the_global_has_hear
 }
 
 #[test]
+fn a_global_keeps_what_a_restore_drops_though_it_keeps_an_earlier_statement() {
+    let start = [HQ, under_hq("east"), join("m1", "web1"), Churn { region: "east", count: 2 }];
+    let later = [Purge { region: "east" }, A_DAY, BACKUP, OFF, revoke("m1"), RESTORE_STOLEN];
+    ends_with(&[&start[..], &later].concat(), &["east"]);
+}
+
+#[test]
 fn a_flood_of_revocations_does_not_crowd_out_a_real_one() {
     let approvals = [Approve { machine: "m2" }, Approve { machine: "m3" }, AN_HOUR];
     return_by_themselves(&flooded(&[&approvals[..], &[RESTORE]].concat()), &["m2", "m3"]);

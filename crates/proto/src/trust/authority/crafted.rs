@@ -18,6 +18,7 @@ use crate::{
 };
 
 mod doubts;
+mod hiding;
 
 fn new_key() -> PrivateKey {
     PrivateKey::generate().unwrap()

@@ -23,8 +23,8 @@ pub struct Held {
     /// An older statement with something that the region has lost, on its way there.
     #[serde(default, alias = "witnesses", skip_serializing_if = "Vec::is_empty")]
     in_transit: Vec<Statement>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    displaced: Option<Displaced>,
+    #[serde(default, skip_serializing_if = "Displaced::is_empty")]
+    displaced: Displaced,
     /// It was of version 1 when this node, of a later one, first heard of it.
     /// Anyone who introduces a region could arrange that.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -52,7 +52,7 @@ impl Held {
             recovery_key,
             outranked_by: None,
             in_transit: Vec::new(),
-            displaced: None,
+            displaced: Displaced::default(),
             changed_at,
             steps: Steps::starting_at(changed_at),
         }
@@ -62,9 +62,9 @@ impl Held {
         &self.in_transit
     }
 
-    /// An older statement, whose revocations the region's restored controller should hear of.
-    pub fn displaced(&self) -> Option<&Statement> {
-        self.displaced.as_ref()?.for_region_at(&self.statement)
+    /// Older statements, whose revocations the region's restored controller should hear of.
+    pub fn displaced(&self) -> impl Iterator<Item = &Statement> {
+        self.displaced.for_region_at(&self.statement)
     }
 
     /// Whether `offered` is of this region, and comes after the statement that is held.
@@ -158,8 +158,7 @@ impl Held {
             if held.has_news_for(&offered) {
                 return Ok(false);
             }
-            self.displaced =
-                Displaced::after(self.displaced.take(), (held, &offered), revision.is_relayed, now);
+            self.displaced.follow(held, &offered, revision.is_relayed, now);
             // The region's next statement may come before this has left.
             let unsent = self.in_transit.iter().filter(|it| now < it.issued_at + KEYS_KEPT);
             let witness = (unsent.chain([held]))

@@ -5,7 +5,6 @@ use crate::{
     control::members,
     ledger::{Doubt, MemberRow, Return},
     state::{NodeState, StoredState},
-    trust::Bundle,
     wire::{DoubtedKey, Gap, MAX_DOUBTED, Refusal, RevokedName, Voucher, VoucherBody},
 };
 
@@ -166,7 +165,7 @@ fn a_member_that_is_back_waits_once_lost_history_turns_out_to_have_aged_keys_ear
 
 #[test]
 fn a_doubted_statement_that_has_aged_keys_early_has_all_wait_unless_the_ledger_knew_those() {
-    for has_known in [false, true] {
+    for (has_known, revokes_again) in [(false, false), (true, false), (false, true)] {
         let (mut east, web1, ..) = linked();
         let (key, listed) = (new_key(), KeyId([1; 20]));
         change(&mut east, |it, _, now| register(it, &key, None, now));
@@ -178,6 +177,9 @@ fn a_doubted_statement_that_has_aged_keys_early_has_all_wait_unless_the_ledger_k
             change(&mut east, |it, _, _| it.revoke_key(listed, true, after(2 * SECOND).time));
         }
         restore(&mut east, &key, true);
+        if revokes_again {
+            change(&mut east, |it, _, now| it.revoke_key(listed, true, now));
+        }
         show(&mut east, busy);
         let doubt = row(&mut east, web1.state.key().id()).notes.doubt;
         assert_eq!(doubt, (!has_known).then_some(Doubt::Unlisted));
@@ -304,46 +306,6 @@ fn a_statement_with_more_revoked_names_than_a_region_lists_is_refused() {
     thief.edit().facts.names = vec![entry; 10_001];
     let draft = thief.draft.take().unwrap();
     assert!(draft.sign(&thief.cas, Vec::new(), None, start().time).is_err());
-}
-
-#[test]
-fn a_node_keeps_for_a_restore_the_first_statement_whose_revocation_was_dropped_early() {
-    let ((east, key), now, web1) = (backed_up(), start().time, KeyId([1; 20]));
-    let ends: [fn(&mut Authority, KeyId, Time); 5] = [
-        |it, key, now| it.revoke_key(key, false, now),
-        |it, key, _| it.revoke_for_good(key),
-        |it, _, now| _ = it.revoke_name(&label("web1"), now),
-        |it, key, now| it.mark_doubted(&[key], false, now),
-        |it, _, now| it.doubt_all(now),
-    ];
-    for (end, is_aged) in ends.iter().map(|it| (it, false)).chain([(&ends[0], true)]) {
-        let (mut real, mut thief, mut restored) = (copy(&east), copy(&east), copy(&east));
-        end(&mut real, web1, now);
-        let real = signed(real);
-        let mut bundle = Bundle::new(real.clone(), false);
-        let mut offer = |authority: &mut Authority| {
-            authority.edit().body.generation += 5;
-            authority.publish(7, 7, now).unwrap();
-            bundle.merge(vec![authority.statement.signed().clone()], now);
-            assert!(bundle.home().statement == authority.statement);
-            bundle.home().displaced().cloned()
-        };
-        // The second time, it drops one of its own.
-        for _ in 0..2 {
-            if is_aged {
-                thief.edit().facts.keys_until = thief.not_aged(now);
-            } else {
-                thief.edit().body.revoked.clear();
-                thief.rotate(&east.config.ca, true, now).unwrap();
-            }
-            let shown = Some(real.clone()).filter(|_| !is_aged);
-            assert!(offer(&mut thief) == shown);
-            thief.revoke_for_good(KeyId([2; 20]));
-            assert!(offer(&mut thief) == shown);
-        }
-        restored.recover(&east.config.ca, &key, true, 0, now).unwrap();
-        assert!(offer(&mut restored) == Some(real));
-    }
 }
 
 #[test]

@@ -1,0 +1,144 @@
+//! A thief tries to hide the operator's revocations from a restore with `--stolen`.
+
+use super::*;
+use crate::{
+    control::{Claim, Objection, ReceptionStep},
+    trust::Bundle,
+    wire::Request,
+};
+
+const WEB1: KeyId = KeyId([1; 20]);
+const OTHER: KeyId = KeyId([2; 20]);
+
+type Change = fn(&mut Authority, Time);
+
+const ENDS: [Change; 6] = [
+    |it, now| it.revoke_key(WEB1, false, now),
+    |it, _| it.revoke_for_good(WEB1),
+    |it, now| _ = it.revoke_name(&label("web1"), now),
+    |it, now| it.mark_doubted(&[WEB1], false, now),
+    |it, now| it.mark_doubted(&[WEB1], true, now),
+    |it, now| it.doubt_all(now),
+];
+
+struct Node(Bundle);
+
+impl Node {
+    fn holding(statement: &Statement) -> Self {
+        Self(Bundle::new(statement.clone(), false))
+    }
+
+    /// Returns what it would then show a controller.
+    fn take(&mut self, authority: &mut Authority) -> Vec<Statement> {
+        authority.edit().body.generation += 5;
+        authority.publish(7, 7, start().time).unwrap();
+        self.0.merge(vec![authority.statement.signed().clone()], start().time);
+        assert!(self.0.home().statement == authority.statement);
+        self.0.home().displaced().cloned().collect()
+    }
+}
+
+fn restored(east: &East, key: &PrivateKey, seconds: u32) -> Authority {
+    let mut authority = copy(east);
+    authority.recover(&east.config.ca, key, true, 0, after(seconds * SECOND).time).unwrap();
+    authority
+}
+
+#[test]
+fn a_node_keeps_for_a_restore_the_first_statement_whose_revocation_was_dropped_early() {
+    let ((east, key), now) = (backed_up(), start().time);
+    for (end, is_aged) in ENDS.iter().map(|it| (it, false)).chain([(&ENDS[0], true)]) {
+        let (mut real, mut thief) = (copy(&east), copy(&east));
+        end(&mut real, now);
+        let real = signed(real);
+        let mut node = Node::holding(&real);
+        // The second time, it drops one of its own.
+        for _ in 0..2 {
+            if is_aged {
+                thief.edit().facts.keys_until = thief.not_aged(now);
+            } else {
+                thief.edit().body.revoked.clear();
+                thief.rotate(&east.config.ca, true, now).unwrap();
+            }
+            let shown = Vec::from_iter(Some(real.clone()).filter(|_| !is_aged));
+            assert!(node.take(&mut thief) == shown);
+            thief.revoke_for_good(OTHER);
+            assert!(node.take(&mut thief) == shown);
+        }
+        assert!(node.take(&mut restored(&east, &key, 0)) == [real]);
+    }
+}
+
+#[test]
+fn a_revocation_that_is_backdated_to_age_out_counts_as_dropped() {
+    let ((east, key), now) = (backed_up(), start().time);
+    for end in &ENDS[..3] {
+        let (mut real, mut thief) = (copy(&east), copy(&east));
+        end(&mut real, now);
+        let real = signed(real);
+        let mut node = Node::holding(&real);
+        ENDS[0](&mut thief, now - KEYS_KEPT);
+        ENDS[2](&mut thief, now - KEYS_KEPT);
+        node.take(&mut thief);
+        thief.edit().facts.keys_until = now - KEYS_KEPT;
+        node.take(&mut thief);
+        assert!(node.take(&mut restored(&east, &key, 0)) == [real]);
+    }
+}
+
+#[test]
+fn a_theft_right_after_a_restore_neither_evicts_what_was_kept_for_that_nor_hides_behind_it() {
+    let ((east, key), now) = (backed_up(), start().time);
+    let (mut real, mut thief) = (copy(&east), copy(&east));
+    real.revoke_key(WEB1, false, now);
+    let real = signed(real);
+    let mut node = Node::holding(&real);
+    thief.rotate(&east.config.ca, true, now).unwrap();
+    node.take(&mut thief);
+
+    let mut first = restored(&east, &key, 1);
+    let mut thief = first.clone();
+    first.revoke_key(OTHER, false, now);
+    node.take(&mut first);
+    thief.rotate(&east.config.ca, true, now).unwrap();
+    node.take(&mut thief);
+    assert!(node.take(&mut restored(&east, &key, 10)) == [real, first.statement]);
+}
+
+#[test]
+fn a_statement_that_claims_a_position_of_the_backup_is_read_all_the_same() {
+    let ends: [fn(&mut Authority, KeyId, Time); 2] = [
+        |it, key, now| it.revoke_key(key, false, now),
+        |it, key, now| it.mark_doubted(&[key], true, now),
+    ];
+    for end in ends {
+        let ((mut east, web1, ..), key, now) = (linked(), new_key(), start().time);
+        change(&mut east, |it, _, now| register(it, &key, None, now));
+        let (id, mut thief) = (web1.state.key().id(), copy(&east));
+        let position = thief.facts().position;
+        end(&mut thief, id, now);
+        thief.publish(position.run, position.count, now).unwrap();
+        east.now = after(10 * SECOND);
+        restore(&mut east, &key, true);
+        east.decide(|txn, at| merging::absorb(txn, at, thief.statement(), Witness::Neighbour));
+        assert_eq!(east.decide(|txn, _| txn.member(id)).unwrap().standing, Standing::Pending);
+    }
+}
+
+#[test]
+fn a_member_that_names_a_position_of_the_backup_is_asked_for_its_statement() {
+    let ((mut east, web1, ..), key) = (linked(), new_key());
+    change(&mut east, |it, _, now| register(it, &key, None, now));
+    let (_, request, _) =
+        web1.client.request(*web1.check(&east, "east").unwrap(), &web1.state).unwrap();
+    let Request::Resume { application, .. } = &request else { panic!() };
+    restore(&mut east, &key, true);
+    assert!(east.decide(|txn, _| txn.has_reached(application.holds.unwrap())));
+    let ReceptionStep::Decide(waiting) =
+        east.reception(&web1).receive(request, &east.ledger(), &east.config)
+    else {
+        panic!()
+    };
+    let objection = east.decide(|txn, at| waiting.1.decide(txn, at)).err();
+    assert!(matches!(objection, Some(Objection::MustShow(Claim::Proved))));
+}
