@@ -67,12 +67,12 @@ impl Admission<'_, '_> {
         for position in application.holds.into_iter().chain(voucher) {
             is_ahead |= !self.txn.has_reached(position)?;
         }
-        // Then its statement may be a thief's, who can give that any position.
-        let has_unknown_ca = application.voucher.as_ref().is_some_and(|it| {
+        is_ahead |= self.may_hold_thiefs_statement()?;
+        let is_unknown_ca = |it: &Voucher| {
             self.txn
                 .authority()
                 .is_ok_and(|own| own.loss().is_some() && !own.believes(it.signer.id()))
-        });
+        };
         // The ledger may have only the binding, and then needs the statement that introduced it.
         let is_held = match request.statement() {
             Some(own) => {
@@ -80,7 +80,7 @@ impl Admission<'_, '_> {
             }
             None => false,
         };
-        if !is_ahead && !is_held && !has_unknown_ca {
+        if !is_ahead && !is_held && !application.voucher.as_ref().is_some_and(is_unknown_ca) {
             return Ok(Ok(()));
         }
         let row = self.own_row()?;
@@ -92,8 +92,7 @@ impl Admission<'_, '_> {
             let is_proved = !is_revoked
                 && (row.is_some() || is_vouched || request.has_live_secret(self.txn, self.at)?);
             let may_know = is_proved || application.voucher.is_some() || request.region.is_some();
-            let is_read =
-                row.is_some_and(|it| it.notes.doubt.is_some() || !(is_ahead || has_unknown_ca));
+            let is_read = row.is_some_and(|it| it.notes.doubt.is_some() || !is_ahead);
             let claim = if is_proved { Claim::Proved } else { Claim::Unproved };
             return Ok(if may_know && !is_read && application.holds.is_some() {
                 Err(Objection::MustShow(claim))
@@ -117,6 +116,17 @@ impl Admission<'_, '_> {
             merging::merge(self.txn, self.at, shown)?;
         }
         Ok(Ok(()))
+    }
+
+    /// A thief can give that any position, and the member any voucher.
+    fn may_hold_thiefs_statement(&mut self) -> Result<bool, LedgerError> {
+        let authority = self.txn.authority()?;
+        let is_first = |row: MemberRow| {
+            row.standing == Standing::Approved && aged::is_first_return(&authority, &row)
+        };
+        Ok(authority.loss().is_some()
+            && authority.facts().believed_from.is_some()
+            && self.own_row()?.is_some_and(is_first))
     }
 
     /// Whatever turns the caller away, whichever row it has.

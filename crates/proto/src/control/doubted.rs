@@ -7,7 +7,7 @@ use crate::{
     identity::{KeyId, Time},
     ledger::{Doubt, LedgerError, MemberRow, Txn},
     trust::{Authority, Statement, lineage},
-    wire::{Doubts, Facts, SecretState},
+    wire::{Doubts, Facts, RevokedKey, SecretState},
 };
 
 /// A thief may have ended these members, or the operator before the theft.
@@ -52,10 +52,11 @@ pub(super) fn take_in(txn: &mut Txn, at: &Inputs, shown: &Statement) -> Result<(
     }
     // Once is enough for each loss, whatever date a thief gives it.
     let lost_at = authority.loss().map(|it| it.at).unwrap_or_default();
-    // If it lists a key that the ledger did before the loss, the ledger knew all that went before that.
-    let was_listed = |key| authority.statement().listed_since(key).is_some_and(|at| at < lost_at);
-    let has_hidden_keys =
-        authority.has_aged_early(shown) && !theirs.keys.iter().any(|it| was_listed(it.key));
+    // If it still lists a revocation of the ledger's, the ledger knew all that went before that.
+    let is_shared = |it: &RevokedKey| {
+        it.at > theirs.keys_until && authority.statement().listed_since(it.key) == Some(it.at)
+    };
+    let has_hidden_keys = authority.has_aged_early(shown) && !theirs.keys.iter().any(is_shared);
     let doubts_all = has_hidden_keys || theirs.doubts.all_at > own.all_at.max(Some(*keys_until));
     if doubts_all && own.all_at < Some(lost_at) {
         txn.authority_mut(at.now)?.doubt_all(at.now.max(lost_at));

@@ -52,10 +52,11 @@ pub fn absorb(
         return Ok(());
     }
     let verdict = txn.authority()?.judge(shown, at.now);
-    // A thief can give it any position.
+    // A thief can give it a position that the backup had reached.
+    let may_be_forged = verdict == Shown::Doubted && shown.rank().restore < own.rank().restore;
     let is_known = txn.has_reached(position)?
         && shown.order() < own.order()
-        && !(verdict == Shown::Doubted && shown.has_ends_for(&own));
+        && !(may_be_forged && shown.has_ends_for(&own));
     match verdict {
         Shown::Stop(why) => stop(txn, at, why, Some(shown))?,
         Shown::Believed if is_known && !shown.has_news_for(&own) => {}

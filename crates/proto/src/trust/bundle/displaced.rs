@@ -69,8 +69,9 @@ fn drops_early(held: &Statement, next: &Statement, now: Time) -> bool {
     let is_dropped =
         |key, at| at > aged && next.listed_since(key) < Some(at) && !next.revoked.contains(&key);
     // Version 1 listed every key for good, and its upgrade dates them.
-    let is_given_up = |key: &KeyId| {
-        if held.is_version_1() { !next.has_revoked(*key) } else { !next.revoked.contains(key) }
+    let is_given_up = |key: &KeyId| match held.is_version_1() {
+        true => held.issued_at > aged && !next.has_revoked(*key),
+        false => !next.revoked.contains(key),
     };
     let mut names = HashMap::<_, Vec<_>>::new();
     new.names.iter().for_each(|it| names.entry(&it.name).or_default().push(it));

@@ -165,7 +165,8 @@ fn a_member_that_is_back_waits_once_lost_history_turns_out_to_have_aged_keys_ear
 
 #[test]
 fn a_doubted_statement_that_has_aged_keys_early_has_all_wait_unless_the_ledger_knew_those() {
-    for (has_known, revokes_again) in [(false, false), (true, false), (false, true)] {
+    // When the ledger has revoked a key that the statement dates to 2 s.
+    for (own, has_known) in [(None, false), (Some(2), true), (Some(0), false), (Some(10), false)] {
         let (mut east, web1, ..) = linked();
         let (key, listed) = (new_key(), KeyId([1; 20]));
         change(&mut east, |it, _, now| register(it, &key, None, now));
@@ -173,13 +174,10 @@ fn a_doubted_statement_that_has_aged_keys_early_has_all_wait_unless_the_ledger_k
         busy.revoke_key(listed, true, after(2 * SECOND).time);
         busy.edit().facts.keys_until = after(SECOND).time;
         east.now = after(10 * SECOND);
-        if has_known {
-            change(&mut east, |it, _, _| it.revoke_key(listed, true, after(2 * SECOND).time));
+        if let Some(own) = own {
+            change(&mut east, |it, _, _| it.revoke_key(listed, true, after(own * SECOND).time));
         }
         restore(&mut east, &key, true);
-        if revokes_again {
-            change(&mut east, |it, _, now| it.revoke_key(listed, true, now));
-        }
         show(&mut east, busy);
         let doubt = row(&mut east, web1.state.key().id()).notes.doubt;
         assert_eq!(doubt, (!has_known).then_some(Doubt::Unlisted));

@@ -2,7 +2,10 @@
 
 use super::*;
 use crate::{
-    control::{Claim, Objection, ReceptionStep},
+    control::{
+        Objection, ReceptionStep,
+        members::{self, Selector},
+    },
     trust::Bundle,
     wire::Request,
 };
@@ -87,6 +90,21 @@ fn a_revocation_that_is_backdated_to_age_out_counts_as_dropped() {
 }
 
 #[test]
+fn what_version_1_listed_ages_out_without_taking_the_place_of_a_real_revocation() {
+    let ((east, key), now) = (backed_up(), start().time);
+    let (mut real, mut thief) = (copy(&east), copy(&east));
+    let mut old = real.body().clone();
+    (old.entries, old.issued_at, old.revoked) = (Vec::new(), now - KEYS_KEPT, [OTHER].into());
+    let mut node = Node::holding(&Statement::sign(old, &real.cas[0].key).unwrap());
+    real.edit().facts.keys_until = now - KEYS_KEPT;
+    real.revoke_key(WEB1, false, now);
+    node.take(&mut real);
+    thief.rotate(&east.config.ca, true, now).unwrap();
+    node.take(&mut thief);
+    assert!(node.take(&mut restored(&east, &key, 0)) == [real.statement]);
+}
+
+#[test]
 fn a_theft_right_after_a_restore_neither_evicts_what_was_kept_for_that_nor_hides_behind_it() {
     let ((east, key), now) = (backed_up(), start().time);
     let (mut real, mut thief) = (copy(&east), copy(&east));
@@ -126,19 +144,40 @@ fn a_statement_that_claims_a_position_of_the_backup_is_read_all_the_same() {
 }
 
 #[test]
-fn a_member_that_names_a_position_of_the_backup_is_asked_for_its_statement() {
-    let ((mut east, web1, ..), key) = (linked(), new_key());
-    change(&mut east, |it, _, now| register(it, &key, None, now));
-    let (_, request, _) =
-        web1.client.request(*web1.check(&east, "east").unwrap(), &web1.state).unwrap();
-    let Request::Resume { application, .. } = &request else { panic!() };
-    restore(&mut east, &key, true);
-    assert!(east.decide(|txn, _| txn.has_reached(application.holds.unwrap())));
-    let ReceptionStep::Decide(waiting) =
-        east.reception(&web1).receive(request, &east.ledger(), &east.config)
-    else {
-        panic!()
-    };
-    let objection = east.decide(|txn, at| waiting.1.decide(txn, at)).err();
-    assert!(matches!(objection, Some(Objection::MustShow(Claim::Proved))));
+fn a_member_that_names_a_position_of_the_backup_is_asked_for_its_statement_unless_it_is_revoked() {
+    for is_revoked in [false, true] {
+        let ((mut east, web1, ..), key) = (linked(), new_key());
+        change(&mut east, |it, _, now| register(it, &key, None, now));
+        let (_, mut request, _) =
+            web1.client.request(*web1.check(&east, "east").unwrap(), &web1.state).unwrap();
+        let Request::Resume { application, .. } = &mut request else { panic!() };
+        if is_revoked {
+            let web1 = Selector::Agent(label("web1"));
+            east.decide(|txn, at| members::revoke(txn, at, &web1, Default::default(), "")).unwrap();
+        } else {
+            application.voucher = None;
+        }
+        restore(&mut east, &key, true);
+        assert!(east.decide(|txn, _| txn.has_reached(application.holds.unwrap())));
+        let ReceptionStep::Decide(waiting) =
+            east.reception(&web1).receive(request, &east.ledger(), &east.config)
+        else {
+            panic!()
+        };
+        let objection = east.decide(|txn, at| waiting.1.decide(txn, at)).err().unwrap();
+        assert_eq!(matches!(objection, Objection::MustShow(_)), !is_revoked);
+    }
+}
+
+#[test]
+fn a_ledger_knows_its_own_statement_though_a_rotation_has_taken_back_a_date_in_it() {
+    let mut east = East::new();
+    change(&mut east, |it, _, now| it.mark_doubted(&[WEB1], true, now + CLAIM_DELAY));
+    let former = copy(&east).statement;
+    east.rotate_now();
+    let era = copy(&east).era();
+    assert!(former.has_ends_for(copy(&east).statement()));
+    east.decide(|txn, at| merging::absorb(txn, at, &former, Witness::Neighbour));
+    assert!(!copy(&east).has_met_rival(east.now.time, SECOND));
+    assert_eq!(copy(&east).era(), era);
 }
