@@ -181,3 +181,19 @@ fn a_ledger_knows_its_own_statement_though_a_rotation_has_taken_back_a_date_in_i
     assert!(!copy(&east).has_met_rival(east.now.time, SECOND));
     assert_eq!(copy(&east).era(), era);
 }
+
+#[test]
+fn a_key_that_is_listed_though_it_has_aged_does_not_show_what_the_ledger_knew() {
+    let ((mut east, web1, ..), key) = (linked(), new_key());
+    change(&mut east, |it, _, now| register(it, &key, None, now));
+    change(&mut east, |it, _, now| it.revoke_key(OTHER, true, now));
+    let mut thief = copy(&east);
+    let facts = &mut thief.edit().facts;
+    (facts.keys_until, facts.position.run) = (after(SECOND).time, 7);
+    let forged = thief.draft.take().unwrap().sign(&thief.cas, Vec::new(), None, start().time);
+    east.now = after(10 * SECOND);
+    restore(&mut east, &key, true);
+    east.decide(|txn, at| merging::absorb(txn, at, &forged.unwrap(), Witness::Neighbour));
+    let row = east.decide(|txn, _| txn.member(web1.state.key().id())).unwrap();
+    assert_eq!(row.standing, Standing::Pending);
+}
