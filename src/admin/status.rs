@@ -136,7 +136,7 @@ pub struct ControllerStatus {
     pub listen: SocketAddr,
     /// Approved members that hold a name.
     pub members: u32,
-    /// Links to this controller.
+    /// This controller's links with its members.
     pub online: usize,
     /// A global that has lost history lists the region under this, until the region dials in.
     pub region_id: Option<KeyId>,

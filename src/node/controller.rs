@@ -312,7 +312,7 @@ impl Inner {
     }
 
     pub(super) fn controller_report(&self) -> Option<ControllerReport> {
-        let Controller { ledger, links, .. } = self.controller()?;
+        let controller @ Controller { ledger, .. } = self.controller()?;
         let (view, state, fault) = (ledger.view(), self.context.state.get(), ledger.fault());
         let authority = &view.authority;
         let disputed = state.bundle.iter().flat_map(|it| it.disputed_names()).map(|name| {
@@ -323,7 +323,7 @@ impl Inner {
             status: ControllerStatus {
                 listen: ledger.config().listener,
                 members: view.cache.members,
-                online: links.count(),
+                online: controller.count_online(),
                 region_id: Some(authority.statement().root()),
                 needs_backup: authority.facts().needs_backup,
                 regions_without_backup: regions_without_backup(&state).cloned().collect(),

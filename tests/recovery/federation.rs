@@ -63,6 +63,19 @@ fn a_backup_from_before_a_move_finds_the_new_global_and_leaves_no_warning() {
 }
 
 #[test]
+fn a_global_lists_and_counts_the_peer_that_it_dials_as_that_is_after_a_theft() {
+    let site = brisk_site("regional-ca");
+    let hq = site.global("hq");
+    let far = site.peer_of(&hq, "far");
+    let stolen = hq.status()["id"].clone();
+    let hq = Backup::of(&site, &hq).replace(&site, hq, &["--stolen"]);
+    let id = hq.status()["id"].clone();
+    assert_ne!(id, stolen);
+    until("it has the new id", || far.json(&["members"])[0]["id"] == id);
+    until("it is counted", || far.status()["controller"]["online"] == 1);
+}
+
+#[test]
 fn a_whole_ring_drops_a_withdrawn_global_and_admits_no_other_with_its_secret() {
     let (site, secret) = (brisk_site("regional-ca"), meshjoin::Secret::generate().expose_token());
     let global = |name| site.controller("global", name).with_secret("global", &secret).started();

@@ -7,7 +7,7 @@ use meshjoin_proto::{
     control::{inventory, members},
     identity::{KeyId, Label, Text, Tier, Time},
     ledger::{LedgerError, MemberRow},
-    wire::{self, Member, MemberState},
+    wire::{self, Member, MemberState, Relation},
 };
 use tokio::sync::Mutex;
 
@@ -39,6 +39,21 @@ impl Controller {
         }
     }
 
+    /// The links of its members, and the peers that it has only dialled.
+    pub fn count_online(&self) -> usize {
+        let (callers, view) = (self.links.regions(), self.ledger.view());
+        let is_peer = |name: &Label| {
+            view.authority
+                .body()
+                .introductions
+                .get(name)
+                .is_some_and(|it| it.relation == Relation::Peer)
+        };
+        let dialled = self.context.parents.borrow();
+        self.links.count()
+            + dialled.keys().filter(|it| is_peer(it) && !callers.contains(*it)).count()
+    }
+
     /// The ledger's members in name order, with what the links know of them.
     pub async fn members(&self) -> Result<Vec<Member>, LedgerError> {
         let (present, at, elsewhere) =
@@ -46,13 +61,14 @@ impl Controller {
         let dialled = self.context.parents.borrow().clone();
         let describe = |row: MemberRow| {
             let inbound = present.get(&row.id).map(|it| (Text::new(it.address), it.latency_ms()));
-            let outbound = dialled
-                .get(&row.name)
-                .filter(|_| row.tier == Tier::Global)
-                .map(|it| (Text::new(&it.address), it.latency_ms()));
+            let peer =
+                dialled.get(&row.name).filter(|_| row.tier == Tier::Global && inbound.is_none());
+            let outbound = peer.map(|it| (Text::new(&it.address), it.latency_ms()));
             let link =
                 inbound.or(outbound).or_else(|| Some((elsewhere.get(&row.id)?.clone(), None)));
-            members::describe(row, link, &at)
+            // The row follows a restored peer's key only when that dials in.
+            let id = peer.map_or(row.id, |it| it.key);
+            Member { id, ..members::describe(row, link, &at) }
         };
         let mut members: Vec<Member> = Vec::new();
         loop {

@@ -1,5 +1,7 @@
 //! The parent's decision, made inside one ledger transaction.
 
+use std::time::Duration;
+
 use super::{
     Claim, Grant, Inputs, JoinRequest, aged, catching_up, federation, inventory, issuing, members,
     members::{Ending, Selector},
@@ -14,6 +16,9 @@ use crate::{
     trust::Statement,
     wire::{Application, Refusal, Relation, Voucher},
 };
+
+/// One that waits for `approve` keeps dialling, and costs no more writes than this.
+const WAITING_SEEN_EVERY: Duration = Duration::from_secs(60);
 
 /// Why a caller is not admitted.
 #[derive(Debug)]
@@ -238,7 +243,11 @@ impl Admission<'_, '_> {
             self.txn.authority()?.facts().recheck,
         );
         match &request.basis {
-            _ if row.standing == Standing::Pending => {}
+            _ if row.standing == Standing::Pending => {
+                if now.distance(row.last_seen) >= WAITING_SEEN_EVERY {
+                    (row.last_seen, row.address) = (now, request.address.clone());
+                }
+            }
             Basis::Secret(_) => grant.issue_to(self.txn, self.at, &mut row, request.leaf_key)?,
             Basis::Membership(leaf) => grant.pin_again(&mut row, leaf.as_ref(), &config.ca, now),
         }
@@ -547,6 +556,18 @@ mod tests {
         );
         east.decide(|txn, at| members::approve(txn, at, &label("web1"))).unwrap();
         assert_eq!(web1.refusal(east), None);
+    }
+
+    #[test]
+    fn a_pending_node_that_keeps_dialling_is_seen_once_a_minute() {
+        let east = &mut East::new();
+        let mut web1 = Agent::new("web1", token(east, true), &[]);
+        for (dialled, seen) in [(0, 0), (59, 0), (60, 60), (61, 60)] {
+            east.now = after(dialled * SECOND);
+            assert_eq!(web1.refusal(east), Some(Refusal::Pending(label("web1"))));
+            let row = east.decide(|txn, _| txn.member(web1.state.key().id())).unwrap();
+            assert_eq!(row.last_seen, after(seen * SECOND).time);
+        }
     }
 
     #[test]

@@ -173,7 +173,7 @@ pub(super) fn review(
         return vouch_again(txn, at, request, vouched, row);
     }
     if doubts::was_approved(&authority, &row) {
-        row = approve_again(txn, at, &row, row.clone())?;
+        row = let_in(txn, at, &row, row.clone(), APPROVED)?;
     }
     if authority.loss().is_none() || row.notes.doubt.is_some() {
         return Ok(row);
@@ -197,7 +197,7 @@ pub(super) fn review(
         }
         (None, Some(vouched)) if row.standing == Standing::Pending && vouched.clears(txn)? => {
             let notes = Notes { admitted_by: vouched.body.admitted_by, ..row.notes.clone() };
-            approve_again(txn, at, &row, MemberRow { notes, ..row.clone() })
+            let_in(txn, at, &row, MemberRow { notes, ..row.clone() }, APPROVED)
         }
         _ => Ok(row),
     }
@@ -218,23 +218,26 @@ fn vouch_again(
         Some(vouched) if !request.application.was_dismissed && vouched.clears(txn)? => {
             let mut cleared = row.clone();
             vouched.fill(&mut cleared);
-            approve_again(txn, at, &row, cleared)
+            let_in(txn, at, &row, cleared, VOUCHED_FOR)
         }
         _ => Ok(row),
     }
 }
 
-fn approve_again(
+const APPROVED: (AuditEvent, &str) = (AuditEvent::Approved, "in history that the ledger had lost");
+const VOUCHED_FOR: (AuditEvent, &str) =
+    (AuditEvent::Readmitted, "a CA that is believed vouches for it");
+
+fn let_in(
     txn: &mut Txn,
     at: &Inputs,
     before: &MemberRow,
     mut row: MemberRow,
+    (event, why): (AuditEvent, &str),
 ) -> Result<MemberRow, LedgerError> {
     (row.standing, row.notes.doubt) = (Standing::Approved, None);
     txn.put_member(Some(before), &row)?;
-    let entry =
-        AuditEntry::new(at.now, AuditEvent::Approved, "in history that the ledger had lost");
-    txn.audit(&entry.about(&row)).map(|()| row)
+    txn.audit(&AuditEntry::new(at.now, event, why).about(&row)).map(|()| row)
 }
 
 /// Takes the labels from a member's voucher, if they are later than those of a ledger that has lost history.

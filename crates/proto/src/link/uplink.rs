@@ -86,6 +86,7 @@ pub struct ReplicaMove {
 #[derive(Clone, Debug)]
 pub struct ParentLink {
     pub name: FullName,
+    pub key: KeyId,
     pub address: HostPort,
     /// What `address` resolved to.
     pub peer: SocketAddr,
@@ -119,7 +120,7 @@ impl Uplink {
         peer: SocketAddr,
         view: &LinkView,
     ) -> Self {
-        let (Accepted { route, welcome, joined, signer, key, .. }, now) =
+        let (Accepted { route, welcome, joined, signer, key, parent_key, .. }, now) =
             (accepted, view.now.instant);
         let heartbeat = Duration::from_millis(welcome.heartbeat_ms.into())
             .max(MIN_HEARTBEAT)
@@ -144,6 +145,7 @@ impl Uplink {
             ),
             client,
             status: ParentLink {
+                key: parent_key,
                 name: joined.parent.full_name(),
                 address: joined.address,
                 peer,

@@ -3,7 +3,7 @@
 use super::*;
 use crate::{
     control::members,
-    ledger::{Doubt, MemberRow, Return},
+    ledger::{AuditEvent, Doubt, MemberRow, Return},
     state::{NodeState, StoredState},
     wire::{DoubtedKey, Gap, MAX_DOUBTED, Refusal, RevokedName, Voucher, VoucherBody},
 };
@@ -250,6 +250,8 @@ fn a_voucher_of_lost_history_clears_a_member_only_under_its_own_name() {
         web1.state = NodeState::new(stored, web1.state.key().clone());
         assert_eq!(web1.refusal(&mut east), refusal);
     }
+    let last = east.decide(|txn, _| txn.audit_tail(Some(&label("web1")), 1)).remove(0);
+    assert_eq!(last.event, AuditEvent::Readmitted);
 }
 
 #[test]
