@@ -101,7 +101,7 @@ impl Archive {
         member
     }
 
-    /// `rekeyed` is a region that may have dialled in with its new key already.
+    /// `rekeyed` is a region or peer that may be linked with its new key already.
     #[track_caller]
     pub fn assert_same_members(&self, node: &str, controller: &Host, rekeyed: Option<&str>) {
         let (now, then) = (controller.status(), self.said(node, "status"));

@@ -13,7 +13,8 @@ fn check_regional_ca(archive: &Archive) {
     let peer = archive.start("ca/peer", Some(&hq), |config| {
         config.secrets.global = Some(hq.token("global").parse().unwrap());
     });
-    archive.assert_same_ledger("ca/peer", &peer, None);
+    archive.assert_same_ledger("ca/peer", &peer, Some("hq"));
+    until("it lists the new key of hq", || peer.json(&["members"])[0]["id"] == hq.status()["id"]);
     let east = archive.controller("ca/east", Some(&hq));
     let [alice, bob] = ["ca/alice", "ca/bob"].map(|node| archive.member(node, &east));
     alice.wait_for_regions(&["east", "hq", "peer", "west"]);

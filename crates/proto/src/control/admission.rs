@@ -123,7 +123,7 @@ impl Admission<'_, '_> {
         Ok(Ok(()))
     }
 
-    /// A thief can give that any position, and the member any voucher.
+    /// A thief can give a statement any position, and the member any voucher.
     fn may_hold_thiefs_statement(&mut self) -> Result<bool, LedgerError> {
         let authority = self.txn.authority()?;
         let is_first = |row: MemberRow| {
