@@ -162,10 +162,12 @@ pub(super) fn let_go_of_moved(txn: &mut Txn, at: &Inputs) -> Result<(), LedgerEr
         return Ok(());
     };
     for (name, introduction) in own.introduced().filter(|(_, it)| it.relation == Relation::Child) {
-        let parent =
-            bundle.last_known(name, introduction.root).and_then(|it| it.statement.parent());
-        if let Some(parent) = parent.filter(|it| **it != own.region)
+        if let Some(Held { statement, .. }) = bundle.last_known(name, introduction.root)
+            && let Some(parent) = statement.parent().filter(|it| **it != own.region)
             && let Some(row) = txn.holder_of(name)?
+            // Of one that it has lost and not met since, a backup may hold a statement from before it came.
+            && (Some(row.id) != row.root
+                || own.facts().binding(name).is_none_or(|it| it.since < statement.issued_at))
         {
             let_go(txn, at, name)?;
             txn.put_member(Some(&row), &MemberRow { holds_name: false, ..row.clone() })?;

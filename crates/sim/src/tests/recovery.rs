@@ -214,6 +214,20 @@ fn a_controller_that_is_searching_dials_a_parent_which_its_replica_has_found() {
 }
 
 #[test]
+fn a_restored_global_keeps_a_region_that_its_backup_has_under_another_global() {
+    let start = [HQ, FoundGlobal { region: "hq2" }, FoundGlobal { region: "hq3" }];
+    let moved = [
+        region("east", Some("hq"), false),
+        Backup { region: "hq2", new_key: false },
+        Move { region: "east", global: "hq2" },
+        CutOff { machine: "east" },
+    ];
+    let acts = [&start[..], &moved, &[Restore { region: "hq2", stolen: false }; 2]].concat();
+    let world = World::run(&Story { seed: 312360, trust: TrustMode::Direct, acts });
+    assert_eq!((world.violation, world.limit), (None, None), "{}", world.trace.join("\n"));
+}
+
+#[test]
 fn a_reverted_region_moves_to_a_global_that_holds_its_later_statement() {
     let start = [HQ, FoundGlobal { region: "hq2" }, region("east", Some("hq"), false), SNAPSHOT];
     let away = [Wait { hours: 110 }, CutOff { machine: "hq" }, REVERT];
