@@ -23,10 +23,12 @@ fn a_superseded_controller_stops_and_says_why_and_a_restore_there_wins() {
         wait_until_current(&web1, winner);
         wait_until_accepted(&web1, winner);
     };
+    let newcomer = agent(&site, &first, "db1");
     takes_over(&mut second, &first);
     first.crash_and_restart();
     first.wait_for_problem("another controller was restored");
     first.cli(&["token", "create"]).fails(1, &["meshjoin restore"]);
+    newcomer.started().wait_for_problem("run `meshjoin restore` on its machine");
 
     first.stop();
     takes_over(&mut first, &second);

@@ -41,28 +41,28 @@ pub struct CatchUp {
     pub admits_newcomers: bool,
 }
 
-/// Why a controller no longer leads its region.
+/// Why a controller no longer leads its region. Nodes that it turns away show these words too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[non_exhaustive]
 pub enum Stop {
     /// The restore with this number leads it.
     #[error(
-        "another controller was restored for this region and leads it now, so this one has stopped admitting; shut it down or, if it should lead, stop it and run `meshjoin restore` here"
+        "another controller was restored for this region and leads it now, so this one has stopped admitting; shut it down or, if it should lead, stop it and run `meshjoin restore` on its machine"
     )]
     Superseded(u64),
     /// Nodes know a CA with this number, and it does not.
     #[error(
-        "nodes know a CA of this region that this controller lacks, so it has stopped admitting. Its ledger has stepped back, or a copy of it has run elsewhere; stop it and run `meshjoin restore` here, with --stolen if that copy is not yours"
+        "nodes know a CA of this region that this controller lacks, so it has stopped admitting. Its ledger has stepped back, or a copy of it has run elsewhere; stop it and run `meshjoin restore` on its machine, with --stolen if that copy is not yours"
     )]
     LacksCa(u64),
     /// It was restored with a recovery key that has been replaced.
     #[error(
-        "the key file that this controller was restored with has been replaced, so nodes refuse it; stop it and run `meshjoin restore` here, with a backup that was taken with the new one"
+        "the key file that this controller was restored with has been replaced, so nodes refuse it; stop it and run `meshjoin restore` on its machine, with a backup that was taken with the new one"
     )]
     KeyReplaced,
     /// Two lines of CAs each say that the other is stolen.
     #[error(
-        "two lines of this region's CAs each say that the other was stolen, so this controller has stopped admitting; stop it and run `meshjoin restore --stolen` here"
+        "two lines of this region's CAs each say that the other was stolen, so this controller has stopped admitting; stop it and run `meshjoin restore --stolen` on its machine"
     )]
     Contested,
 }
