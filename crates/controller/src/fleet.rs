@@ -43,11 +43,7 @@ impl Controller {
     pub fn count_online(&self) -> usize {
         let (callers, view) = (self.links.regions(), self.ledger.view());
         let is_peer = |name: &Label| {
-            view.authority
-                .body()
-                .introductions
-                .get(name)
-                .is_some_and(|it| it.relation == Relation::Peer)
+            view.authority.introduction(name).is_some_and(|it| it.relation == Relation::Peer)
         };
         let dialled = self.context.parents.borrow();
         self.links.count()

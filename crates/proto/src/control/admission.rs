@@ -68,11 +68,11 @@ impl Admission<'_, '_> {
             .and_then(Voucher::read)
             .map(|it| it.position)
             .filter(|it| it.era >= era);
-        let mut is_ahead = false;
+        let mut may_have_news = false;
         for position in application.holds.into_iter().chain(voucher) {
-            is_ahead |= !self.txn.has_reached(position)?;
+            may_have_news |= !self.txn.has_reached(position)?;
         }
-        is_ahead |= self.may_hold_thiefs_statement()?;
+        may_have_news |= self.may_hold_thiefs_statement()?;
         let is_unknown_ca = |it: &Voucher| {
             self.txn
                 .authority()
@@ -85,7 +85,7 @@ impl Admission<'_, '_> {
             }
             None => false,
         };
-        if !is_ahead && !is_held && !application.voucher.as_ref().is_some_and(is_unknown_ca) {
+        if !may_have_news && !is_held && !application.voucher.as_ref().is_some_and(is_unknown_ca) {
             return Ok(Ok(()));
         }
         let row = self.own_row()?;
@@ -97,7 +97,7 @@ impl Admission<'_, '_> {
             let is_proved = !is_revoked
                 && (row.is_some() || is_vouched || request.has_live_secret(self.txn, self.at)?);
             let may_know = is_proved || application.voucher.is_some() || request.region.is_some();
-            let is_read = row.is_some_and(|it| it.notes.doubt.is_some() || !is_ahead);
+            let is_read = row.is_some_and(|it| it.notes.doubt.is_some() || !may_have_news);
             let claim = if is_proved { Claim::Proved } else { Claim::Unproved };
             return Ok(if may_know && !is_read && application.holds.is_some() {
                 Err(Objection::MustShow(claim))

@@ -166,7 +166,7 @@ pub(super) fn let_go_of_moved(txn: &mut Txn, at: &Inputs) -> Result<(), LedgerEr
             && let Some(parent) = statement.parent().filter(|it| **it != own.region)
             && let Some(row) = txn.holder_of(name)?
             // Of one that it has lost and not met since, a backup may hold a statement from before it came.
-            && (Some(row.id) != row.root
+            && (!row.is_unmet_region()
                 || own.facts().binding(name).is_none_or(|it| it.since < statement.issued_at))
         {
             let_go(txn, at, name)?;
@@ -229,7 +229,7 @@ pub(super) fn follow_controller_key(
 ) -> Result<MemberRow, LedgerError> {
     let (Some(statement), id) = (request.statement(), request.key.id()) else { return Ok(before) };
     let has_fresh_start = before.notes.fresh_start != request.fresh_start();
-    let is_unknown = Some(before.id) == before.root;
+    let is_unknown = before.is_unmet_region();
     if !(has_fresh_start || is_unknown || request.application.replaces == Some(before.id)) {
         return Ok(before);
     }

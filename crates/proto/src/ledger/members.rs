@@ -208,6 +208,11 @@ impl MemberRow {
         self.root.unwrap_or(self.id)
     }
 
+    /// Whether this is a region that the ledger lost and has not met since. Its root stands in for its controller's key.
+    pub(crate) fn is_unmet_region(&self) -> bool {
+        Some(self.id) == self.root
+    }
+
     pub fn last_issued_at(&self) -> Time {
         self.leaves.last().map_or(self.joined_at, |it| it.terms.issued_at)
     }
