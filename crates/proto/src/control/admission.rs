@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use super::{
-    Claim, Grant, Inputs, JoinRequest, aged, catching_up, federation, inventory, issuing, members,
+    Claim, Grant, Inputs, JoinRequest, aged, catching_up, doubts, federation, inventory, issuing,
+    members,
     members::{Ending, Selector},
     merging::{self, Witness},
     recall::{self, Vouched},
@@ -13,7 +14,7 @@ use super::{
 use crate::{
     identity::{Label, Text, Tier},
     ledger::{AuditEntry, AuditEvent, Decision, LedgerError, MemberRow, Notes, Standing, Txn},
-    trust::Statement,
+    trust::{Authority, Statement},
     wire::{Application, Refusal, Relation, Voucher},
 };
 
@@ -57,6 +58,12 @@ fn invalid<T, E: From<Refusal>>(fault: impl std::fmt::Display) -> Decision<T, E>
     Ok(Err(Refusal::Invalid(Text::new(fault)).into()))
 }
 
+/// Also if it still waits here, and is about to be let in for an approval in lost history.
+fn is_approved(authority: &Authority, row: &MemberRow) -> bool {
+    row.standing == Standing::Approved
+        || (row.standing == Standing::Pending && doubts::was_approved(authority, row))
+}
+
 impl Admission<'_, '_> {
     /// The ledger must know all that the caller does, before it decides about that caller.
     fn read_what_it_holds(&mut self) -> Decision<(), Objection> {
@@ -88,16 +95,17 @@ impl Admission<'_, '_> {
         if !may_have_news && !is_held && !application.voucher.as_ref().is_some_and(is_unknown_ca) {
             return Ok(Ok(()));
         }
-        let row = self.own_row()?;
+        let (row, authority) = (self.own_row()?, self.txn.authority()?);
+        let is_member = row.as_ref().is_some_and(|it| is_approved(&authority, it));
         let Some(shown) = &request.shown else {
-            let is_vouched =
-                Vouched::check(request, &*self.txn.authority()?).is_some_and(|it| it.is_believed);
+            let is_vouched = Vouched::check(request, &authority).is_some_and(|it| it.is_believed);
             let is_revoked = row.as_ref().is_some_and(|it| it.standing == Standing::Revoked)
                 || self.txn.is_barred(request.key.id())?;
             let is_proved = !is_revoked
                 && (row.is_some() || is_vouched || request.has_live_secret(self.txn, self.at)?);
             let may_know = is_proved || application.voucher.is_some() || request.region.is_some();
-            let is_read = row.is_some_and(|it| it.notes.doubt.is_some() || !may_have_news);
+            let is_read =
+                row.is_some_and(|it| (it.notes.doubt.is_some() && !is_member) || !may_have_news);
             let claim = if is_proved { Claim::Proved } else { Claim::Unproved };
             return Ok(if may_know && !is_read && application.holds.is_some() {
                 Err(Objection::MustShow(claim))
@@ -105,7 +113,6 @@ impl Admission<'_, '_> {
                 Ok(())
             });
         };
-        let is_member = row.is_some_and(|it| it.standing == Standing::Approved);
         merging::absorb(
             self.txn,
             self.at,
@@ -126,12 +133,18 @@ impl Admission<'_, '_> {
     /// A thief can give a statement any position, and the member any voucher.
     fn may_hold_thiefs_statement(&mut self) -> Result<bool, LedgerError> {
         let authority = self.txn.authority()?;
-        let is_first = |row: MemberRow| {
-            row.standing == Standing::Approved && aged::is_first_return(&authority, &row)
+        let Some(loss) = authority.loss().filter(|_| authority.facts().believed_from.is_some())
+        else {
+            return Ok(false);
         };
-        Ok(authority.loss().is_some()
-            && authority.facts().believed_from.is_some()
-            && self.own_row()?.is_some_and(is_first))
+        // `approve` counts as a return, though nothing that the agent showed as it waited was read.
+        let has_no_leaf_since = |row: &MemberRow| {
+            row.root.is_none() && row.leaves.last().is_none_or(|it| it.terms.issued_at <= loss.at)
+        };
+        Ok(self.own_row()?.is_some_and(|row| {
+            is_approved(&authority, &row)
+                && (aged::is_first_return(&authority, &row) || has_no_leaf_since(&row))
+        }))
     }
 
     /// Whatever turns the caller away, whichever row it has.
