@@ -252,7 +252,9 @@ impl Operator {
         region: Label,
         ending: Ending,
     ) -> Result<Revoked, Error> {
-        self.revoke_here(Selector::Region(region.clone()), region.to_string(), ending).await
+        let peer = region.as_str().parse().ok().and_then(|id| self.controller.dialled_with(id));
+        let selector = Selector::Region(peer.unwrap_or_else(|| region.clone()));
+        self.revoke_here(selector, region.to_string(), ending).await
     }
 
     async fn revoke_here(

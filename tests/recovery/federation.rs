@@ -63,7 +63,7 @@ fn a_backup_from_before_a_move_finds_the_new_global_and_leaves_no_warning() {
 }
 
 #[test]
-fn a_global_lists_and_counts_the_peer_that_it_dials_as_that_is_after_a_theft() {
+fn a_global_lists_counts_and_withdraws_the_peer_that_it_dials_as_that_is_after_a_theft() {
     let site = brisk_site("regional-ca");
     let hq = site.global("hq");
     let far = site.peer_of(&hq, "far");
@@ -73,6 +73,8 @@ fn a_global_lists_and_counts_the_peer_that_it_dials_as_that_is_after_a_theft() {
     assert_ne!(id, stolen);
     until("it has the new id", || far.json(&["members"])[0]["id"] == id);
     until("it is counted", || far.status()["controller"]["online"] == 1);
+    far.cli(&["revoke", "--region", id.as_str().unwrap()]).ok();
+    assert_eq!(far.members()["hq"], "revoked");
 }
 
 #[test]

@@ -50,6 +50,12 @@ impl Controller {
             + dialled.keys().filter(|it| is_peer(it) && !callers.contains(*it)).count()
     }
 
+    /// The name of the dialled peer that [`Self::members`] lists with this id. Its row may have a former one.
+    pub fn dialled_with(&self, id: KeyId) -> Option<Label> {
+        let dialled = self.context.parents.borrow();
+        dialled.iter().find(|(_, it)| it.key == id).map(|(name, _)| name.clone())
+    }
+
     /// The ledger's members in name order, with what the links know of them.
     pub async fn members(&self) -> Result<Vec<Member>, LedgerError> {
         let (present, at, elsewhere) =
