@@ -47,10 +47,9 @@ impl Statement {
                 && shared.contains(&it.ca)
                 && !other.lists_serial(it.serial)
         };
-        let is_name_lost = |it: &RevokedName| {
-            it.at > theirs.keys_until
-                && !theirs.names.iter().any(|kept| kept.name == it.name && kept.era >= it.era)
-        };
+        let eras: BTreeMap<_, _> = theirs.names.iter().map(|it| (&it.name, it.era)).collect();
+        let is_name_lost =
+            |it: &RevokedName| it.at > theirs.keys_until && eras.get(&it.name) < Some(&it.era);
         // Version 1 kept every key for good.
         let is_lost_for_good = |key: &KeyId| {
             if self.is_version_1() {

@@ -113,6 +113,10 @@ impl Statement {
         {
             return Err(TrustError::Statement("it has too many services or names"));
         }
+        // A second entry could hide the first from one reader and not from another.
+        if !sorted(facts.names.iter().map(|it| &it.name)).is_sorted_by(|a, b| a < b) {
+            return Err(TrustError::Statement("it revokes a name twice"));
+        }
         if facts.naming.permits.iter().any(|it| it.pattern.overlaps(body.domain.as_str())) {
             return Err(TrustError::Statement("it permits a name of the mesh's own domain"));
         }

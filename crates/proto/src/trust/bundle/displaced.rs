@@ -73,11 +73,9 @@ fn drops_early(held: &Statement, next: &Statement, now: Time) -> bool {
         true => held.issued_at > aged && !next.has_revoked(*key),
         false => !next.revoked.contains(key),
     };
-    let mut names = HashMap::<_, Vec<_>>::new();
-    new.names.iter().for_each(|it| names.entry(&it.name).or_default().push(it));
+    let names: HashMap<_, _> = new.names.iter().map(|it| (&it.name, it)).collect();
     let is_name_dropped = |it: &RevokedName| {
-        let mut entries = names.get(&it.name).into_iter().flatten();
-        it.at > aged && !entries.any(|kept| kept.at >= it.at && kept.era >= it.era)
+        it.at > aged && names.get(&it.name).is_none_or(|kept| kept.at < it.at || kept.era < it.era)
     };
     old.keys.iter().any(|it| is_dropped(it.key, it.at))
         || held.revoked.iter().any(is_given_up)

@@ -7,7 +7,7 @@ use crate::{
         members::{self, Selector},
     },
     trust::Bundle,
-    wire::Request,
+    wire::{Credentials, Request, RevokedName},
 };
 
 const WEB1: KeyId = KeyId([1; 20]);
@@ -167,6 +167,55 @@ fn a_member_that_names_a_position_of_the_backup_is_asked_for_its_statement_unles
         let objection = east.decide(|txn, at| waiting.1.decide(txn, at)).err().unwrap();
         assert_eq!(matches!(objection, Objection::MustShow(_)), !is_revoked);
     }
+}
+
+#[test]
+fn a_member_that_has_had_to_wait_is_asked_and_heard_as_it_is_let_in() {
+    let approvals: [fn(&mut East, KeyId); 2] = [
+        |east, _| _ = east.decide(|txn, at| members::approve(txn, at, &label("web1"))).unwrap(),
+        // As from lost history.
+        |east, id| change(east, |it, _, now| it.mark_doubted(&[id], true, now)),
+    ];
+    for approve in approvals {
+        let ((mut east, web1, ..), key, now) = (linked(), new_key(), start().time);
+        let mut db1 = Agent::new("db1", east.secret(), &[]);
+        db1.join(&mut east).unwrap();
+        change(&mut east, |it, _, now| register(it, &key, None, now));
+        let (_, request, _) =
+            web1.client.request(*web1.check(&east, "east").unwrap(), &web1.state).unwrap();
+        let (id, revoked, mut thief) = (web1.state.key().id(), db1.state.key().id(), copy(&east));
+        let (position, mut earlier) = (thief.facts().position, thief.clone());
+        earlier.revoke_key(id, false, now);
+        thief.revoke_key(revoked, false, now);
+        thief.publish(position.run, position.count, now).unwrap();
+
+        east.now = after(10 * SECOND);
+        restore(&mut east, &key, true);
+        show(&mut east, earlier);
+        assert_eq!(east.decide(|txn, _| txn.member(id)).unwrap().standing, Standing::Pending);
+        approve(&mut east, id);
+        let ReceptionStep::Decide(waiting) =
+            east.reception(&web1).receive(request, &east.ledger(), &east.config)
+        else {
+            panic!()
+        };
+        let (_, request) = *waiting;
+        let objection = east.decide(|txn, at| request.decide(txn, at)).err();
+        assert!(matches!(objection, Some(Objection::MustShow(_))), "{objection:?}");
+        let shown = Credentials { statement: thief.statement.signed().clone() };
+        let request = request.with_shown(shown, &east.inputs()).unwrap();
+        assert!(east.decide(|txn, at| request.decide(txn, at)).is_ok());
+        assert_eq!(east.decide(|txn, _| txn.member(revoked)).unwrap().standing, Standing::Pending);
+    }
+}
+
+#[test]
+fn a_name_cannot_be_listed_again_with_an_earlier_era() {
+    let (mut thief, now) = (copy(&East::new()), start().time);
+    let entry = thief.revoke_name(&label("web1"), now);
+    thief.edit().facts.names.insert(0, RevokedName { era: entry.era + 1, ..entry });
+    let forged = thief.draft.take().unwrap().sign(&thief.cas, Vec::new(), None, now);
+    assert!(forged.unwrap_err().to_string().contains("a name twice"));
 }
 
 #[test]
