@@ -252,7 +252,10 @@ impl Operator {
         region: Label,
         ending: Ending,
     ) -> Result<Revoked, Error> {
-        let peer = region.as_str().parse().ok().and_then(|id| self.controller.dialled_with(id));
+        let peer = match region.as_str().parse() {
+            Ok(id) => self.controller.dialled_with(id).await?,
+            Err(_) => None,
+        };
         let selector = Selector::Region(peer.unwrap_or_else(|| region.clone()));
         self.revoke_here(selector, region.to_string(), ending).await
     }

@@ -50,10 +50,11 @@ impl Controller {
             + dialled.keys().filter(|it| is_peer(it) && !callers.contains(*it)).count()
     }
 
-    /// The name of the dialled peer that [`Self::members`] lists with this id. Its row may have a former one.
-    pub fn dialled_with(&self, id: KeyId) -> Option<Label> {
+    /// The name of the dialled peer that [`Self::members`] lists with this id, if no row has that.
+    pub async fn dialled_with(&self, id: KeyId) -> Result<Option<Label>, LedgerError> {
+        let has_row = self.ledger.run(move |txn| txn.member(id)).await?.is_some();
         let dialled = self.context.parents.borrow();
-        dialled.iter().find(|(_, it)| it.key == id).map(|(name, _)| name.clone())
+        Ok(dialled.iter().find(|(_, it)| !has_row && it.key == id).map(|(name, _)| name.clone()))
     }
 
     /// The ledger's members in name order, with what the links know of them.

@@ -133,18 +133,14 @@ impl Admission<'_, '_> {
     /// A thief can give a statement any position, and the member any voucher.
     fn may_hold_thiefs_statement(&mut self) -> Result<bool, LedgerError> {
         let authority = self.txn.authority()?;
-        let Some(loss) = authority.loss().filter(|_| authority.facts().believed_from.is_some())
-        else {
-            return Ok(false);
+        let is_unheard = |row: MemberRow| {
+            row.root.is_none()
+                && row.notes.admitted_in != authority.era()
+                && is_approved(&authority, &row)
         };
-        // `approve` counts as a return, though nothing that the agent showed as it waited was read.
-        let has_no_leaf_since = |row: &MemberRow| {
-            row.root.is_none() && row.leaves.last().is_none_or(|it| it.terms.issued_at <= loss.at)
-        };
-        Ok(self.own_row()?.is_some_and(|row| {
-            is_approved(&authority, &row)
-                && (aged::is_first_return(&authority, &row) || has_no_leaf_since(&row))
-        }))
+        Ok(authority.loss().is_some()
+            && authority.facts().believed_from.is_some()
+            && self.own_row()?.is_some_and(is_unheard))
     }
 
     /// Whatever turns the caller away, whichever row it has.
@@ -246,6 +242,9 @@ impl Admission<'_, '_> {
         aged::note_gap(self.txn, &mut row, now)?;
         if self.txn.authority()?.loss().is_some() {
             recall::labels(vouched, &mut row.notes);
+            if row.standing == Standing::Approved {
+                row.notes.admitted_in = self.txn.authority()?.era();
+            }
         }
         let controller = request.region.as_ref().map(|it| &it.controller);
         let mut grant = Grant::new(
@@ -507,6 +506,7 @@ impl Admission<'_, '_> {
         for name in [wanted.clone()].into_iter().chain(variants) {
             if !is_reserved(self.txn, &name)
                 && self.txn.holder_of(&name)?.is_none_or(|holder| holder.id == id)
+                && members::with_id(self.txn, &name)?.is_none_or(|other| other.id == id)
             {
                 return Ok(Ok(name));
             }
@@ -569,6 +569,20 @@ mod tests {
         );
         east.decide(|txn, at| members::approve(txn, at, &label("web1"))).unwrap();
         assert_eq!(web1.refusal(east), None);
+    }
+
+    #[test]
+    fn no_agent_or_region_takes_a_members_id_as_its_name() {
+        let (mut east, web1, ..) = linked();
+        let name = web1.state.key().id().to_string();
+        let refusal = Agent::new(&name, east.secret(), &[]).refusal(&mut east);
+        assert_eq!(refusal, Some(Refusal::NameTaken(label(&name))));
+        let root = key_ids(0..1)[0];
+        for (name, is_free) in [(label(&name), false), (label(&root.to_string()), true)] {
+            let found =
+                east.decide(|txn, at| federation::region_name_is_free(txn, at, &name, root));
+            assert_eq!(found, is_free);
+        }
     }
 
     #[test]

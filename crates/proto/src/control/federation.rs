@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::{Inputs, JoinRequest, services, tokens};
+use super::{Inputs, JoinRequest, members, services, tokens};
 use crate::{
     identity::{HostPort, KeyId, Label, Role, Text, Tier, Time},
     join::Accepted,
@@ -295,6 +295,7 @@ pub(super) fn region_name_is_free(
         && txn.controller(name).is_none()
         && services::owner_of(&authority, name).is_none()
         && name != at.config.region()
+        && members::with_id(txn, name)?.is_none_or(|other| other.root == Some(root))
         && txn.holder_of(name)?.is_none_or(|holder| holder.root == Some(root)))
 }
 

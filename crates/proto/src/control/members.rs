@@ -224,6 +224,11 @@ fn row_for_replica(
     txn.put_member(None, &row).map(|()| row)
 }
 
+/// The member whose id this name spells. Nobody else may take the name, or `revoke` would hit that member instead.
+pub(super) fn with_id(txn: &mut Txn, name: &Label) -> Result<Option<MemberRow>, LedgerError> {
+    name.as_str().parse().map_or(Ok(None), |id| txn.member(id))
+}
+
 /// `None` if the ledger has lost history, and with it perhaps the name's holder.
 fn select(
     txn: &mut Txn,
@@ -239,8 +244,7 @@ fn select(
         (Some(_), _) => return Ok(Err(OperatorError::IsController(name.clone()))),
         (None, _) => {}
     }
-    let by_id = name.as_str().parse::<KeyId>().ok().map(|id| txn.member(id)).transpose()?.flatten();
-    let row = match by_id.or(txn.holder_of(name)?) {
+    let row = match with_id(txn, name)?.or(txn.holder_of(name)?) {
         Some(row) => Some(row),
         None => txn.lapsed_from(name)?.pop(),
     };

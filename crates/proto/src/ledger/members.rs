@@ -94,6 +94,9 @@ pub struct Notes {
     pub recalled_by: Option<KeyId>,
     #[serde(skip_serializing_if = "is_default")]
     pub returned: Option<Return>,
+    /// The last era after a loss in which it was let in. What it shows as it waits is not read.
+    #[serde(skip_serializing_if = "is_default")]
+    pub admitted_in: u64,
     /// The last one across which it was vouched for.
     #[serde(skip_serializing_if = "is_default")]
     pub gap: Option<Gap>,

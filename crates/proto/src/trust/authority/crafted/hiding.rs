@@ -193,19 +193,21 @@ fn a_member_that_has_had_to_wait_is_asked_and_heard_as_it_is_let_in() {
         restore(&mut east, &key, true);
         show(&mut east, earlier);
         assert_eq!(east.decide(|txn, _| txn.member(id)).unwrap().standing, Standing::Pending);
-        approve(&mut east, id);
         let ReceptionStep::Decide(waiting) =
             east.reception(&web1).receive(request, &east.ledger(), &east.config)
         else {
             panic!()
         };
-        let (_, request) = *waiting;
-        let objection = east.decide(|txn, at| request.decide(txn, at)).err();
+        let refused = east.decide(|txn, at| waiting.1.decide(txn, at)).err();
+        assert!(matches!(refused, Some(Objection::Refused(_))), "{refused:?}");
+        approve(&mut east, id);
+        let objection = east.decide(|txn, at| waiting.1.decide(txn, at)).err();
         assert!(matches!(objection, Some(Objection::MustShow(_))), "{objection:?}");
         let shown = Credentials { statement: thief.statement.signed().clone() };
-        let request = request.with_shown(shown, &east.inputs()).unwrap();
+        let request = waiting.1.clone().with_shown(shown, &east.inputs()).unwrap();
         assert!(east.decide(|txn, at| request.decide(txn, at)).is_ok());
         assert_eq!(east.decide(|txn, _| txn.member(revoked)).unwrap().standing, Standing::Pending);
+        assert!(east.decide(|txn, at| waiting.1.decide(txn, at)).is_ok(), "once is enough");
     }
 }
 
