@@ -221,9 +221,7 @@ impl Operator {
     pub async fn revoke_with(&self, name: Target, ending: Ending) -> Result<Revoked, Error> {
         let name = name.seen_from(&self.region());
         if name.region == self.region() {
-            return self
-                .revoke_here(Selector::Agent(name.node.clone()), name.to_string(), ending)
-                .await;
+            return self.revoke_here(Selector::Agent(name.node), ending).await;
         }
         let agent = name.clone();
         let order = self.change(move |txn, at| orders::give(txn, at, &agent, ending)).await?;
@@ -256,31 +254,29 @@ impl Operator {
             Ok(id) => self.controller.dialled_with(id).await?,
             Err(_) => None,
         };
-        let selector = Selector::Region(peer.unwrap_or_else(|| region.clone()));
-        self.revoke_here(selector, region.to_string(), ending).await
+        self.revoke_here(Selector::Region(peer.unwrap_or(region)), ending).await
     }
 
-    async fn revoke_here(
-        &self,
-        selector: Selector,
-        name: String,
-        ending: Ending,
-    ) -> Result<Revoked, Error> {
+    async fn revoke_here(&self, selector: Selector, ending: Ending) -> Result<Revoked, Error> {
+        let given = selector.clone();
         let done = self
             .change(move |txn, at| members::revoke(txn, at, &selector, ending, &txn.by()))
             .await?;
-        tracing::info!(
-            "revoked {name}{}",
-            done.id.map(|id| format!(" ({id})")).unwrap_or_default()
-        );
-        self.write_files().await;
         let id = done.id;
         let row =
             self.controller.ledger.run(move |txn| id.map(|id| txn.member(id)).transpose()).await;
-        Ok(Revoked {
-            operator: row.ok().flatten().flatten().and_then(|it| it.notes.operator),
-            ..revoked(name, Some(done))
-        })
+        let (name, operator) =
+            row.ok().flatten().flatten().map(|it| (it.name, it.notes.operator)).unzip();
+        // What was given may be an id.
+        let name = match given {
+            Selector::Region(given) => name.unwrap_or(given).to_string(),
+            Selector::Agent(given) | Selector::Ordered { name: given, .. } => {
+                format!("{}.{}", name.unwrap_or(given), self.region())
+            }
+        };
+        tracing::info!("revoked {name}{}", id.map(|id| format!(" ({id})")).unwrap_or_default());
+        self.write_files().await;
+        Ok(Revoked { operator: operator.flatten(), ..revoked(name, Some(done)) })
     }
 
     /// Lets a sender that was stopped for storage send again. Returns whether it was stopped.

@@ -73,7 +73,7 @@ fn a_global_lists_counts_and_withdraws_the_peer_that_it_dials_as_that_is_after_a
     assert_ne!(id, stolen);
     until("it has the new id", || far.json(&["members"])[0]["id"] == id);
     until("it is counted", || far.status()["controller"]["online"] == 1);
-    far.cli(&["revoke", "--region", id.as_str().unwrap()]).ok();
+    assert_eq!(far.json(&["revoke", "--region", id.as_str().unwrap()])["name"], "hq");
     assert_eq!(far.members()["hq"], "revoked");
 }
 
