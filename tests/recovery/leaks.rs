@@ -78,6 +78,33 @@ fn after_a_hurried_rotation_a_copied_disk_is_worth_nothing_in_direct_trust() {
 }
 
 #[test]
+fn after_a_theft_the_audit_log_tells_a_revoked_device_from_one_that_the_backup_only_lacks() {
+    let site = brisk_site("regional-ca");
+    let east = site.region("east");
+    let mut witness = linked(agent(&site, &east, "witness"));
+    let backup = Backup::of(&site, &east);
+    let [honest, early, late] =
+        ["honest", "early", "late"].map(|it| enrolled(agent(&site, &east, it)));
+    let id = early.status()["id"].clone();
+    assert_eq!(east.json(&["revoke", id.as_str().unwrap()])["name"], "early.east");
+    east.cli(&["revoke", "late"]).ok();
+    wait_until_refused(&witness, &leaf(&late));
+    witness.stop();
+
+    let east = backup.replace(&site, east, &["--stolen"]);
+    let _early = early.started();
+    east.wait_for_member("early", "pending");
+    witness.start();
+    east.wait_for_member("witness", "online");
+    let _others = [honest.started(), late.started()];
+    for (name, is_revoked) in [("honest", false), ("early", true), ("late", true)] {
+        east.wait_for_member(name, "pending");
+        let log = east.cli(&["audit", name]).ok();
+        assert_eq!(log.contains("revoked"), is_revoked, "{log}");
+    }
+}
+
+#[test]
 fn a_hurried_rotation_suspends_a_secret_that_comes_from_the_settings() {
     let site = brisk_site("regional-ca");
     let secret = meshjoin::Secret::generate().expose_token();

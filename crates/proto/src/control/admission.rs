@@ -267,7 +267,7 @@ impl Admission<'_, '_> {
         if let Some(event) = event {
             let role = row.notes.operator.map(|it| format!(", as {it}")).unwrap_or_default();
             let token = row.secret.map(|id| format!(", with token {id}")).unwrap_or_default();
-            let doubt = row.notes.doubt.map(|it| format!("; {it}")).unwrap_or_default();
+            let doubt = doubts::reasons(&*self.txn.authority()?, &row);
             self.txn.audit(
                 &AuditEntry::new(now, event, format!("{}{role}{token}{doubt}", row.tier))
                     .about(&row),

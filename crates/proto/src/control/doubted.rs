@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use super::{Inputs, aged, doubts, members, recall, tokens};
 use crate::{
     identity::{KeyId, Time},
-    ledger::{Doubt, LedgerError, MemberRow, Txn},
+    ledger::{AuditEntry, AuditEvent, Doubt, LedgerError, MemberRow, Txn},
     trust::{Authority, Statement, lineage},
     wire::{Doubts, Facts, RevokedKey, SecretState},
 };
@@ -49,6 +49,13 @@ pub(super) fn take_in(txn: &mut Txn, at: &Inputs, shown: &Statement) -> Result<(
     ended.extend(keys.chain(names).chain(carried).filter(is_new));
     if !ended.is_empty() {
         txn.authority_mut(at.now)?.mark_doubted(&ended, false, at.now);
+        // One that came before this witness waits already, and looks like any that joined after the backup.
+        let ended: HashSet<_> = ended.into_iter().collect();
+        for row in txn.pending_members()? {
+            if row.notes.doubt == Some(Doubt::Unvouched) && ended.contains(&row.listed_key()) {
+                txn.audit(&AuditEntry::new(at.now, AuditEvent::Pending, Doubt::Ended).about(&row))?;
+            }
+        }
     }
     // Once is enough for each loss, whatever date a thief gives it.
     let lost_at = authority.loss().map(|it| it.at).unwrap_or_default();

@@ -101,6 +101,14 @@ pub(super) fn note_approval(
     Ok(())
 }
 
+/// Why it waits, for the audit log. The operator must not take a revoked device for one that the backup only lacks.
+pub(super) fn reasons(authority: &Authority, row: &MemberRow) -> String {
+    let is_ended = row.notes.doubt == Some(Doubt::Unvouched)
+        && carried(&authority.facts().doubts, row.listed_key()) == Some(Doubt::Carried);
+    let all = row.notes.doubt.into_iter().chain(is_ended.then_some(Doubt::Carried));
+    all.map(|it| format!("; {it}")).collect()
+}
+
 /// Whether it waits for a doubt, after which the operator has let it in again in history that the ledger had lost.
 pub(super) fn was_approved(authority: &Authority, row: &MemberRow) -> bool {
     matches!(row.notes.doubt, Some(Doubt::Ended | Doubt::Unlisted | Doubt::Carried))

@@ -303,6 +303,11 @@ impl Txn<'_> {
         )
     }
 
+    /// And so does this.
+    pub(crate) fn pending_members(&mut self) -> Result<Vec<MemberRow>, LedgerError> {
+        self.select("SELECT * FROM members WHERE standing = 'pending'", &[], MemberRow::read)
+    }
+
     /// Gives a region's row the key that its controller has now.
     pub(crate) fn change_member_id(&mut self, old: KeyId, new: KeyId) -> Result<(), LedgerError> {
         self.effects.members_changed = true;
