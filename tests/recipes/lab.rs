@@ -196,7 +196,12 @@ impl Lab {
 
         // A revoked agent empties its own files.
         let thief = self.site.host("thief");
-        self.run(&self.west_app, &format!("mkdir thief; cp -a {CERTS} thief/certs")).ok();
+        // The files may switch meanwhile, so one set is copied, and again if that is removed.
+        let copy = format!(
+            "rm -rf thief/certs; mkdir -p thief
+            cp -a $(realpath {CERTS}/.current) thief/certs; ln -s . thief/certs/.current"
+        );
+        until("a set is copied", || self.run(&self.west_app, &copy).code == 0);
         self.wait_for_answer(&thief, from_west, answer);
         self.west.cli(&["revoke", "app"]).ok();
         until("only the revoked client is refused", || {
